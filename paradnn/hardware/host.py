@@ -1,0 +1,105 @@
+"""The host's processor, memory and accelerators, as far as this process may use them."""
+
+import math
+import os
+import platform
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+ROOT = Path("/")
+_GPU_FILES = {"dev/nvidiactl": "cuda", "dev/nvidia0": "cuda", "dev/kfd": "rocm"}
+_GOOGLE_PCI_VENDOR = "0x1ae0"
+# Google's virtual network card and disk share its vendor id with the TPUs.
+_NOT_TPUS = {"0x0042", "0x001f"}
+_CPU_FLAGS = {
+    "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+}
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def accelerator(root: Path = ROOT) -> str | None:
+    """The JAX platform (`tpu`, `cuda`, `rocm`) of an accelerator that the machine shows."""
+    for device in root.glob("sys/bus/pci/devices/*"):
+        google = _read(device / "vendor") == _GOOGLE_PCI_VENDOR
+        if google and _read(device / "device") not in _NOT_TPUS:
+            return "tpu"
+    return next((name for file, name in _GPU_FILES.items() if (root / file).exists()), None)
+
+
+def _cpu_field(name: str) -> str:
+    found = re.search(rf"^(?:{name})\s*:(.*)$", _read(ROOT / "proc/cpuinfo"), re.MULTILINE)
+    return " ".join(found[1].split()) if found else ""
+
+
+def cpu_model() -> str:
+    return _cpu_field("model name") or platform.processor() or platform.machine()
+
+
+def cpu_generation() -> str:
+    """Clouds give many processors one name, such as `AMD EPYC`; these numbers tell them apart."""
+    fields = {name: _cpu_field(name) for name in ("cpu family", "model", "CPU part")}
+    return ", ".join(f"{name} {value}" for name, value in fields.items() if value)
+
+
+def cpu_has_unit_for(dtype: str) -> bool:
+    return not _CPU_FLAGS[dtype].isdisjoint(_cpu_field("flags|Features").split())
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's control groups, version 1 or 2, and their ancestors, which bind it too."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            relative = Path(group.lstrip("/"))
+            yield from (mount / folder for folder in (relative, *relative.parents))
+
+
+def cores(root: Path = ROOT) -> int:
+    """The cores that affinity and a container's quota leave to this process."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [count or 1]
+    for group in _cgroups("cpu", root):
+        quota = _read(group / "cpu.max").split() or [
+            _read(group / "cpu.cfs_quota_us"),
+            _read(group / "cpu.cfs_period_us"),
+        ]
+        if all(number.isdigit() for number in quota):
+            limits.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return min(limits)
+
+
+class Memory:
+    """The host's memory, within a container's limit. `available` is cheap enough to poll."""
+
+    def __init__(self, root: Path = ROOT) -> None:
+        self.total = physical = int(psutil.virtual_memory().total)
+        self._limits: list[tuple[Path, int]] = []
+        for group in _cgroups("memory", root):
+            limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
+            if limit.isdigit() and int(limit) < physical:
+                self._limits.append((group, int(limit)))
+                self.total = min(self.total, int(limit))
+
+    def available(self) -> int:
+        free = [int(psutil.virtual_memory().available)]
+        for group, limit in self._limits:
+            used = _read(group / "memory.current") or _read(group / "memory.usage_in_bytes")
+            # The kernel drops cached files before it kills. Version 1 sums them up under `total_`.
+            stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
+            cached = sum(
+                int(stat.get(f"total_{name}", stat.get(name, 0)))
+                for name in ("inactive_file", "active_file")
+            )
+            free.append(limit - int(used or 0) + cached)
+        return max(min(free), 0)

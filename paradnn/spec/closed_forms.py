@@ -1,0 +1,90 @@
+"""The costs of `fc`, `cnn` and `rnn` without JAX. A property test holds them equal to the trace."""
+
+from collections.abc import Callable
+
+from paradnn.spec.costs import Costs, Product, total_costs
+from paradnn.spec.variant import Variant
+
+_GATES = {"basic": 1, "gru": 3, "lstm": 4}
+
+
+class _Tally:
+    """Parameters and forward products, added layer by layer."""
+
+    def __init__(self) -> None:
+        self.params = 0
+        self.products: list[Product] = []
+
+    def multiply(self, rows: int, inner: int, columns: int, times: int, gradients: int = 2) -> None:
+        elements = rows * inner + inner * columns + rows * columns
+        self.products.append(Product(rows * inner * columns, elements, gradients, times))
+
+    def dense(self, rows: int, inner: int, width: int, times: int = 1, gradients: int = 2) -> None:
+        self.params += (inner + 1) * width * times
+        self.multiply(rows, inner, width, times, gradients)
+
+    def conv(
+        self,
+        shape: tuple[int, int, int],
+        width: int,
+        kernel: int,
+        stride: int = 1,
+        times: int = 1,
+        gradients: int = 2,
+    ) -> tuple[int, int, int]:
+        """A convolution with batch norm, from and to a shape (batch, side, channels)."""
+        batch, side, channels = shape
+        new_side = -(-side // stride)
+        weights = kernel * kernel * channels * width
+        elements = batch * (side**2 * channels + new_side**2 * width) + weights
+        self.params += (weights + 2 * width) * times
+        self.products.append(Product(batch * new_side**2 * weights, elements, gradients, times))
+        return batch, new_side, width
+
+
+def _fc(variant: Variant, tally: _Tally) -> None:
+    batch, nodes = variant["batch_size"], variant["nodes"]
+    tally.dense(batch, variant["input_size"], nodes, gradients=1)
+    tally.dense(batch, nodes, nodes, times=variant["layers"] - 1)
+    tally.dense(batch, nodes, variant["output_size"])
+
+
+def _cnn(variant: Variant, tally: _Tally) -> None:
+    image = (variant["batch_size"], variant["image_size"], 3)
+    batch, side, channels = tally.conv(image, variant["filters"], 7, stride=2, gradients=1)
+    shape = (batch, -(-side // 2), channels)
+    bottleneck = variant["block"] == "bottleneck"
+    for group in range(4):
+        width, first_stride = variant["filters"] * 2**group, 2 if group else 1
+        tally.conv(shape, 4 * width if bottleneck else width, 1, first_stride)
+        for stride, times in ((first_stride, 1), (1, variant["blocks"] - 1)):
+            if bottleneck:
+                shape = tally.conv(shape, width, 1, times=times)
+                shape = tally.conv(shape, width, 3, stride, times)
+                shape = tally.conv(shape, 4 * width, 1, times=times)
+            else:
+                shape = tally.conv(shape, width, 3, stride, times)
+                shape = tally.conv(shape, width, 3, times=times)
+    _, side, channels = shape
+    tally.dense(batch, max(side - 6, 1) ** 2 * channels, variant["output_size"])
+
+
+def _rnn(variant: Variant, tally: _Tally) -> None:
+    batch, length, width = variant["batch_size"], variant["length"], variant["embedding_size"]
+    layers, gates = variant["layers"], _GATES[variant["cell"]] * width
+    tally.params += variant["vocab_size"] * width + layers * width * gates
+    tally.dense(batch * length, width, gates, times=layers)
+    tally.multiply(batch, width, gates, times=layers * length)
+    tally.dense(batch * length, width, variant["vocab_size"])
+
+
+_FORMS: dict[str, Callable[[Variant, _Tally], None]] = {"fc": _fc, "cnn": _cnn, "rnn": _rnn}
+
+
+def closed_form(variant: Variant) -> Costs:
+    """The costs of a built-in family's variant; unknown for others, or if an axis is unknown."""
+    if variant.family not in _FORMS or None in variant.own_axes.values():
+        return Costs()
+    tally = _Tally()
+    _FORMS[variant.family](variant, tally)
+    return total_costs(variant, tally.params, tally.products)

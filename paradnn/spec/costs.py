@@ -1,0 +1,53 @@
+"""What a step costs, from the products of its forward pass. The rules are in docs/method.md."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from paradnn.spec.variant import Variant
+
+WEIGHT_BYTES = 4
+ELEMENT_BYTES = {"auto": 4, "float32": 4, "bfloat16": 2, "float16": 2}
+# Arrays of the parameters' size that each optimizer keeps between steps.
+OPTIMIZER_SLOTS = {"sgd": 0, "momentum": 1, "rmsprop": 2, "adam": 2}
+
+
+class Product(NamedTuple):
+    """A matrix product or convolution of the forward pass."""
+
+    multiply_adds: int
+    elements: int  # in both operands and the result
+    gradients: int = 2  # operands that depend on the parameters
+    repeats: int = 1
+
+
+@dataclass(frozen=True)
+class Costs:
+    """A variant's parameters, and its FLOPs and bytes per step. None means unknown."""
+
+    params: int | None = None
+    flops: int | None = None
+    bytes: int | None = None
+
+
+def total_costs(variant: Variant, params: int, products: Iterable[Product]) -> Costs:
+    """Add up the forward products, and in training their gradients and the optimizer's traffic."""
+    training = variant["mode"] == "train"
+    flops = elements = 0
+    for product in products:
+        passes = product.repeats * (1 + product.gradients if training else 1)
+        flops += 2 * product.multiply_adds * passes
+        elements += product.elements * passes
+    if variant["dtype"] is None:
+        return Costs(params, flops)
+    moved = elements * ELEMENT_BYTES[variant["dtype"]]
+    if training:
+        # The gradient is read; the weight and each slot are read and written.
+        moved += params * WEIGHT_BYTES * (3 + 2 * OPTIMIZER_SLOTS[variant["optimizer"]])
+    return Costs(params, flops, moved)
+
+
+def state_bytes(variant: Variant, params: int) -> int:
+    """The weights and optimizer state: a floor on the memory that a step needs."""
+    slots = OPTIMIZER_SLOTS[variant["optimizer"]] if variant["mode"] == "train" else 0
+    return params * WEIGHT_BYTES * (1 + slots)

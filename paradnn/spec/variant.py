@@ -1,0 +1,70 @@
+"""One point of a grid."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
+
+_DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items() if axis.default is not None}
+_ID_LENGTH = 16
+
+# What tells two records of one platform apart: the id, the dtype and the device count.
+Key = tuple[str, str | None, int | str | None]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A family with a value for each of its own axes and each common axis."""
+
+    family: str
+    axes: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, family: str, /, **axes: Any) -> "Variant":
+        """A variant whose unnamed common axes have their defaults."""
+        own = {name: value for name, value in axes.items() if name not in COMMON_AXES}
+        common = {name: axes.get(name, _DEFAULTS.get(name)) for name in COMMON_AXES}
+        return cls(family, own | common)
+
+    def __getitem__(self, axis: str) -> Any:
+        return self.axes[axis]
+
+    def having(self, **axes: Any) -> "Variant":
+        """A copy with some axes changed."""
+        return Variant(self.family, {**self.axes, **axes})
+
+    @property
+    def own_axes(self) -> dict[str, Any]:
+        """The arguments of the family's module."""
+        return {name: value for name, value in self.axes.items() if name not in COMMON_AXES}
+
+    @property
+    def workload(self) -> dict[str, Any]:
+        """The axes that say what work is done. Defaults are left out, so new axes change no id."""
+        return {
+            name: value
+            for name, value in self.axes.items()
+            if name not in PLATFORM_AXES and (name not in _DEFAULTS or value != _DEFAULTS[name])
+        }
+
+    @cached_property
+    def id(self) -> str:
+        """The name of the workload, the same on every platform."""
+        text = json.dumps([self.family, self.workload], sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(text.encode()).hexdigest()[:_ID_LENGTH]
+
+    @property
+    def key(self) -> Key:
+        return self.id, self["dtype"], self["devices"]
+
+    def __str__(self) -> str:
+        shown = {
+            name: value
+            for name, value in self.axes.items()
+            if value is not None and value != _DEFAULTS.get(name)
+        }
+        return " ".join([self.family, *(f"{name}={value}" for name, value in shown.items())])

@@ -1,0 +1,67 @@
+"""The median of timing samples, and how far it can be trusted."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from statistics import median
+from typing import NamedTuple
+
+CONFIDENCE = 0.95
+# The range of n samples holds the median with probability 1 - 2^(1-n): 95% needs six.
+SAMPLES_FOR_CONFIDENCE = 6
+# Iglewicz and Hoaglin's rule: a modified z-score, 0.6745 * deviation / MAD, above 3.5.
+OUTLIER_MADS = 3.5 / 0.6745
+
+
+class Estimate(NamedTuple):
+    """A median with its confidence interval."""
+
+    median: float
+    low: float
+    high: float
+
+    @property
+    def spread(self) -> float:
+        """Half the interval's width, as a share of the median."""
+        return (self.high - self.low) / 2 / self.median
+
+
+@cache
+def _rank(count: int) -> int:
+    """How many samples can be cut from each end while the rest still bracket the median."""
+    allowed = (1 - CONFIDENCE) / 2
+    ways = 0
+    for cut in range(count):
+        ways += math.comb(count, cut)
+        if ways / 2**count > allowed:
+            return max(cut - 1, 0)
+    return 0
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    """The median with a distribution-free 95% interval; the whole range below six samples."""
+    ordered = sorted(samples)
+    cut = _rank(len(ordered))
+    return Estimate(median(ordered), ordered[cut], ordered[-1 - cut])
+
+
+def count_outliers(samples: Sequence[float]) -> int:
+    """How many samples lie far from the median, by the median absolute deviation."""
+    centre = median(samples)
+    deviations = [abs(sample - centre) for sample in samples]
+    bound = OUTLIER_MADS * median(deviations)
+    return sum(deviation > bound for deviation in deviations) if bound else 0
+
+
+def drift(samples: Sequence[float]) -> float:
+    """The relative change from the first third of the samples to the last.
+
+    It is 0 unless the two thirds have no value in common, since noise alone moves their medians.
+    """
+    third = len(samples) // 3
+    if third < 3:
+        return 0.0
+    first, last = samples[:third], samples[-third:]
+    if min(last) <= max(first) and min(first) <= max(last):
+        return 0.0
+    return median(last) / median(first) - 1

@@ -1,0 +1,50 @@
+"""Durations and sizes, as people write and read them."""
+
+import math
+import re
+
+from paradnn.errors import InputError
+
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"(\d+\.?\d*|\.\d+)\s*(ms|sec|s|min|m|h|d)\s*"
+_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
+
+
+def parse_duration(value: str | float, name: str) -> float:
+    """Seconds in `90`, `"45s"` or `"1h30m"`. `name` is the option to blame."""
+    text = str(value).strip().lower()
+    if re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        seconds = sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_DURATION_PART, text))
+    else:
+        try:
+            seconds = float(text)
+        except ValueError:
+            seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise InputError(f"{name}: {value!r} is not a positive duration. Write 45s, 30m or 1h30m.")
+    return seconds
+
+
+def duration(seconds: float) -> str:
+    """`0.0021` as `2.1 ms`, `200` as `3m20s`."""
+    if seconds < 0.9995e-3:
+        return f"{seconds * 1e6:.3g} µs"
+    if seconds < 0.9995:
+        return f"{seconds * 1e3:.3g} ms"
+    if seconds < 59.95:
+        return f"{seconds:.3g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"
+
+
+def si(value: float, unit: str = "") -> str:
+    """`1.5e12, "FLOP/s"` as `1.5 TFLOP/s`."""
+    power = 0
+    while abs(value) >= 999.5 and power < len(_PREFIXES) - 1:
+        value, power = value / 1000, power + 1
+    return f"{value:.3g} {_PREFIXES[power]}{unit}".rstrip()
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 variant`, `2,160 variants`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
