@@ -1,0 +1,67 @@
+"""The worker process: `python -m paradnn.engine PIPE PARENT_PID`.
+
+JAX is imported only once the worker is tied to its parent and can report a failure to start.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from paradnn.protocol import Failure, is_out_of_memory
+
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with(parent: int) -> None:
+    """End this process when `parent` ends, even in the middle of a step."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # Should the host's memory run out after all, the kernel is to kill this process first.
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def as_failure(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return Failure(error.status, error.detail, error.clean)
+    message = f"{type(error).__name__}: {error}"
+    return Failure("oom" if is_out_of_memory(message) else "error", message)
+
+
+def serve(pipe: Connection) -> None:
+    try:
+        from paradnn.engine.backend import greet
+        from paradnn.engine.tasks import tasks, tidy
+
+        pipe.send(greet())
+    except Exception as error:
+        pipe.send(as_failure(error))
+        return
+    by_name = tasks(pipe.send)
+    while True:
+        name, arguments = pipe.recv()
+        try:
+            answer = by_name[name](*arguments)
+        except Exception as error:
+            answer = as_failure(error)
+        tidy()
+        pipe.send(answer)
+
+
+if __name__ == "__main__":
+    die_with(int(sys.argv[2]))
+    with suppress(EOFError, BrokenPipeError):
+        serve(Connection(int(sys.argv[1])))

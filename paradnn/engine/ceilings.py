@@ -1,0 +1,79 @@
+"""The best that the device does: matrix rate per dtype, memory bandwidth, an empty step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from paradnn.engine.timing import Rules, Stepper, time_steps
+from paradnn.engine.values import normal
+from paradnn.spec.axes import DTYPES
+from paradnn.stats import estimate
+from paradnn.store.records import Ceilings
+
+ACCELERATOR_SIDE = 8192
+CPU_FIRST_SIDE = 512
+# On a CPU the side grows until a product takes about this long.
+CPU_PRODUCT_SECONDS = 0.05
+# Far more than the caches hold.
+STREAM_BYTES = {"cpu": 2**28, "accelerator": 2**30}
+_BRIEF = Rules(settled_samples=3, least_seconds=0, most_seconds=0.05)
+
+
+def measure_ceilings(seconds: float) -> Ceilings:
+    """Each ceiling is sampled for `seconds`. Noise only slows, so rates are of the best sample."""
+    rules = Rules(least_seconds=seconds, most_seconds=seconds)
+    on_cpu = jax.default_backend() == "cpu"
+    sides = {dtype: _cpu_side(dtype) if on_cpu else ACCELERATOR_SIDE for dtype in DTYPES}
+    rates = {dtype: matmul_rate((side,) * 3, dtype, rules) for dtype, side in sides.items()}
+    bandwidth = stream_rate(STREAM_BYTES["cpu" if on_cpu else "accelerator"], rules)
+    empty = time_steps(_stepper(lambda x, _: x + 1, np.float32(0), ()), rules)
+    if on_cpu:
+        # Last, because the BLAS threads keep spinning for a moment after their work.
+        rates["float32"] = max(rates["float32"], _numpy_rate(sides["float32"], rules))
+    return Ceilings(
+        matmul_flops_per_second=rates,
+        bytes_per_second=bandwidth,
+        empty_step_seconds=estimate(empty.samples).median,
+    )
+
+
+def _stepper(function: Callable[[Any, Any], Any], carried: Any, fixed: Any) -> Stepper:
+    arrays = jax.device_put((carried, fixed), may_alias=False)
+    jitted = jax.jit(function, donate_argnums=0, keep_unused=True)
+    return Stepper(jitted.lower(*arrays).compile(), *arrays)
+
+
+def matmul_rate(shape: tuple[int, ...], dtype: str, rules: Rules) -> float:
+    """FLOP/s of a product of (rows, inner, columns), on random values."""
+    rows, inner, columns = shape
+    random = np.random.default_rng(0)
+    operands = [normal(random, size, jnp.dtype(dtype)) for size in (shape[:2], shape[1:])]
+    result = np.zeros((rows, columns), jnp.dtype(dtype))
+    stepper = _stepper(lambda _, pair: pair[0] @ pair[1], result, operands)
+    return 2 * rows * inner * columns / min(time_steps(stepper, rules).samples)
+
+
+def stream_rate(size: int, rules: Rules) -> float:
+    """Bytes read plus bytes written per second, by an element-wise pass over `size` bytes."""
+    values = normal(np.random.default_rng(0), (size // 4,), np.float32)
+    return 2 * size / min(time_steps(_stepper(lambda x, _: 1 - x, values, ()), rules).samples)
+
+
+def _cpu_side(dtype: str) -> int:
+    rate = matmul_rate((CPU_FIRST_SIDE,) * 3, dtype, _BRIEF)
+    side = (rate * CPU_PRODUCT_SECONDS / 2) ** (1 / 3)
+    return min(max(round(side / CPU_FIRST_SIDE), 1) * CPU_FIRST_SIDE, ACCELERATOR_SIDE)
+
+
+def _numpy_rate(side: int, rules: Rules) -> float:
+    random = np.random.default_rng(0)
+    left, right, result = (normal(random, (side, side), np.float32) for _ in range(3))
+
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            np.matmul(left, right, out=result)
+
+    return 2 * side**3 / min(time_steps(run, rules).samples)

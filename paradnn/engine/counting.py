@@ -1,0 +1,116 @@
+"""Model FLOPs and bytes, from a walk over the forward jaxpr."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Literal, jaxprs_in_params
+
+from paradnn.engine.model import Model
+from paradnn.spec.costs import Costs, Product, total_costs
+from paradnn.spec.variant import Variant
+
+_OPAQUE = ("pallas_call", "ffi_call", "callback", "custom_partitioning", "ragged_dot")
+
+
+class Uncountable(Exception):
+    """The model does work whose amount its jaxpr does not show."""
+
+
+def count_costs(variant: Variant, model: Model) -> Costs:
+    """What one step costs. Raises `Uncountable` rather than count too little."""
+    arguments = (model.params, model.state, model.inputs)
+    jaxpr = jax.make_jaxpr(model.apply)(*arguments).jaxpr
+    weights = len(jax.tree.leaves(model.params))
+    products, _ = _walk(jaxpr, [n < weights for n in range(len(jaxpr.invars))])
+    return total_costs(variant, model.param_count, products)
+
+
+def _walk(jaxpr: Any, learned_inputs: Sequence[bool]) -> tuple[list[Product], list[bool]]:
+    """The products in `jaxpr`, and which of its outputs depend on the parameters."""
+    learned = {var for var, flag in zip(jaxpr.invars, learned_inputs, strict=True) if flag}
+
+    def flags(variables: Sequence[Any]) -> list[bool]:
+        return [not isinstance(var, Literal) and var in learned for var in variables]
+
+    products = []
+    for equation in jaxpr.eqns:
+        found, outputs = _visit(equation, flags(equation.invars))
+        products += found
+        learned.update(
+            var
+            for var, flag in zip(equation.outvars, outputs, strict=True)
+            if flag and jax.numpy.issubdtype(getattr(var.aval, "dtype", int), jax.numpy.inexact)
+        )
+    return products, flags(jaxpr.outvars)
+
+
+def _visit(equation: Any, learned: list[bool]) -> tuple[list[Product], list[bool]]:
+    name = equation.primitive.name
+    outputs = [any(learned) and name != "stop_gradient"] * len(equation.outvars)
+    if name in _MULTIPLY_ADDS:
+        arrays = (*equation.invars, *equation.outvars)
+        elements = sum(math.prod(var.aval.shape) for var in arrays)
+        return [Product(_MULTIPLY_ADDS[name](equation), elements, sum(learned))], outputs
+    if any(word in name for word in _OPAQUE):
+        raise Uncountable(f"{name} is an opaque kernel")
+    if name == "while":
+        raise Uncountable("a while loop has no known trip count")
+    bodies = list(jaxprs_in_params(equation.params))
+    if name == "scan":
+        return _scan(equation, bodies[0], learned)
+    if name == "cond":
+        return _cond(bodies, learned[1:])
+    if len(bodies) == 1 and len(bodies[0].invars) == len(learned):
+        return _walk(bodies[0], learned)
+    if any(_walk(body, [True] * len(body.invars))[0] for body in bodies):
+        raise Uncountable(f"{name} multiplies an unknown number of times")
+    return [], outputs
+
+
+def _dot(equation: Any) -> int:
+    (contracted, _), _ = equation.params["dimension_numbers"]
+    inner = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+    return int(math.prod(equation.outvars[0].aval.shape) * inner)
+
+
+def _convolution(equation: Any) -> int:
+    image, kernel, result = (var.aval.shape for var in (*equation.invars, *equation.outvars))
+    image_axes, kernel_axes, result_axes = equation.params["dimension_numbers"]
+    # A transposed convolution spreads its input out with zeros, which are no model work.
+    spread = any(factor > 1 for factor in equation.params["lhs_dilation"])
+    shape, axes = (image, image_axes) if spread else (result, result_axes)
+    positions = result[result_axes[0]] * math.prod(shape[axis] for axis in axes[2:])
+    return int(positions * math.prod(kernel[axis] for axis in kernel_axes))
+
+
+_MULTIPLY_ADDS = {"dot_general": _dot, "conv_general_dilated": _convolution}
+
+
+def _scan(equation: Any, body: Any, learned: list[bool]) -> tuple[list[Product], list[bool]]:
+    # The inputs are constants, state and sequences, in this order. JAX versions differ in how they
+    # say so, but a sequence always has one dimension more outside the body than inside.
+    def unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
+
+    end = unstacked(equation.invars, body.invars)
+    start = end - unstacked(equation.outvars, body.outvars)
+    learned = [flag or start <= index < end for index, flag in enumerate(learned)]
+    products, outputs = _walk(body, learned)
+    length = equation.params["length"]
+    return [product._replace(repeats=product.repeats * length) for product in products], outputs
+
+
+def _cond(branches: list[Any], learned: list[bool]) -> tuple[list[Product], list[bool]]:
+    walked = [_walk(branch, learned) for branch in branches]
+    costs = {
+        (
+            sum(p.multiply_adds * p.repeats for p in products),
+            sum(p.multiply_adds * p.repeats * p.gradients for p in products),
+        )
+        for products, _ in walked
+    }
+    if len(costs) > 1:
+        raise Uncountable("the branches of a cond differ in cost")
+    return walked[0][0], [any(flags) for flags in zip(*(out for _, out in walked), strict=True)]

@@ -1,0 +1,95 @@
+"""The timer: blocks of steps, until their median is known well enough."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from paradnn.protocol import FEWEST_SAMPLES, Failure
+from paradnn.stats import estimate
+from paradnn.units import duration
+
+# A first step pays for page faults and library set-up, so later ones may be this much faster.
+AFTER_WARM_UP = 0.7
+MOST_GROWTH = 10
+MOST_SAMPLES = 250
+
+
+@dataclass(frozen=True)
+class Rules:
+    """When to stop. docs/method.md gives the reasons for the defaults."""
+
+    block_seconds: float = 0.02
+    # Sampling ends once the interval is this tight, but not before both of the next two are met.
+    spread: float = 0.02
+    settled_samples: int = 8
+    least_seconds: float = 0.5
+    most_seconds: float = 3.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: list[float]
+    steps_per_sample: int
+
+
+class Stepper:
+    """A compiled `function(carried, fixed)` with its arrays. Calling it runs a block of steps."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], carried: Any, fixed: Any) -> None:
+        self.function, self.carried, self.fixed = function, carried, fixed
+
+    def __call__(self, steps: int) -> None:
+        function, carried, fixed = self.function, self.carried, self.fixed
+        for _ in range(steps):
+            carried = function(carried, fixed)
+        self.carried = jax.block_until_ready(carried)
+
+
+def time_steps(
+    run: Callable[[int], object],
+    rules: Rules,
+    seconds: float = math.inf,
+    clock: Callable[[], float] = time.perf_counter,
+) -> Timing:
+    """Time `run(steps)`, which must wait for its steps, within `seconds` from now."""
+    deadline = clock() + seconds
+
+    def timed(steps: int) -> float:
+        start = clock()
+        run(steps)
+        return clock() - start
+
+    def require_time(step: float, samples: int, margin: float = 1.0) -> None:
+        if clock() + margin * step * samples > deadline:
+            detail = f"a step took {duration(step)}: too slow for {FEWEST_SAMPLES} samples in time"
+            raise Failure("timeout", detail, clean=True)
+
+    # A short first step says little: it is mostly set-up.
+    if (first := timed(1)) > rules.most_seconds / FEWEST_SAMPLES:
+        require_time(first, FEWEST_SAMPLES, AFTER_WARM_UP)
+
+    steps = 1
+    while (block := timed(steps)) < rules.block_seconds:
+        growth = 1.2 * rules.block_seconds / block if block > 0 else MOST_GROWTH
+        steps = math.ceil(steps * min(growth, MOST_GROWTH))
+
+    started = clock() - block
+    samples = [block / steps]
+    while True:
+        if len(samples) < FEWEST_SAMPLES:
+            require_time(min(samples) * steps, FEWEST_SAMPLES - len(samples))
+        elif clock() + 2 * block > deadline or _is_enough(samples, clock() - started, rules):
+            return Timing(samples, steps)
+        block = timed(steps)
+        samples.append(block / steps)
+
+
+def _is_enough(samples: list[float], seconds: float, rules: Rules) -> bool:
+    if seconds >= rules.most_seconds or len(samples) >= MOST_SAMPLES:
+        return True
+    settled = len(samples) >= rules.settled_samples and seconds >= rules.least_seconds
+    return settled and estimate(samples).spread <= rules.spread

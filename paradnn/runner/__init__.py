@@ -1,0 +1,1 @@
+"""The parent: what runs next, supervising the worker, the budget and resuming."""

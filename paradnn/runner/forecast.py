@@ -1,0 +1,46 @@
+"""What the run has shown so far about variants that it has not started."""
+
+from collections.abc import Iterable
+
+from paradnn.runner.bench import Bench
+from paradnn.spec.closed_forms import closed_form
+from paradnn.spec.variant import Variant
+from paradnn.stats import estimate
+from paradnn.store.records import Record
+
+# A variant is given up on only if it would be too slow even at this multiple of the best rate seen.
+OPTIMISM = 1.25
+# Steps this long are bound by the device, so their rate says something about larger ones.
+TELLING_STEP_SECONDS = 0.25
+TELLING_STEPS = 3
+
+
+def _kind(variant: Variant) -> tuple[object, ...]:
+    return variant.family, variant["mode"], variant["dtype"], variant["devices"]
+
+
+class Forecast:
+    def __init__(self, bench: Bench, earlier: Iterable[Record]) -> None:
+        self._bench = bench
+        self._best_rate: dict[tuple[object, ...], float] = {}
+        self._telling: dict[tuple[object, ...], int] = {}
+        for record in earlier:
+            self.learn(record)
+
+    def learn(self, record: Record) -> None:
+        if record.status == "ok" and record.flops:
+            kind, seconds = _kind(record.variant), estimate(record.samples).median
+            self._best_rate[kind] = max(self._best_rate.get(kind, 0), record.flops / seconds)
+            self._telling[kind] = self._telling.get(kind, 0) + (seconds >= TELLING_STEP_SECONDS)
+
+    def least_step_seconds(self, variant: Variant) -> float:
+        """A bound on the step time, from the device's ceiling."""
+        rate = self._bench.ceiling(variant["dtype"]) * variant["devices"]
+        return float((closed_form(variant).flops or 0) / (OPTIMISM * rate))
+
+    def hopeful_step_seconds(self, variant: Variant) -> float:
+        """The step time at somewhat more than the best rate of its kind, once that is known."""
+        kind = _kind(variant)
+        if self._telling.get(kind, 0) < TELLING_STEPS:
+            return self.least_step_seconds(variant)
+        return (closed_form(variant).flops or 0) / (OPTIMISM * self._best_rate[kind])

@@ -1,0 +1,91 @@
+"""Progress on standard error: a bar in a terminal or notebook, plain lines elsewhere."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+from paradnn.spec.variant import Variant
+from paradnn.stats import estimate
+from paradnn.store.records import Record
+from paradnn.units import duration
+
+# Drawing competes with a CPU that is being timed, so it is rare and has no thread of its own.
+REDRAW_SECONDS = 1.0
+
+
+class Display:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
+        self._live = not quiet and (self._console.is_terminal or self._console.is_jupyter)
+        fitted = Column(ratio=1, no_wrap=True, overflow="ellipsis")
+        self._bar = Progress(
+            BarColumn(bar_width=12),
+            TextColumn("{task.fields[counts]}", markup=False),
+            TextColumn("{task.description}", markup=False, table_column=fitted),
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            expand=True,
+            disable=not self._live,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._task = self._bar.add_task("starting", total=None, counts="")
+        self._total = self._done = self._failed = 0
+        self._drawn = self._started = time.monotonic()
+        self._budget_left: Callable[[], float] = lambda: math.inf
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def announce(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def begin(self, total: int, budget_left: Callable[[], float]) -> None:
+        self._total, self._budget_left, self._started = total, budget_left, time.monotonic()
+
+    def working_on(self, what: Variant | str) -> None:
+        self._bar.update(self._task, description=str(what))
+        self._draw()
+
+    def finished(self, record: Record) -> None:
+        self._done += 1
+        self._failed += record.status != "ok"
+        if self._live or record.inferred:
+            return
+        if record.status == "ok":
+            outcome = f"{duration(estimate(record.samples).median)} per step"
+        else:
+            outcome = f"{record.status}: {record.detail}"
+        self.announce(f"[{self._counts()}] {record.variant}: {outcome}")
+
+    def tick(self) -> None:
+        if time.monotonic() - self._drawn >= REDRAW_SECONDS:
+            self._draw()
+
+    def _draw(self) -> None:
+        self._drawn = time.monotonic()
+        if self._live and self._total:
+            self._bar.update(self._task, total=self._total, completed=self._done)
+            self._bar.update(self._task, counts=self._counts())
+        self._bar.refresh()
+
+    def _counts(self) -> str:
+        left = self._budget_left()
+        if self._done:
+            pace = (time.monotonic() - self._started) / self._done
+            left = min(left, pace * (self._total - self._done))
+        counts = f"{self._done}/{self._total}, {self._failed} failed"
+        return counts if left == math.inf else f"{counts}, {duration(max(round(left), 1))} left"

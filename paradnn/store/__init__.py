@@ -1,0 +1,1 @@
+"""Records on disk: their format, and writing, reading and importing them."""

@@ -1,0 +1,49 @@
+"""Naming and encoding results files, and writing whole files that appear at once."""
+
+import errno
+import os
+import time
+import uuid
+from pathlib import Path
+
+from paradnn.errors import InputError, RunError
+from paradnn.store.records import Header, Record
+
+
+def encode(line: Header | Record) -> bytes:
+    # A header states every field, since some defaults belong to the version that wrote it.
+    terse = isinstance(line, Record)
+    return line.model_dump_json(exclude_none=True, exclude_defaults=terse).encode() + b"\n"
+
+
+def new_file_name() -> str:
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}.jsonl"
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        raise kind(
+            f"{folder}: cannot be made a folder: {error.strerror}. Choose another with --out."
+        ) from None
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Write a file that is either complete or as it was before."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_char_device() or path.is_fifo():
+            path.write_bytes(data)
+            return
+        try:
+            partial.write_bytes(data)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be written: {error.strerror}. Choose another place."
+        ) from None

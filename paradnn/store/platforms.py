@@ -1,0 +1,116 @@
+"""Sorting results files into platforms, without ever mixing two stacks in silence."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from paradnn.errors import InputError
+from paradnn.spec.variant import Key
+from paradnn.store.reader import ResultsFile, RunPath, locate, read_folder
+from paradnn.store.records import Header, Record, describe
+from paradnn.units import counted
+
+
+@dataclass
+class Platform:
+    """The results of one device and software stack."""
+
+    name: str
+    headers: list[Header] = field(default_factory=list)
+    records: dict[Key, Record] = field(default_factory=dict)
+    references: list[Record] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)
+    # Variants that were measured more than once, as when two runs of one sweep are read together.
+    repeats: int = 0
+
+    @property
+    def header(self) -> Header:
+        """The newest header."""
+        return self.headers[-1]
+
+    def add_file(self, file: ResultsFile) -> None:
+        self.headers.append(file.header)
+        if file.run not in self.runs:
+            self.runs.append(file.run)
+        for record in file.records:
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        """A later record replaces an earlier one, but a failure never hides a measurement."""
+        if record.role == "reference":
+            self.references.append(record)
+            return
+        earlier = self.records.get(record.key)
+        if earlier is None or earlier.status != "ok":
+            self.records[record.key] = record
+        elif record.status == "ok" and record != earlier:
+            self.records[record.key] = record
+            self.repeats += 1
+
+
+@dataclass
+class Results:
+    """Platforms, and what a reader of their figures must be told."""
+
+    platforms: list[Platform]
+    notices: list[str]
+
+
+def gather(files: Iterable[ResultsFile]) -> list[Platform]:
+    """Files of one name and stack make one platform. Platforms keep the order of their files."""
+    groups: dict[tuple[str, str], list[ResultsFile]] = {}
+    for file in files:
+        group = groups.setdefault((file.header.platform, file.header.stack), [])
+        # A file may have been copied into two of the folders.
+        if not any(file.header == seen.header and file.records == seen.records for seen in group):
+            group.append(file)
+    platforms = []
+    for (name, _), group in groups.items():
+        platforms.append(Platform(name))
+        for file in sorted(group, key=lambda file: file.header.created):
+            platforms[-1].add_file(file)
+    return platforms
+
+
+def read_runs(runs: Iterable[RunPath]) -> Results:
+    """The platforms of some run folders, each under a name of its own."""
+    notices: list[str] = []
+    files: list[ResultsFile] = []
+    for run in runs:
+        found = list(read_folder(locate(run), notices))
+        if not found:
+            raise InputError(
+                " ".join([f"{run}: no results here. Name the --out folder of a run.", *notices])
+            )
+        files += found
+    if not files:
+        raise InputError("No run was named. Give the --out folder of at least one.")
+    platforms = gather(files)
+    _tell_apart(platforms, notices)
+    for platform in platforms:
+        notices.extend(_mixtures(platform))
+    return Results(platforms, notices)
+
+
+def _tell_apart(platforms: list[Platform], notices: list[str]) -> None:
+    by_name: dict[str, list[Platform]] = {}
+    for platform in platforms:
+        by_name.setdefault(platform.name, []).append(platform)
+    for name, (first, *others) in by_name.items():
+        for number, other in enumerate(others, 2):
+            other.name = f"{name} #{number}"
+            notices.append(
+                f"Two platforms are called {name!r}, and differ "
+                f"({describe(first.header.differences(other.header))}). They are kept apart: the "
+                f"one in {other.runs[0]} is shown as {other.name!r}."
+            )
+
+
+def _mixtures(platform: Platform) -> Iterable[str]:
+    changes = {describe(platform.headers[0].differences(later)) for later in platform.headers[1:]}
+    for change in sorted(changes - {""}):
+        yield f"{platform.name} mixes results of different software, on request: {change}."
+    if platform.repeats:
+        yield (
+            f"{platform.name}: {counted(platform.repeats, 'variant')} had more than one "
+            "measurement, and the newest is used. `paradnn compare` shows how two runs differ."
+        )

@@ -1,0 +1,164 @@
+"""The lines of a results file: one `Header`, then one `Record` per variant."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from paradnn.hardware.catalogue import PeakSource
+from paradnn.spec.variant import Key, Variant
+from paradnn.version import __version__
+
+FORMAT_VERSION = 1
+# Raised whenever a change to the timer or the models can move a step time.
+TIMING_METHOD = 1
+
+Status = Literal["ok", "oom", "timeout", "crashed", "invalid", "error"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0)]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class _Line(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def having(self, **fields: object) -> Self:
+        """A copy with some fields changed."""
+        return self.model_copy(update=fields)
+
+
+class Device(_Line):
+    """One JAX device. What an imported file does not say is None."""
+
+    backend: str | None = None
+    kind: str | None = None
+    count: int | None = None
+    devices_per_chip: Annotated[int, Field(ge=1)] = 1
+    memory_bytes: int | None = None
+    capability: float | None = None
+    cores: int | None = None
+    generation: str | None = None
+
+
+class Ceilings(_Line):
+    """The best that one device was measured to do. Matrix rates are by dtype."""
+
+    matmul_flops_per_second: dict[str, Positive]
+    bytes_per_second: Positive
+    empty_step_seconds: Positive
+
+
+class Header(_Line):
+    """What all records of a file share."""
+
+    format_version: int = FORMAT_VERSION
+    timing_method: int | None = None
+    paradnn_version: str = __version__
+    created: str = Field(default_factory=now)
+    platform: str
+    imported_from: str | None = None
+    sweep: str | None = None
+    device: Device = Device()
+    host: dict[str, str | int] = {}
+    software: dict[str, str] = {}
+    settings: dict[str, str] = {}
+    ceilings: Ceilings | None = None
+    peak_bytes_per_second: Positive | None = None
+    peak_bytes_source: PeakSource | None = None
+    # The `stack` of the earlier results that the user chose to go on with, in spite of changes.
+    continues: str | None = None
+
+    def hardware_facts(self) -> dict[str, object]:
+        device = self.device
+        return {"device": device.kind, "cores": device.cores, "processor": device.generation}
+
+    def facts(self) -> dict[str, object]:
+        """Everything that must agree before two files count as one platform."""
+        method = {"timing method": self.timing_method, "imported": bool(self.imported_from)}
+        return self.hardware_facts() | self.software | self.settings | method
+
+    @property
+    def stack(self) -> str:
+        """A short name for the `facts`."""
+        text = json.dumps(self.facts(), sort_keys=True)
+        return self.continues or hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def differences(self, other: "Header") -> dict[str, tuple[object, object]]:
+        """The facts that differ, each with its value here and in `other`."""
+        here, there = self.facts(), other.facts()
+        pairs = {name: (here.get(name), there.get(name)) for name in here | there}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def describe(differences: dict[str, tuple[object, object]]) -> str:
+    """`jax 0.7.2 against 0.10.2; ...`"""
+    return "; ".join(
+        f"{name} {' against '.join('unset' if value is None else str(value) for value in pair)}"
+        for name, pair in differences.items()
+    )
+
+
+class Record(_Line):
+    """One variant on one platform. Rates are derived on reading."""
+
+    variant_id: str
+    family: str
+    axes: dict[str, bool | int | float | str | None]
+    status: Status
+    # A `reference` record re-times one small variant, to find the run's noise floor.
+    role: Literal["variant", "reference"] = "variant"
+    detail: str | None = None
+    # The status was concluded from other measurements; the variant was never started.
+    inferred: bool = False
+    finished: str | None = None
+
+    params: Count | None = None
+    flops: Count | None = None
+    bytes: Count | None = None
+
+    # Seconds per step, each the mean of `steps_per_sample` steps.
+    samples: list[Positive] = []
+    steps_per_sample: int | None = None
+    # The interval that an imported file gave, in place of samples to derive it from.
+    stated_interval: tuple[Positive, Positive] | None = None
+    stated_warnings: list[str] = []
+    finite: bool | None = None
+
+    arithmetic: str | None = None
+    emulated: bool | None = None
+    peak_flops_per_second: Positive | None = None
+    peak_source: PeakSource | None = None
+
+    memory_bytes: Count | None = None
+    trace_seconds: float | None = None
+    compile_seconds: float | None = None
+    stepping_seconds: float | None = None
+    limit_seconds: float | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.status == "ok" and not self.samples:
+            raise ValueError("an ok record has no samples")
+        batch, devices = self.axes.get("batch_size"), self.axes.get("devices")
+        if not isinstance(batch, int) or not isinstance(devices, int | None):
+            raise ValueError("batch_size and devices must be whole numbers")
+        return self
+
+    @classmethod
+    def of(cls, variant: Variant, status: Status, **fields: object) -> Self:
+        named = {"variant_id": variant.id, "family": variant.family, "axes": dict(variant.axes)}
+        return cls.model_validate({**named, "status": status, **fields})
+
+    @property
+    def variant(self) -> Variant:
+        return Variant.of(self.family, **self.axes)
+
+    @property
+    def key(self) -> Key:
+        return self.variant_id, self.axes.get("dtype"), self.axes.get("devices")  # type: ignore[return-value]
