@@ -1,0 +1,59 @@
+"""Finding the axes and the series in a table, whatever its families are."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
+from paradnn.store.columns import RESERVED
+
+
+def numbers(column: pd.Series) -> Any:
+    """A column as a float array, with NaN for what is missing."""
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def finished(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["status"] == "ok"]
+
+
+def axes_of(table: pd.DataFrame) -> list[str]:
+    """The axis columns that hold any value. The common axes come last, so they mark the end."""
+    names = list(table.columns)
+    end = max(names.index(name) for name in COMMON_AXES if name in names) + 1
+    return [name for name in names[:end] if name not in RESERVED and table[name].notna().any()]
+
+
+def varying_axes(table: pd.DataFrame) -> list[str]:
+    """The workload's axes that take more than one value."""
+    return [a for a in axes_of(table) if a not in PLATFORM_AXES and table[a].nunique() > 1]
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float")
+
+
+def levels(column: pd.Series) -> list[Any]:
+    """An axis's values in order."""
+    return sorted(column.dropna().unique().tolist(), key=None if is_numeric(column) else str)
+
+
+def describe_row(row: pd.Series, axes: list[str]) -> str:
+    """`layers 8, nodes 512`"""
+    return ", ".join(f"{axis} {row[axis]}" for axis in axes if pd.notna(row[axis]))
+
+
+def with_series(table: pd.DataFrame) -> pd.DataFrame:
+    """Add `series`: the platform, with the dtype or device count where it holds several.
+
+    A series has at most one row per `variant_id`, so it can be drawn or ranked as one thing.
+    """
+    if "series" in table:
+        return table
+    series = table["platform"].astype(object)
+    for axis, noun in zip(PLATFORM_AXES, ("", " dev."), strict=True):
+        label = table[axis].astype(object).fillna("unknown").astype(str)
+        several = label.groupby(table["platform"]).transform("nunique") > 1
+        series = series.where(~several, series + ", " + label.astype(object) + noun)
+    return table.assign(series=series)

@@ -1,0 +1,101 @@
+"""Choosing the two sides of a comparison with `--where`, and their prices."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from paradnn.analysis.speedup import SIDES
+from paradnn.analysis.table import to_table
+from paradnn.errors import InputError, suggest
+from paradnn.spec.axes import PLATFORM_AXES, SPELLINGS
+from paradnn.store.platforms import Platform, Results
+
+# A column's value for both sides, or one value for each.
+Where = Mapping[str, object | Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Side:
+    platform: Platform
+    table: pd.DataFrame
+    label: str
+
+
+def _canonical(value: object) -> str:
+    text = str(value).strip().lower()
+    return SPELLINGS.get(text, text)
+
+
+def choose_sides(
+    results: tuple[Results, Results], where: Where, notices: list[str]
+) -> tuple[Side, Side]:
+    """One platform from each of two runs, cut down to the rows that `where` asks for."""
+    tables = [to_table(side.platforms) for side in results]
+    picks: list[list[str]] = [[], []]
+    for name, given in where.items():
+        wanted = list(given) if isinstance(given, list | tuple) else [given]
+        if len(wanted) not in (1, 2):
+            raise InputError(f"--where {name}: give it once for both sides, or once for each.")
+        columns = [_column(table, side, name) for table, side in zip(tables, results, strict=True)]
+        values = [wanted[0], wanted[-1]]
+        matches = [
+            column.map(_canonical) == _canonical(value)
+            for column, value in zip(columns, values, strict=True)
+        ]
+        for n, (side, column) in enumerate(zip(SIDES, columns, strict=True)):
+            held = column.dropna().unique().tolist()
+            if matches[n].any():
+                tables[n] = tables[n][matches[n]]
+                picks[n] += [f"{name}={values[n]}"] if len(wanted) == 2 else []
+            elif len(wanted) == 1 and matches[1 - n].any() and len(held) <= 1 and _is_setup(name):
+                notices.append(f"The {side} has no {name}={values[n]}, and is used as it is.")
+            else:
+                remedy = suggest(values[n], held[:20]) if held else "It has no value there at all."
+                raise InputError(f"--where: the {side} has no {name}={values[n]}. {remedy}")
+    baseline, other = (_side(SIDES[n], results[n], tables[n], picks[n]) for n in (0, 1))
+    return baseline, other
+
+
+def _is_setup(name: str) -> bool:
+    """Whether a column says how a workload was run, so that the two sides may differ in it."""
+    return name in (*PLATFORM_AXES, "platform", "arithmetic", "jax", "jaxlib", "flax")
+
+
+def _column(table: pd.DataFrame, results: Results, name: str) -> pd.Series:
+    if name in table:
+        return table[name].astype(object)
+    software = {platform.name: platform.header.software for platform in results.platforms}
+    libraries = dict.fromkeys(["jax", *(name for held in software.values() for name in held)])
+    if name not in libraries:
+        known = [*table.columns[: table.columns.get_loc("status")], *libraries]
+        raise InputError(f"--where: unknown column {name!r}. {suggest(name, known)}")
+    return table["platform"].map(lambda platform: software[platform].get(name)).astype(object)
+
+
+def _side(side: str, results: Results, table: pd.DataFrame, picks: list[str]) -> Side:
+    names = table["platform"].unique().tolist() or [results.platforms[0].name]
+    if len(names) > 1:
+        raise InputError(
+            f"The {side} holds several platforms. Pick the sides with "
+            f"--where 'platform={names[0]}' --where 'platform={names[1]}'. "
+            f"It has: {', '.join(names)}."
+        )
+    platform = next(platform for platform in results.platforms if platform.name == names[0])
+    shown = [pick for pick in picks if not pick.startswith("platform=")]
+    return Side(platform, table, ", ".join([platform.name, *shown]))
+
+
+def check_prices(prices: Mapping[str, float] | None, names: Sequence[str]) -> dict[str, float]:
+    """Prices per hour by platform, under the exact names. Letter case does not matter."""
+    exact = {name.lower(): name for name in names}
+    checked = {}
+    for given, price in (prices or {}).items():
+        name = given if given in names else exact.get(given.lower())
+        if name is None:
+            raise InputError(f"--price: unknown platform {given!r}. {suggest(given, names)}")
+        if not 0 < price < math.inf:
+            raise InputError(f"--price: {price} is no price for {given}. Give a positive number.")
+        checked[name] = float(price)
+    return checked

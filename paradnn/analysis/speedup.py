@@ -1,0 +1,121 @@
+"""Pairing two platforms' variants, and what their speedups add up to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from paradnn.analysis.axes import axes_of, numbers, with_series
+from paradnn.spec.axes import PLATFORM_AXES
+from paradnn.stats import CONFIDENCE
+
+SIDES = ("baseline", "other")
+VERDICTS = ("faster", "slower", "within noise")
+_PER_SIDE = [
+    *PLATFORM_AXES,
+    "chips",
+    "status",
+    "detail",
+    "warnings",
+    "step_seconds",
+    "examples_per_second",
+    "_noise",
+]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`rows` has every variant of either side, with `baseline_` and `other_` columns.
+
+    A speedup is the baseline's step time over the other's. The status of a side that has no
+    record of a variant is `missing`.
+    """
+
+    baseline: str
+    other: str
+    rows: pd.DataFrame
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """The variants that finished on both sides."""
+        return self.rows[self.rows["speedup"].notna()]
+
+    def only_on(self, side: str) -> pd.Series:
+        """For the variants that finished on `side` alone, their status on the opposite side."""
+        opposite = self.rows[f"{SIDES[1 - SIDES.index(side)]}_status"]
+        return opposite[(self.rows[f"{side}_status"] == "ok") & (opposite != "ok")]
+
+
+def pair(baseline: pd.DataFrame, other: pd.DataFrame, names: tuple[str, str]) -> Comparison:
+    """Pair on the workload, and on dtype or devices in a family where a side has several."""
+    both = pd.concat([baseline, other], keys=SIDES, names=["_side", None]).reset_index("_side")
+    both = both.reset_index(drop=True)
+    key = both["variant_id"].astype(object)
+    for axis in PLATFORM_AXES:
+        label = both[axis].astype(object).fillna("").astype(str)
+        per_side = label.groupby([both["family"], both["_side"]]).transform("nunique")
+        several = per_side.groupby(both["family"]).transform("max") > 1
+        key = key + " " + label.astype(object).where(several, "")
+    spread = (both["step_seconds_high"] - both["step_seconds_low"]) / 2 / both["step_seconds"]
+    noise = np.hypot(np.log1p(both["noise_floor"].fillna(0)), np.log1p(spread.fillna(0)))
+    both = both.assign(_noise=noise).set_index(key)
+
+    workload = [axis for axis in axes_of(both.drop(columns="_side")) if axis not in PLATFORM_AXES]
+    known_first = both.iloc[np.argsort(both["params"].isna().to_numpy(), kind="stable")]
+    rows = known_first.loc[
+        ~known_first.index.duplicated(), ["variant_id", "family", *workload, "params", "flops"]
+    ]
+    for side in SIDES:
+        rows = rows.join(both.loc[both["_side"] == side, _PER_SIDE].add_prefix(f"{side}_"))
+        rows[f"{side}_status"] = rows[f"{side}_status"].fillna("missing")
+    speedup = rows["baseline_step_seconds"] / rows["other_step_seconds"]
+    threshold = np.hypot(rows.pop("baseline__noise"), rows.pop("other__noise"))
+    change = np.log(speedup)
+    verdict = np.select([change > threshold, change < -threshold], VERDICTS[:2], VERDICTS[2])
+    rows = rows.assign(
+        speedup=speedup,
+        speedup_per_chip=speedup * rows["baseline_chips"] / rows["other_chips"],
+        verdict=pd.Series(verdict, index=rows.index, dtype=object).where(speedup.notna(), None),
+    )
+    return Comparison(*names, rows.reset_index(drop=True))
+
+
+def comparisons(table: pd.DataFrame) -> Iterator[Comparison]:
+    """Every series against the first platform: like with like, where that has several series."""
+    series = dict(list(with_series(table).groupby("series", sort=False)))
+    first = next(iter(series), None)
+
+    def setup(name: str) -> list[str]:
+        return [str(series[name][column].iloc[0]) for column in ("platform", *PLATFORM_AXES)]
+
+    for name in list(series)[1:]:
+        assert first is not None
+        twins = (s for s in series if s != name and setup(s) == [setup(first)[0], *setup(name)[1:]])
+        baseline = next(twins, first)
+        yield pair(series[baseline], series[name], (baseline, name))
+
+
+def geometric_mean(values: Any) -> float:
+    return float(np.exp(np.mean(np.log(values))))
+
+
+def summarise(pairs: pd.DataFrame) -> dict[str, Any]:
+    """The statistics of some paired variants. What cannot be known is None."""
+    speedups = numbers(pairs["speedup"])
+    summary: dict[str, Any] = {"matched": len(pairs)} | dict.fromkeys(
+        ("min", "median", "geomean", "max", "geomean_low", "geomean_high", "geomean_per_chip")
+    )
+    if len(pairs):
+        mean = geometric_mean(speedups)
+        summary |= {"min": float(speedups.min()), "median": float(np.median(speedups))}
+        summary |= {"geomean": mean, "max": float(speedups.max())}
+        if pairs["speedup_per_chip"].notna().all():
+            summary["geomean_per_chip"] = geometric_mean(numbers(pairs["speedup_per_chip"]))
+    if len(pairs) > 1:
+        error = np.log(speedups).std(ddof=1) / np.sqrt(len(pairs))
+        factor = float(np.exp(stdtrit(len(pairs) - 1, (1 + CONFIDENCE) / 2) * error))
+        summary |= {"geomean_low": mean / factor, "geomean_high": mean * factor}
+    return summary | {v.replace(" ", "_"): int((pairs["verdict"] == v).sum()) for v in VERDICTS}

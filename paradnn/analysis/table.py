@@ -1,0 +1,127 @@
+"""Records as one table, with every rate derived from the raw samples."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from paradnn import stats
+from paradnn.analysis.roofline import classify
+from paradnn.analysis.validity import noise_floor, warnings_for
+from paradnn.spec.axes import COMMON_AXES
+from paradnn.store.columns import LEADING, RESERVED, TRAILING
+from paradnn.store.platforms import Platform
+from paradnn.store.records import Record
+
+_DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items()} | {
+    "dtype": None,
+    "devices": None,
+}
+
+
+def to_table(platforms: Iterable[Platform]) -> pd.DataFrame:
+    """One row per record. docs/results.md describes the columns."""
+    table = tabulate((row for platform in platforms for row in _rows(platform)), LEADING, TRAILING)
+    table["bound"] = classify(table)
+    return table
+
+
+def tabulate(
+    rows: Iterable[Mapping[str, Any]], leading: Mapping[str, str], trailing: Mapping[str, str]
+) -> pd.DataFrame:
+    """The leading columns, the families' axes, the common axes, and the trailing columns."""
+    columns: dict[str, list[Any]] = {}
+    count = 0
+    for count, row in enumerate(rows, 1):
+        for name, value in row.items():
+            values = columns.setdefault(name, [])
+            if len(values) < count - 1:
+                values.extend([None] * (count - 1 - len(values)))
+            values.append(value)
+    types = {**leading, **trailing}
+    own = [name for name in columns if name not in types and name not in COMMON_AXES]
+    typed = {}
+    for name in (*leading, *own, *COMMON_AXES, *trailing):
+        values = columns.pop(name, [])
+        typed[name] = _column(values + [None] * (count - len(values)), types.get(name))
+    return pd.DataFrame(typed)
+
+
+def _column(values: list[Any], dtype: str | None) -> pd.Series:
+    if dtype is None:
+        kinds = set(map(type, values)) - {type(None)}
+        numeric = "Int64" if kinds == {int} else "float64"
+        dtype = numeric if kinds and kinds <= {int, float} else "object"
+    if dtype == "Int64" and max(filter(None, values), default=0) >= 2**63:
+        dtype = "float64"
+    return pd.Series(values, dtype=dtype)
+
+
+def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
+    header = platform.header
+    ceilings = header.ceilings
+    shared = {
+        "platform": platform.name,
+        "imported": header.imported_from is not None,
+        "hardware": header.device.kind,
+        "noise_floor": noise_floor(platform),
+    }
+    for record in platform.records.values():
+        axes = _DEFAULTS | {n: v for n, v in record.axes.items() if n not in RESERVED}
+        row = shared | axes | _stored(record)
+        if devices := record.axes.get("devices"):
+            assert isinstance(devices, int)
+            row["chips"] = devices / header.device.devices_per_chip
+            # The virtual devices of a CPU all share its cores and its memory.
+            units = 1 if header.device.backend == "cpu" else devices
+            if header.peak_bytes_per_second:
+                row["peak_bytes_per_second"] = header.peak_bytes_per_second * units
+            if ceilings:
+                rates = ceilings.matmul_flops_per_second
+                rate = rates.get(str(record.arithmetic)) or rates.get(str(axes["dtype"]))
+                row["ceiling_flops_per_second"] = rate and rate * units
+                row["ceiling_bytes_per_second"] = ceilings.bytes_per_second * units
+        yield row | _timed(record) if record.status == "ok" else row
+
+
+def _stored(record: Record) -> dict[str, Any]:
+    return {
+        "variant_id": record.variant_id,
+        "family": record.family,
+        "status": record.status,
+        "params": record.params,
+        "flops": record.flops,
+        "bytes": record.bytes,
+        "peak_flops_per_second": record.peak_flops_per_second,
+        "compile_seconds": record.compile_seconds,
+        "warnings": "",
+        "detail": record.detail,
+        "inferred": record.inferred,
+        "arithmetic": record.arithmetic,
+        "emulated": record.emulated,
+        "peak_source": record.peak_source,
+        "memory_bytes": record.memory_bytes,
+    }
+
+
+def _timed(record: Record) -> dict[str, Any]:
+    estimate = stats.estimate(record.samples)
+    if record.stated_interval:
+        estimate = stats.Estimate(estimate.median, *record.stated_interval)
+    sampled = len(record.samples) > 1
+    has_interval = sampled or record.stated_interval is not None
+    outliers = stats.count_outliers(record.samples)
+    rate = None if record.flops is None else record.flops / estimate.median
+    peak = record.peak_flops_per_second
+    utilization = rate / peak if rate is not None and peak else None
+    return {
+        "step_seconds": estimate.median,
+        "step_seconds_low": estimate.low if has_interval else None,
+        "step_seconds_high": estimate.high if has_interval else None,
+        "examples_per_second": int(record.axes["batch_size"] or 0) / estimate.median,
+        "flops_per_second": rate,
+        "utilization": utilization,
+        "warnings": warnings_for(record, estimate, outliers, (utilization or 0) > 1),
+        "samples": len(record.samples) if sampled else None,
+        "outliers": outliers if sampled else None,
+    }

@@ -1,0 +1,21 @@
+"""Ratios and failures in words, for the report and the terminal alike."""
+
+from collections.abc import Mapping
+
+CAUSES = {
+    "oom": "out of memory",
+    "timeout": "timed out",
+    "crashed": "crashed",
+    "invalid": "invalid",
+    "error": "failed with an error",
+    "missing": "not tried",
+}
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:#.3g}×"
+
+
+def causes(statuses: Mapping[str, int]) -> str:
+    """`3 out of memory, 1 timed out`"""
+    return ", ".join(f"{count:,} {CAUSES[status]}" for status, count in statuses.items())

@@ -1,0 +1,24 @@
+"""What the verbs share."""
+
+import os
+import sys
+from collections.abc import Iterable
+
+from paradnn.store.platforms import Results, read_runs
+from paradnn.store.reader import RunPath
+
+# A run folder, the name of a reference run, or a list of them.
+Runs = RunPath | Iterable[RunPath]
+
+
+def announce(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def open_runs(runs: Iterable[Runs]) -> Results:
+    """Read the runs, and tell the user what was skipped or kept apart."""
+    paths = [p for run in runs for p in ([run] if isinstance(run, str | os.PathLike) else run)]
+    results = read_runs(paths)
+    for notice in results.notices:
+        announce(notice)
+    return results

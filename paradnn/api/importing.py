@@ -1,0 +1,41 @@
+"""`import_results`, which the command line calls `import`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from paradnn.analysis.table import to_table
+from paradnn.api.common import announce
+from paradnn.hardware.catalogue import UserPeaks
+from paradnn.store.files import encode, make_folder, new_file_name, write_whole
+from paradnn.store.importing.convert import Statements, convert
+from paradnn.store.platforms import gather
+
+
+def import_results(
+    file: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    name: str | None = None,
+    hardware: str | None = None,
+    chips: int | None = None,
+    dtype: str | None = None,
+    axes: Mapping[str, str] | None = None,
+    peak_tflops: Mapping[str, float] | None = None,
+    peak_gbs: float | None = None,
+    decimal: str | None = None,
+) -> pd.DataFrame:
+    """Add an original ParaDnn file or a CSV table to the run folder `out`, and return its rows.
+
+    The other arguments state what the file does not; docs/import.md explains them.
+    """
+    stated = {**(axes or {}), **({"dtype": dtype} if dtype else {})}
+    peaks = UserPeaks.checked(peak_tflops, peak_gbs)
+    files = convert(Path(file), Statements(name, hardware, chips, stated, peaks, decimal), announce)
+    make_folder(Path(out))
+    for found in files:
+        lines = [encode(found.header), *map(encode, found.records)]
+        write_whole(Path(out) / new_file_name(), b"".join(lines))
+    return to_table(gather(files))

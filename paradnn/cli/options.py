@@ -1,0 +1,93 @@
+"""Options that several commands share, and turning errors into exit statuses."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from paradnn.errors import InputError, ParadnnError, suggest
+
+INTERRUPTED = 130
+
+Sweep = Annotated[str, Argument(metavar="SWEEP", help="A sweep file, or a shipped sweep's name.")]
+Runs = Annotated[
+    list[str], Argument(metavar="RUN...", help="Run folders, or the names of reference runs.")
+]
+Device = Annotated[str, Option(metavar="auto|cpu|gpu|tpu", help="Where to measure.")]
+Name = Annotated[str | None, Option(metavar="PLATFORM", help="The platform's name in reports.")]
+Sample = Annotated[
+    int | None, Option(metavar="N", help="Only the first N variants of the space-filling order.")
+]
+Seed = Annotated[int, Option(metavar="N", help="The seed of that order.")]
+TableFormat = Annotated[str, Option("--format", metavar="table|csv|json", help="How to print.")]
+PeakTflops = Annotated[
+    list[str] | None,
+    Option(
+        metavar="ARITHMETIC=RATE",
+        help="One chip's dense peak in TFLOP/s, such as bfloat16=312. Repeatable.",
+    ),
+]
+PeakGbs = Annotated[float | None, Option(metavar="RATE", help="One chip's bandwidth in GB/s.")]
+Prices = Annotated[
+    list[str] | None,
+    Option("--price", metavar="PLATFORM=DOLLARS", help="A platform's price per hour. Repeatable."),
+]
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """`command`, ending with a message and an exit status in place of a traceback."""
+
+    @functools.wraps(command)
+    def wrapper(*arguments: Any, **options: Any) -> None:
+        try:
+            command(*arguments, **options)
+        except ParadnnError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(error.exit_status) from None
+        except KeyboardInterrupt:
+            print(
+                "Interrupted. What was finished is kept: the same command goes on.", file=sys.stderr
+            )
+            raise typer.Exit(INTERRUPTED) from None
+
+    return wrapper
+
+
+def one_of(value: str, choices: Iterable[str], flag: str) -> str:
+    if value.lower() not in choices:
+        raise InputError(f"{flag}: unknown value {value!r}. {suggest(value, choices)}")
+    return value.lower()
+
+
+def assignments(given: list[str] | None, flag: str, example: str) -> list[tuple[str, str]]:
+    """The two halves of each `NAME=VALUE`."""
+    halves = [text.partition("=") for text in given or ()]
+    for name, equals, value in halves:
+        if not (name.strip() and value.strip()):
+            raise InputError(
+                f"{flag}: cannot read {name + equals + value!r}. Write it as {example}."
+            )
+    return [(name.strip(), value.strip()) for name, _, value in halves]
+
+
+def amounts(given: list[str] | None, flag: str, example: str) -> dict[str, float]:
+    """`NAME=NUMBER` options. The name may itself hold an equals sign."""
+    found = {}
+    for text in given or ():
+        name, _, number = text.rpartition("=")
+        try:
+            found[name] = float(number.strip().removeprefix("$") if name else "")
+        except ValueError:
+            raise InputError(f"{flag}: cannot read {text!r}. Write it as {example}.") from None
+    return found
+
+
+def peaks(given: list[str] | None) -> dict[str, float]:
+    return amounts(given, "--peak-tflops", "bfloat16=312")
+
+
+def prices(given: list[str] | None) -> dict[str, float]:
+    return amounts(given, "--price", "'NVIDIA T4=0.35'")

@@ -1,0 +1,86 @@
+"""What `run` and `compare` print for people."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from paradnn.analysis.axes import finished
+from paradnn.analysis.validity import ADVICE
+from paradnn.analysis.wording import causes, times
+from paradnn.cli.tables import aligned
+from paradnn.units import counted, si
+
+
+def run_summary(table: pd.DataFrame) -> str:
+    return "\n".join(_run_lines(table))
+
+
+def _run_lines(table: pd.DataFrame) -> Iterator[str]:
+    about = table.attrs
+    yield f"{about['platform']}: {len(finished(table)):,} of {counted(len(table), 'variant')} ok"
+    rows = [("family", "ok", "failed", "best rate", "median utilisation", "best")]
+    for family, members in table.groupby("family", sort=False):
+        rated = members.dropna(subset="utilization")
+        figures = ("", "", "")
+        if len(rated):
+            median, best = (f"{share:.1%}" for share in rated["utilization"].agg(["median", "max"]))
+            figures = (si(rated["flops_per_second"].max(), "FLOP/s"), median, best)
+        done = len(finished(members))
+        rows.append((family, str(done), str(len(members) - done), *figures))
+    if len(table):
+        yield aligned(list(zip(*rows, strict=True)))
+    if failures := table.loc[table["status"] != "ok", "status"].value_counts().to_dict():
+        yield f"Failures: {causes(failures)}. The report lists them; --retry all tries them again."
+    names = Counter(name for joined in table["warnings"] for name in joined.split(";") if name)
+    for name, count in names.most_common():
+        yield f"Warning {name} on {counted(count, 'variant')}: {ADVICE[name]}"
+    if about["unmeasured"]:
+        yield f"The budget left {counted(about['unmeasured'], 'variant')}. The same command goes on."
+    yield f"Results: {about['out']}"
+    if about["report"]:
+        yield f"Report:  {about['report']}"
+
+
+def comparison_summary(summary: dict[str, Any]) -> str:
+    return "\n".join(_comparison_lines(summary))
+
+
+def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:
+    for side in ("baseline", "other"):
+        about = summary[side]
+        chips = " or ".join(f"{count:g}" for count in about["chips"]) or "unknown"
+        dtypes = " or ".join(about["dtype"]) or "unknown"
+        yield f"{side.capitalize() + ':':9} {about['name']} (dtype {dtypes}, chips {chips})"
+    if summary["matched"]:
+        yield "\nSpeedup of the other over the baseline:"
+        groups = list(summary["families"].items())
+        groups += [("all", summary)] if len(groups) > 1 else []
+        heading = ("family", "matched", "geomean", "95% interval", "per chip", "min", "median")
+        rows = [(*heading, "max", "faster", "slower", "within noise")]
+        rows += [_speedup_row(name, group) for name, group in groups]
+        yield aligned(list(zip(*rows, strict=True))) + "\n"
+        for end in ("lowest", "highest"):
+            axes = dict(summary[end])
+            speedup, family = axes.pop("speedup"), axes.pop("family")
+            where = " ".join(f"{name}={value}" for name, value in axes.items())
+            yield f"{end.capitalize() + ':':8} {times(speedup)} on {family} {where}"
+    if summary["geomean_per_dollar"]:
+        yield f"Examples per dollar: {times(summary['geomean_per_dollar'])} the baseline's."
+    for side, opposite in (("baseline", "other"), ("other", "baseline")):
+        if (alone := summary[f"only_{side}"])["count"]:
+            yield f"Finished on the {side} only: {alone['count']:,} (on the {opposite}: {causes(alone['why'])})."
+    if summary["neither"]:
+        yield f"Finished on neither: {summary['neither']:,}."
+    yield from (f"Note: {warning}" for warning in summary["warnings"])
+
+
+def _speedup_row(name: str, group: dict[str, Any]) -> tuple[Any, ...]:
+    def ratio(key: str) -> str:
+        return times(group[key]) if group[key] else "-"
+
+    interval = f"{ratio('geomean_low')} to {ratio('geomean_high')}" if group["geomean_low"] else "-"
+    ratios = map(ratio, ("geomean_per_chip", "min", "median", "max"))
+    verdicts = (group[key] for key in ("faster", "slower", "within_noise"))
+    return name, group["matched"], ratio("geomean"), interval, *ratios, *verdicts

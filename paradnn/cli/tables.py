@@ -1,0 +1,33 @@
+"""Printing tables on standard output."""
+
+import sys
+from collections.abc import Sequence
+
+import pandas as pd
+
+from paradnn.analysis.export import encode_table, plain_values
+
+FORMATS = ("table", "csv", "json")
+
+
+def aligned(columns: Sequence[Sequence[object]]) -> str:
+    """Columns, each starting with its heading, as lines of text. The first is set to the left."""
+    padded = []
+    for number, column in enumerate(columns):
+        cells = ["" if cell is None else str(cell) for cell in column]
+        width = max(map(len, cells))
+        padded.append([cell.rjust(width) if number else cell.ljust(width) for cell in cells])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+
+
+def print_table(table: pd.DataFrame, chosen: str) -> None:
+    if chosen == "table":
+        columns = [[name, *map(_brief, plain_values(table[name]))] for name in table.columns]
+        print(aligned(columns))
+    else:
+        sys.stdout.buffer.write(encode_table(table, chosen))
+        sys.stdout.buffer.flush()
+
+
+def _brief(value: object) -> object:
+    return f"{value:.4g}" if isinstance(value, float) else value

@@ -1,0 +1,62 @@
+"""A figure together with its data and caption."""
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from paradnn.analysis.axes import with_series
+from paradnn.analysis.export import to_csv
+from paradnn.errors import InputError, suggest
+from paradnn.figures.style import styled
+
+
+class NothingToDraw(InputError):
+    """The table lacks what a figure needs. The message says what."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`figure` is a matplotlib figure, and `data` is what it shows."""
+
+    figure: Figure
+    data: pd.DataFrame
+    caption: str
+
+    @styled()
+    def render(self, format: str = "png") -> bytes:
+        """The figure as a `png`, `svg` or `pdf` file."""
+        buffer = io.BytesIO()
+        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
+        self.figure.savefig(buffer, format=format, metadata=undated)
+        return buffer.getvalue()
+
+    def save(self, stem: str | os.PathLike[str]) -> bytes:
+        """Write STEM.png, STEM.svg and STEM.csv, and return the PNG."""
+        png = self.render()
+        # The layout is half of the cost of drawing, and the second format can reuse it.
+        self.figure.set_layout_engine("none")
+        Path(f"{stem}.png").write_bytes(png)
+        Path(f"{stem}.svg").write_bytes(self.render("svg"))
+        Path(f"{stem}.csv").write_text(to_csv(self.data), encoding="utf-8")
+        return png
+
+    def _repr_png_(self) -> bytes:
+        return self.render()
+
+
+def pick(table: pd.DataFrame, column: str, value: str | None) -> tuple[str, pd.DataFrame]:
+    """The rows of one family or series. `value` may be left out if the table has only one."""
+    table = with_series(table)
+    present = table[column].unique().tolist()
+    if not present:
+        raise NothingToDraw("The table is empty.")
+    if value is None and len(present) == 1:
+        value = present[0]
+    if value not in present:
+        argument = "platform" if column == "series" else column
+        raise InputError(f"{argument}={value!r} names no single one. {suggest(value, present)}")
+    return str(value), table[table[column] == value]

@@ -1,0 +1,64 @@
+"""Drawing a grid of cells over two axes: what heat maps and winner maps share."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.patches import Patch, Rectangle
+
+from paradnn.analysis.axes import varying_axes
+from paradnn.analysis.cells import Cells
+from paradnn.figures import style
+
+OUT_OF_MEMORY: dict[str, Any] = {"facecolor": "#f6ddd0", "edgecolor": "#D55E00", "hatch": "////"}
+FAILED: dict[str, Any] = {"facecolor": style.FAINT, "edgecolor": style.GREY, "hatch": "..."}
+UNMEASURED: dict[str, Any] = {"facecolor": "white", "edgecolor": style.GREY}
+CELL_INCHES = 0.5
+
+
+def panel_size(cells: Cells, beside: float = 0.0) -> tuple[float, float]:
+    """Inches for one panel, with `beside` more for a colour bar."""
+    width = max(CELL_INCHES * len(cells.x_labels), 2.6) + 1.2 + beside
+    return width, max(0.3 * len(cells.y_labels), 1.7) + 1.2
+
+
+def frame(axes: Axes, cells: Cells) -> None:
+    """Ticks and labels. Every cell starts out blank, which means not measured."""
+    columns, rows = len(cells.x_labels), len(cells.y_labels)
+    axes.set(xlim=(0, columns), ylim=(0, rows))
+    axes.set(xlabel=style.short(cells.x or ""), ylabel=style.short(cells.y or ""))
+    labels = [style.short(label, 16) for label in cells.x_labels]
+    room = max(CELL_INCHES, 2.6 / columns)
+    slant: Any = {"rotation": 35, "ha": "right"} if max(map(len, labels)) * 0.08 > room else {}
+    axes.set_xticks([n + 0.5 for n in range(columns)], labels, **slant)
+    axes.set_yticks([n + 0.5 for n in range(rows)], [style.short(v, 16) for v in cells.y_labels])
+    axes.tick_params(length=0)
+    axes.spines[:].set(visible=True, color=style.GREY)
+
+
+def paint(axes: Axes, column: int, row: int, text: str = "", **look: Any) -> None:
+    """Fill a cell, and write on it in black or white, whichever reads better."""
+    look = {"edgecolor": "white", "linewidth": 0 if "hatch" in look else 1} | look
+    axes.add_artist(Rectangle((column, row), 1, 1, in_layout=False, **look))
+    if text:
+        red, green, blue = to_rgb(look["facecolor"])
+        ink = "white" if 0.3 * red + 0.59 * green + 0.11 * blue < 0.5 else "black"
+        place: Any = {"ha": "center", "va": "center", "in_layout": False}
+        axes.text(column + 0.5, row + 0.5, text, color=ink, fontsize=7.5, **place)
+
+
+def key(look: dict[str, Any], label: str) -> tuple[Patch, str]:
+    return Patch(**look), label
+
+
+def other_axes_note(table: pd.DataFrame, cells: Cells, how: str) -> str:
+    """A caption's sentences on the axes that the grid does not show, and on merged values."""
+    others = [axis for axis in varying_axes(table) if axis not in (cells.x, cells.y)]
+    note = "No other axis varies."
+    if others:
+        note = (
+            f"A cell is {how} over whichever values of {', '.join(others)} were measured there, "
+            "and in a sampled run those differ from cell to cell."
+        )
+    return note + " Neighbouring values are merged, to fill the grid." * cells.merged

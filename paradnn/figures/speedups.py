@@ -1,0 +1,128 @@
+"""Speedups over the first platform: against model size, and their distribution."""
+
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from paradnn.analysis.axes import axes_of, is_numeric, numbers, with_series
+from paradnn.analysis.cells import make_cells
+from paradnn.analysis.compare import setup_differences
+from paradnn.analysis.sensitivity import leading_axes
+from paradnn.analysis.speedup import Comparison, comparisons, geometric_mean
+from paradnn.errors import InputError, suggest
+from paradnn.figures import grid, style
+from paradnn.figures.chart import Chart, NothingToDraw
+
+
+def _paired(table: pd.DataFrame) -> list[Comparison]:
+    found = [comparison for comparison in comparisons(table) if len(comparison.pairs)]
+    if not found:
+        raise NothingToDraw("No variant finished on both the first platform and another.")
+    return found
+
+
+@style.styled()
+def speedup_by_size(
+    table: pd.DataFrame, platform: str | None = None, colour: str | None = None
+) -> Chart:
+    """Speedup of `platform` against parameters, coloured by an axis: by default the weightiest."""
+    by_name = {comparison.other: comparison for comparison in _paired(table)}
+    if platform is None and len(by_name) == 1:
+        platform = next(iter(by_name))
+    if platform not in by_name:
+        raise InputError(f"platform={platform!r} has no speedups. {suggest(platform, by_name)}")
+    return draw_speedup_by_size(by_name[platform], colour)
+
+
+@style.styled()
+def draw_speedup_by_size(comparison: Comparison, colour: str | None = None) -> Chart:
+    pairs = comparison.pairs[numbers(comparison.pairs["params"]) > 0]
+    if pairs.empty:
+        raise NothingToDraw(
+            f"No variant of known size finished on both {comparison.baseline} and {comparison.other}."
+        )
+    if colour is not None and colour not in axes_of(pairs):
+        raise InputError(f"colour={colour!r} is no axis. {suggest(colour, axes_of(pairs))}")
+    families = list(pairs.groupby("family", sort=False))
+    title = f"{style.short(comparison.other)} over {style.short(comparison.baseline)}"
+    figure, panels = style.panels(len(families), title, (4.4, 3.6))
+    for axes, (family, rows) in zip(panels, families, strict=True):
+        style.log_scale(axes, "x", numbers(rows["params"]))
+        style.log_scale(axes, "y", [1, *pairs["speedup"].agg(["min", "max"])], "×")
+        axes.axhline(1, color=style.INK, linewidth=0.8)
+        chosen = [colour] if colour in axes_of(rows) else leading_axes(rows, "speedup", 1)
+        _coloured_points(axes, rows, chosen)
+        axes.set(title=style.short(family), xlabel="Parameters (count)", ylabel="Speedup (×)")
+    caption = f"Above the line {comparison.other} is faster, and below it {comparison.baseline}."
+    shown = ["variant_id", "family", *axes_of(pairs), "params", "speedup", "speedup_per_chip"]
+    caption = " ".join([caption, *setup_differences(comparison)])
+    return Chart(figure, pairs[[*shown, "verdict"]], caption)
+
+
+def _coloured_points(axes: Axes, rows: pd.DataFrame, chosen: list[str]) -> None:
+    cells = make_cells(rows, chosen)
+    count = len(cells.x_labels)
+    shades: Any = list(style.colours(range(count)).values())
+    if chosen and is_numeric(rows[chosen[0]]):
+        shades = mpl.colormaps[style.SEQUENTIAL](np.linspace(0, 0.92, count))
+    for number in range(count):
+        members = rows[cells.column == number]
+        look = {"color": shades[number], "marker": "o"}
+        style.scatter(axes, numbers(members["params"]), members["speedup"], **look)
+    if chosen:
+        axes.legend(
+            [style.dot(shade) for shade in shades],
+            [f" {style.short(label, 14)}" for label in cells.x_labels],
+            title=style.short(chosen[0], 16),
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            fontsize=8,
+            handletextpad=0,
+        )
+
+
+@style.styled()
+def speedup_distribution(table: pd.DataFrame) -> Chart:
+    """A box per family and platform."""
+    table = with_series(table)
+    palette = style.colours(table["series"])
+    found = _paired(table)
+    groups = [
+        (family, comparison, numbers(rows["speedup"]))
+        for comparison in found
+        for family, rows in comparison.pairs.groupby("family", sort=False)
+    ]
+    families = table["family"].unique().tolist()
+    groups.sort(key=lambda group: families.index(group[0]))
+    quantiles = {"min": 0, "lower_quartile": 25, "median": 50, "upper_quartile": 75, "max": 100}
+    data = pd.DataFrame(
+        {"family": family, "baseline": c.baseline, "other": c.other, "variants": len(speedups)}
+        | {name: np.percentile(speedups, percent) for name, percent in quantiles.items()}
+        | {"geomean": geometric_mean(speedups)}
+        for family, c, speedups in groups
+    )
+
+    figure, (axes,) = style.panels(1, "Speedup by family", (7.5, 1.1 + 0.36 * len(groups)))
+    style.log_scale(axes, "x", [1, data["min"].min(), data["max"].max()], "×")
+    for place, box in enumerate(data.to_dict("records")):
+        width = box["upper_quartile"] - box["lower_quartile"]
+        axes.hlines(place, box["min"], box["max"], color=style.GREY, zorder=1)
+        axes.barh(place, width, 0.6, box["lower_quartile"], color=palette[box["other"]])
+        axes.vlines(box["median"], place - 0.3, place + 0.3, color=style.INK)
+        axes.plot(box["geomean"], place, marker="D", color="white", mec=style.INK, markersize=5)
+    labels = [f"{style.short(family, 20)} (n={len(speedups):,})" for family, _, speedups in groups]
+    axes.set_yticks(range(len(groups)), labels)
+    axes.set(ylim=(len(groups) - 0.4, -0.6), xlabel="Speedup (×)")
+    axes.axvline(1, color=style.INK, linewidth=0.8)
+    entries = [
+        grid.key({"facecolor": palette[c.other]}, f"{c.other} over {c.baseline}") for c in found
+    ]
+    style.legend(figure, entries)
+    caption = (
+        "A box spans the quartiles, and its line the whole range. "
+        "The bar is the median and the diamond the geometric mean."
+    )
+    return Chart(figure, data, caption)

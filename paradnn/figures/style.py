@@ -1,0 +1,127 @@
+"""One look for every figure."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from paradnn.units import si
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+SEQUENTIAL = "viridis"
+INK, GREY, FAINT = "#222222", "#777777", "#e4e4e4"
+PANELS_PER_ROW = 3
+LABEL_LENGTH = 44
+# Beyond this many points a vector file holds them as an image.
+VECTOR_POINTS = 500
+
+_SETTINGS: Any = {
+    # A `$` in a user's name is a dollar sign.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "figure.titlesize": 11,
+    "figure.titleweight": "bold",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": FAINT,
+    "legend.frameon": False,
+    "figure.facecolor": "white",
+    "savefig.dpi": 130,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "paradnn",
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """The style, whatever the caller's own settings. Also a decorator."""
+    with mpl.rc_context(), warnings.catch_warnings():
+        mpl.rcdefaults()
+        mpl.rcParams.update(_SETTINGS)
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def short(text: object, length: int = LABEL_LENGTH) -> str:
+    """Printable text of bounded length. The end stays, since it often tells two names apart."""
+    plain = "".join(c if c.isprintable() else " " for c in str(text))
+    if len(plain) <= length:
+        return plain
+    return f"{plain[: length * 3 // 5]}…{plain[-(length * 2 // 5 - 1) :]}"
+
+
+def wrapped(text: object, width: int) -> str:
+    return textwrap.fill(short(text, 2 * width), width)
+
+
+def colours(names: Iterable[Any]) -> dict[Any, str]:
+    return {name: PALETTE[n % len(PALETTE)] for n, name in enumerate(dict.fromkeys(names))}
+
+
+def panels(
+    count: int, title: str, size: tuple[float, float] = (3.9, 3.6), **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """A titled figure with `count` panels, each about `size` inches."""
+    columns = 2 if count == 4 else min(count, PANELS_PER_ROW)
+    rows = math.ceil(count / columns)
+    width = max(size[0] * columns, 6.4)
+    figure = Figure(figsize=(width, size[1] * rows + 0.7), layout="constrained")
+    figure.suptitle(wrapped(title, int(width * 10)))
+    grid = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for spare in grid[count:]:
+        spare.remove()
+    return figure, grid[:count]
+
+
+def legend(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
+    """A legend under the panels, where it covers no data."""
+    if entries:
+        labels = [short(label, 2 * LABEL_LENGTH) for _, label in entries]
+        fits = int(figure.get_figwidth() / (0.075 * max(map(len, labels)) + 0.6))
+        # matplotlib drops a label that starts with an underscore.
+        labels = [f" {label}" if label.startswith("_") else label for label in labels]
+        handles = [handle for handle, _ in entries]
+        figure.legend(handles, labels, loc="outside lower center", ncols=max(fits, 1))
+
+
+def dot(colour: Any, marker: str = "o") -> Line2D:
+    return Line2D([], [], color=colour, marker=marker, linestyle="")
+
+
+def scatter(axes: Axes, x: Any, y: Any, **style: Any) -> None:
+    """Points that get smaller and fainter as they get more."""
+    many = len(x) > VECTOR_POINTS
+    size, alpha = (2.5, 0.45) if many else (4.5, 0.8)
+    axes.plot(x, y, linestyle="", markersize=size, alpha=alpha, mew=0, rasterized=many, **style)
+
+
+def log_ticks(axis: Axis, low: float, high: float, suffix: str = "") -> None:
+    """Plain labels on a logarithmic axis, as many as its range has room for."""
+    decades = math.log10(high / low)
+    steps = (1,) if decades > 2.3 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps, numticks=8 if decades > 2.3 else 12))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda v, _: si(v).replace(" ", "") + suffix))
+
+
+def log_scale(axes: Axes, which: str, values: Any, suffix: str = "") -> tuple[float, float]:
+    """Make the x or y axis logarithmic, with room around `values`. Returns its limits."""
+    limits = float(min(values)) / 1.6, float(max(values)) * 1.6
+    axes.set(**{f"{which}scale": "log", f"{which}lim": limits})
+    log_ticks(axes.xaxis if which == "x" else axes.yaxis, *limits, suffix)
+    axes.grid(True, axis=which)  # type: ignore[arg-type]
+    return limits

@@ -1,0 +1,72 @@
+"""Standardised regression weights of each axis."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from paradnn.analysis import sensitivity as regression
+from paradnn.analysis.axes import finished, with_series
+from paradnn.analysis.speedup import comparisons
+from paradnn.errors import InputError, suggest
+from paradnn.figures import grid, style
+from paradnn.figures.chart import Chart, NothingToDraw
+
+_TARGETS = ("utilization", "speedup")
+
+
+@style.styled()
+def sensitivity(
+    table: pd.DataFrame, of: Literal["utilization", "speedup"] = "utilization"
+) -> Chart:
+    """A panel per family, with a bar per axis and platform. Speedups are over the first platform."""
+    if of not in _TARGETS:
+        raise InputError(f"of={of!r} is unknown. {suggest(of, _TARGETS)}")
+    table = with_series(table)
+    palette = style.colours(table["series"])
+    if of == "speedup":
+        groups = [(c.other, f"{c.other} over {c.baseline}", c.pairs) for c in comparisons(table)]
+    else:
+        groups = [(n, n, rows) for n, rows in finished(table).groupby("series", sort=False)]
+    # A series has one peak, so the weights of its rate are those of its utilisation.
+    target = "speedup" if of == "speedup" else "flops_per_second"
+    fits = [
+        fit.assign(series=name, label=label, family=family)
+        for name, label, rows in groups
+        for family, members in rows.groupby("family", sort=False)
+        if len(fit := regression.sensitivity(members, target))
+    ]
+    if not fits:
+        raise NothingToDraw("No family has enough finished variants for a regression.")
+    data = pd.concat(fits, ignore_index=True)
+
+    noun = "speedup" if of == "speedup" else "utilisation"
+    families = list(data.groupby("family", sort=False))
+    height = 1.2 + 0.16 * max(len(rows) + rows["term"].nunique() for _, rows in families)
+    figure, panels = style.panels(len(families), f"What moves the {noun}", (3.9, height))
+    for axes, (family, rows) in zip(panels, families, strict=True):
+        terms, names = rows["term"].unique().tolist(), rows["series"].unique().tolist()
+        thickness = 0.8 / len(names)
+        for number, name in enumerate(names):
+            fit = rows[rows["series"] == name]
+            places = np.array([terms.index(term) for term in fit["term"]]) - 0.4
+            places += thickness * (number + 0.5)
+            whiskers = {"xerr": fit["high"] - fit["weight"], "error_kw": {"linewidth": 0.8}}
+            axes.barh(places, fit["weight"], thickness, color=palette[name], **whiskers)
+        axes.set_yticks(range(len(terms)), [style.short(term, 20) for term in terms])
+        axes.invert_yaxis()
+        axes.axvline(0, color=style.INK, linewidth=0.8)
+        axes.grid(True, axis="x")
+        axes.locator_params(axis="x", nbins=5)
+        axes.set(title=style.short(family), xlabel="Weight (standard deviations)")
+    labels = data.drop_duplicates("series")[["series", "label"]].to_numpy()
+    style.legend(figure, [grid.key({"facecolor": palette[name]}, text) for name, text in labels])
+
+    low, high = (f"{share:.0%}" for share in data["r_squared"].agg(["min", "max"]))
+    caption = (
+        f"A regression of log {noun} on the log axes, all scaled to unit variance, with 95% "
+        f"intervals. A positive weight means that the {noun} rises with the axis. "
+        f"The fits explain {low if low == high else f'{low} to {high}'} of the variance. "
+        "Axes that are constant, or that moved together, are left out."
+    )
+    return Chart(figure, data.drop(columns="label"), caption)

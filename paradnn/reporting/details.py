@@ -1,0 +1,139 @@
+"""The report's tables: variants, failures, warnings and platforms."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from paradnn.analysis.axes import axes_of, describe_row
+from paradnn.analysis.compare import SECONDS_PER_HOUR
+from paradnn.analysis.export import plain_values
+from paradnn.analysis.speedup import Comparison
+from paradnn.analysis.validity import ADVICE, FEWEST_REFERENCES, noise_floor
+from paradnn.store.platforms import Platform
+from paradnn.units import counted, duration, si
+
+LISTED_FAILURES = 10
+# Column: its heading, and how the page's script writes its numbers.
+_MEASURES = {
+    "status": ("status", None),
+    "params": ("parameters", "si"),
+    "step_seconds": ("step time", "seconds"),
+    "examples_per_second": ("examples/s", "si"),
+    "flops_per_second": ("FLOP/s", "si"),
+    "utilization": ("utilisation", "percent"),
+    "speedup": ("speedup", "times"),
+    "verdict": ("verdict", None),
+    "examples_per_dollar": ("examples/$", "si"),
+    "bound": ("bound", None),
+    "warnings": ("warnings", None),
+    "detail": ("detail", None),
+}
+
+
+def variant_columns(
+    table: pd.DataFrame, comparisons: list[Comparison], prices: Mapping[str, float]
+) -> list[dict[str, Any]]:
+    """The variants by column. Repeated values are stored once, which keeps the page small."""
+    axes = axes_of(table)
+    if comparisons:
+        speedups = pd.concat(
+            c.pairs[["variant_id", "speedup", "verdict"]].assign(series=c.other)
+            for c in comparisons
+        )
+        table = table.merge(speedups, how="left", on=["series", "variant_id"])
+    per_hour = table["series"].map(prices).astype(float)
+    table = table.assign(
+        examples_per_dollar=table["examples_per_second"] * SECONDS_PER_HOUR / per_hour
+    )
+    names = {"series": ("platform", None), "family": ("family", None)}
+    columns = []
+    for name, (title, style) in (names | {a: (a, None) for a in axes} | _MEASURES).items():
+        if name not in table or table[name].replace("", None).isna().all():
+            continue
+        column: dict[str, Any] = {"title": title, "style": style}
+        if style:
+            values = plain_values(table[name])
+            column["values"] = [value and float(f"{value:.4g}") for value in values]
+        else:
+            codes, distinct = pd.factorize(table[name])
+            column |= {"codes": codes.tolist(), "levels": plain_values(pd.Series(distinct))}
+        columns.append(column)
+    return columns
+
+
+def failure_groups(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Failures by platform and status, each with its smallest few variants."""
+    groups = []
+    for (name, status), rows in table[table["status"] != "ok"].groupby(["series", "status"]):
+        listed = rows.sort_values(["inferred", "flops"]).head(LISTED_FAILURES)
+        axes = axes_of(listed)
+        shown = axes[: axes.index("batch_size") + 1]
+        examples = [
+            (f"{row['family']}: {describe_row(row, shown)}", row["detail"])
+            for _, row in listed.fillna({"detail": "no cause recorded"}).iterrows()
+        ]
+        groups.append({"series": name, "status": status, "count": len(rows), "examples": examples})
+    return groups
+
+
+def warning_counts(table: pd.DataFrame) -> list[dict[str, Any]]:
+    counts: dict[tuple[str, str], int] = {}
+    for (name, joined), count in table.groupby(["series", "warnings"], sort=False).size().items():
+        for warning in filter(None, joined.split(";")):
+            counts[name, warning] = counts.get((name, warning), 0) + count
+    return [
+        {"series": name, "name": warning, "count": count, "advice": ADVICE.get(warning, "")}
+        for (name, warning), count in counts.items()
+    ]
+
+
+def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
+    """What is known of a platform, as text. `rows` are its variants."""
+    header, device, ceilings = platform.header, platform.header.device, platform.header.ceilings
+    facts = {
+        "Source": f"imported from {header.imported_from}"
+        if header.imported_from
+        else f"measured by paradnn {header.paradnn_version} on {header.created[:10]}, "
+        f"timing method {header.timing_method}",
+        "Runs": ", ".join(platform.runs),
+        "Device": device.kind or "unknown",
+        "Chips used": ", ".join(f"{n:g}" for n in sorted(rows["chips"].dropna().unique())),
+        "Memory per device": si(device.memory_bytes, "B") if device.memory_bytes else "",
+        "Arithmetic and peak": "; ".join(_peaks(rows)),
+    }
+    if header.peak_bytes_per_second:
+        bandwidth = si(header.peak_bytes_per_second, "B/s")
+        facts["Bandwidth per device"] = f"{bandwidth} ({header.peak_bytes_source})"
+    if ceilings:
+        rates = ceilings.matmul_flops_per_second.items()
+        facts["Measured ceilings"] = (
+            ", ".join(f"{dtype} {si(rate, 'FLOP/s')}" for dtype, rate in rates)
+            + f"; memory {si(ceilings.bytes_per_second, 'B/s')}"
+            + f"; an empty step {duration(ceilings.empty_step_seconds)}"
+        )
+    floor, repeats = noise_floor(platform), len(platform.references)
+    basis = f"from {counted(repeats, 'timing')}" if repeats >= FEWEST_REFERENCES else "assumed"
+    facts["Noise floor"] = "unknown" if floor is None else f"±{floor:.1%} ({basis})"
+    if header.host:
+        cores = counted(int(header.host.get("cores", 0)), "core")
+        facts["Host"] = f"{header.host.get('cpu')}, {cores}, {header.host.get('system')}"
+    facts["Software"] = ", ".join(f"{name} {v}" for name, v in header.software.items()) or "unknown"
+    facts["Settings"] = " ".join(f"{name}={value}" for name, value in header.settings.items())
+    return {name: text for name, text in facts.items() if text}
+
+
+def _peaks(rows: pd.DataFrame) -> list[str]:
+    columns = ["dtype", "arithmetic", "emulated", "peak_flops_per_second", "peak_source"]
+    lines = []
+    for dtype, arithmetic, emulated, peak, source in zip(
+        *(plain_values(column) for _, column in rows[columns].drop_duplicates().items()),
+        strict=True,
+    ):
+        line = dtype or "unknown dtype"
+        if arithmetic and arithmetic != dtype:
+            line += f" {'emulated in' if emulated else 'run as'} {arithmetic}"
+        lines.append(
+            f"{line}: {si(peak, 'FLOP/s')} ({source})" if peak else f"{line}: peak unknown"
+        )
+    return lines

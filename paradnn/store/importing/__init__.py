@@ -1,0 +1,1 @@
+"""Other tools' results, turned into records."""

@@ -1,0 +1,66 @@
+"""Numbers as spreadsheets write them, with a decimal point or a decimal comma."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NamedTuple
+
+from paradnn.errors import InputError
+
+_OTHER = {".": ",", ",": "."}
+_GRAMMARS = {
+    mark: re.compile(
+        rf"[-+]?(?=\{mark}?[0-9])"
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{_OTHER[mark]}\s'\u2019][0-9]{{3}})+)"
+        rf"(?:\{mark}[0-9]*)?(?:[eE][-+]?[0-9]{{1,3}})?"
+    )
+    for mark in _OTHER
+}
+
+
+class Cell(NamedTuple):
+    text: str
+    place: str
+    whole: bool = False
+
+
+def read_number(text: str, mark: str) -> Decimal | None:
+    """The value of `text` if `mark` is the decimal mark, or None if it then is no number."""
+    if not _GRAMMARS[mark].fullmatch(text):
+        return None
+    return Decimal(re.sub(rf"[{_OTHER[mark]}\s'\u2019]", "", text).replace(mark, "."))
+
+
+def find_decimal_mark(cells: Iterable[Cell], comma_separated: bool) -> str:
+    """The one mark that all the cells agree with. `1.234` alone could be either."""
+    proof: dict[str, Cell] = {}
+    doubtful = None
+    for cell in cells:
+        if cell.text.isdigit():
+            continue
+        readings = {mark: read_number(cell.text, mark) for mark in _OTHER}
+        fitting = [
+            mark
+            for mark, value in readings.items()
+            if value is not None and (not cell.whole or value == value.to_integral_value())
+        ]
+        if len(fitting) == 1:
+            proof.setdefault(fitting[0], cell)
+        # Between commas, an unquoted point is the decimal mark by every convention.
+        elif len({readings[mark] for mark in fitting}) == 2 and not (
+            comma_separated and "." in cell.text
+        ):
+            doubtful = doubtful or cell
+    if len(proof) == 2:
+        point, comma = proof["."], proof[","]
+        raise InputError(
+            f"{point.place}: {point.text!r} needs a decimal point, but {comma.text!r} "
+            f"({comma.place}) needs a decimal comma. Write all numbers in one way."
+        )
+    if doubtful and not proof:
+        first, second = (read_number(doubtful.text, mark) for mark in _OTHER)
+        raise InputError(
+            f"{doubtful.place}: {doubtful.text!r} is ambiguous: it could be {first} or {second}. "
+            "Name the decimal mark with --decimal point or --decimal comma."
+        )
+    return next(iter(proof), ".")
