@@ -8,9 +8,8 @@ import sys
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from paradnn.hardware.catalogue import UserPeaks
 from paradnn.protocol import Job
-from paradnn.runner.bench import Bench, describe_worker, measure_ceilings
+from paradnn.runner.bench import Bench
 from paradnn.runner.environment import plan_launch
 from paradnn.runner.worker import Worker
 from paradnn.spec.axes import FAMILY_AXES
@@ -72,10 +71,12 @@ def compare(variant, worker, torch, options):
     """The median over rounds of each side's step time, and our record's fields."""
     axes = variant.own_axes | {"batch_size": variant["batch_size"]}
     ways = ["eager"] if options.no_compile else ["eager", "compiled"]
-    version = torch.ask("build", family=variant.family, axes=axes, dtype=variant["dtype"], ways=ways)
+    version = torch.ask(
+        "build", family=variant.family, axes=axes, dtype=variant["dtype"], ways=ways
+    )
     times = {way: [] for way in ["paradnn", *ways]}
     for _ in range(options.rounds):
-        fields = worker.call("measure", Job(variant, 600, None))
+        fields = worker.call("measure", Job(variant))
         times["paradnn"].append(median(fields["samples"]))
         for way, seconds in torch.ask("time", seconds=0.7).items():
             times[way].append(seconds)
@@ -97,9 +98,8 @@ def main():
     launch = plan_launch(options.device)
     torch = Torch(options.torch_python, launch.variables, "cuda" if on_gpu else "cpu")
     with Worker(launch) as worker:
-        header = describe_worker(worker, None, "")
-        bench = Bench(header, worker.start(), measure_ceilings(worker, 0.5), UserPeaks())
-        print(header.platform, header.software, flush=True)
+        bench = Bench.of(worker)
+        print(bench.header.platform, bench.header.software, flush=True)
         for family in options.families:
             ratios, rates = [], []
             for *sizes, batch in MODELS[family]:

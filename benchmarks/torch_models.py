@@ -147,7 +147,9 @@ def main():
                 step()
             answer = torch.__version__
         elif request["task"] == "time":
-            answer = {way: median_seconds(s, device, request["seconds"]) for way, s in steps.items()}
+            answer = {
+                way: median_seconds(s, device, request["seconds"]) for way, s in steps.items()
+            }
         else:
             side, dtype = request["side"], getattr(torch, request["dtype"])
             matrix = torch.randn(side, side, device=device, dtype=dtype)

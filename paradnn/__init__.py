@@ -9,8 +9,9 @@ from paradnn.version import __version__
 if TYPE_CHECKING:
     from paradnn.api.comparing import compare
     from paradnn.api.importing import import_results
+    from paradnn.api.inspecting import probe, profile
     from paradnn.api.planning import plan
-    from paradnn.api.reading import export, load
+    from paradnn.api.reading import export, load, pack
     from paradnn.api.reports import report
     from paradnn.api.running import run
 
@@ -20,7 +21,10 @@ _VERBS = {
     "export": "reading",
     "import_results": "importing",
     "load": "reading",
+    "pack": "reading",
     "plan": "planning",
+    "probe": "inspecting",
+    "profile": "inspecting",
     "report": "reports",
     "run": "running",
 }
@@ -34,7 +38,10 @@ __all__ = [
     "export",
     "import_results",
     "load",
+    "pack",
     "plan",
+    "probe",
+    "profile",
     "report",
     "run",
 ]

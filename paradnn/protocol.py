@@ -4,6 +4,7 @@ The parent sends `(task name, arguments)`. The worker answers with any number of
 messages, then with the task's result or a `Failure`.
 """
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,10 @@ class Hello:
 
     device: Device
     software: dict[str, str]
+    settings: dict[str, str]
+    host: dict[str, str | int]
+    # The 16-bit types that the processor has instructions for.
+    cpu_units: list[str]
     full_float32: bool
 
 
@@ -39,11 +44,13 @@ class Job:
     """One variant to measure."""
 
     variant: Variant
-    seconds: float
+    seconds: float = math.inf
     # Refuse the variant, before allocating, if it needs more. None allocates whatever it needs.
-    memory_bytes: int | None
-    # The step cannot be faster than this, so a hopeless variant need not be run.
-    least_step_seconds: float = 0.0
+    memory_bytes: int | None = None
+    # No step runs faster than this, so a hopeless variant need not be started.
+    best_flops_per_second: float = math.inf
+    formulations: bool = True
+    steps_per_call: int = 1
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
 CONFIDENCE = 0.95
@@ -11,6 +11,7 @@ CONFIDENCE = 0.95
 SAMPLES_FOR_CONFIDENCE = 6
 # Iglewicz and Hoaglin's rule: a modified z-score, 0.6745 * deviation / MAD, above 3.5.
 OUTLIER_MADS = 3.5 / 0.6745
+PERCENTILES = (5, 25, 50, 75, 95)
 
 
 class Estimate(NamedTuple):
@@ -65,3 +66,20 @@ def drift(samples: Sequence[float]) -> float:
     if min(last) <= max(first) and min(first) <= max(last):
         return 0.0
     return median(last) / median(first) - 1
+
+
+def summarise_series(values: Sequence[float]) -> dict[str, float]:
+    """Range, moments and percentiles. A constant series has no skew or (excess) kurtosis."""
+    count, mean = len(values), math.fsum(values) / len(values)
+    summary = {"count": count, "min": min(values), "max": max(values), "mean": mean}
+    if count > 1:
+        cuts = quantiles(values, n=20, method="inclusive")
+        summary |= {f"p{percent}": cuts[percent // 5 - 1] for percent in PERCENTILES}
+        second, third, fourth = (
+            math.fsum((v - mean) ** n for v in values) / count for n in (2, 3, 4)
+        )
+        varies = min(values) < max(values) and second**2 > 0
+        summary["deviation"] = math.sqrt(second * count / (count - 1)) if varies else 0.0
+        if varies:
+            summary |= {"skew": third / second**1.5, "kurtosis": fourth / second**2 - 3}
+    return summary

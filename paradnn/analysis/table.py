@@ -1,6 +1,7 @@
 """Records as one table, with every rate derived from the raw samples."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from statistics import median
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from paradnn.analysis.validity import noise_floor, warnings_for
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.store.columns import LEADING, RESERVED, TRAILING
 from paradnn.store.platforms import Platform
-from paradnn.store.records import Record
+from paradnn.store.records import Header, Record
 
 _DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items()} | {
     "dtype": None,
@@ -66,7 +67,7 @@ def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
         "hardware": header.device.kind,
         "noise_floor": noise_floor(platform),
     }
-    for record in platform.records.values():
+    for key, record in platform.records.items():
         axes = _DEFAULTS | {n: v for n, v in record.axes.items() if n not in RESERVED}
         row = shared | axes | _stored(record)
         if devices := record.axes.get("devices"):
@@ -81,7 +82,7 @@ def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
                 rate = rates.get(str(record.arithmetic)) or rates.get(str(axes["dtype"]))
                 row["ceiling_flops_per_second"] = rate and rate * units
                 row["ceiling_bytes_per_second"] = ceilings.bytes_per_second * units
-        yield row | _timed(record) if record.status == "ok" else row
+        yield row | _timed(platform.rounds(key), header) if record.status == "ok" else row
 
 
 def _stored(record: Record) -> dict[str, Any]:
@@ -101,27 +102,41 @@ def _stored(record: Record) -> dict[str, Any]:
         "emulated": record.emulated,
         "peak_source": record.peak_source,
         "memory_bytes": record.memory_bytes,
+        "formulations": ";".join(record.formulations),
     }
 
 
-def _timed(record: Record) -> dict[str, Any]:
-    estimate = stats.estimate(record.samples)
-    if record.stated_interval:
+def _timed(rounds: list[Record], header: Header) -> dict[str, Any]:
+    record = rounds[0]
+    estimates = [stats.estimate(measured.samples) for measured in rounds]
+    estimate = estimates[0]
+    if len(rounds) > 1:
+        # Samples of one round share a worker's luck, so the rounds' medians are the observations.
+        estimate = stats.estimate([each.median for each in estimates])
+    elif record.stated_interval:
         estimate = stats.Estimate(estimate.median, *record.stated_interval)
     sampled = len(record.samples) > 1
     has_interval = sampled or record.stated_interval is not None
-    outliers = stats.count_outliers(record.samples)
     rate = None if record.flops is None else record.flops / estimate.median
     peak = record.peak_flops_per_second
     utilization = rate / peak if rate is not None and peak else None
+    examples = int(record.axes["batch_size"] or 0) / estimate.median
+    outliers = [stats.count_outliers(measured.samples) for measured in rounds]
+    watts = [w for r in rounds if r.conditions and (w := r.conditions.mean_watts)]
+    fed = record.resident_samples and median(record.resident_samples) / estimates[0].median
     return {
         "step_seconds": estimate.median,
         "step_seconds_low": estimate.low if has_interval else None,
         "step_seconds_high": estimate.high if has_interval else None,
-        "examples_per_second": int(record.axes["batch_size"] or 0) / estimate.median,
+        "examples_per_second": examples,
         "flops_per_second": rate,
         "utilization": utilization,
-        "warnings": warnings_for(record, estimate, outliers, (utilization or 0) > 1),
-        "samples": len(record.samples) if sampled else None,
-        "outliers": outliers if sampled else None,
+        "warnings": warnings_for(rounds, header, estimate, outliers, utilization),
+        "mean_watts": median(watts) if watts else None,
+        "joules_per_example": median(watts) / examples if watts else None,
+        "feed_loss": 1 - fed if fed else None,
+        "steps_per_call": record.steps_per_call if sampled else None,
+        "rounds": len(rounds) if sampled else None,
+        "samples": sum(len(measured.samples) for measured in rounds) if sampled else None,
+        "outliers": sum(outliers) if sampled else None,
     }

@@ -8,11 +8,14 @@ from scipy.special import stdtrit
 
 from paradnn import stats
 from paradnn.store.platforms import Platform
-from paradnn.store.records import Record
+from paradnn.store.records import Header, Record
 
 NOISY_SPREAD = 0.05
 DRIFT = 0.05
 OUTLIER_SHARE = 0.25
+THROTTLED_SHARE = 0.25
+# Others' share of the cores, by whether the CPU is what is timed. An accelerator needs few.
+SHARED_CORES = {True: 0.1, False: 0.6}
 
 FEWEST_REFERENCES = 3
 LEAST_NOISE_FLOOR = 0.02
@@ -32,23 +35,47 @@ ADVICE = {
     "such values. Try bfloat16 or float32.",
     "over_peak": "The rate is above the peak. Either the peak is too low (set it with "
     "--peak-tflops), or the library found a way with fewer multiplications than the model counts.",
+    "throttled": "The GPU held its clock down for power or heat. That is its sustained speed on "
+    "this machine; check the cooling and the power limit before you blame the chip.",
+    "shared_gpu": "Another process had the GPU open. End it (it may be a notebook's kernel) and "
+    "measure again.",
+    "shared_cores": "Other processes used the cores meanwhile. End them and measure again.",
+    "flops_unknown": "The FLOPs could not be counted, so there is no utilisation. "
+    "Give the family a flops method.",
+    "virtual_devices": "The devices were virtual and shared one CPU, so this is no scaling result. "
+    "Measure on a machine with several chips.",
 }
 
 
-def warnings_for(record: Record, estimate: stats.Estimate, outliers: int, over_peak: bool) -> str:
-    """The names of an ok record's warnings, joined by semicolons."""
-    samples = record.samples
-    sampled = record.steps_per_sample is not None
+def warnings_for(
+    rounds: list[Record],
+    header: Header,
+    estimate: stats.Estimate,
+    outliers: list[int],
+    utilization: float | None,
+) -> str:
+    """The names of a measured variant's warnings, joined by semicolons."""
+    first, counts = rounds[0], [len(record.samples) for record in rounds]
+    measured = header.imported_from is None
+    on_cpu = header.device.backend == "cpu"
+    seen = [record.conditions for record in rounds if record.conditions]
     found = {
         "noisy": estimate.spread > NOISY_SPREAD,
-        "drifting": abs(stats.drift(samples)) > DRIFT,
-        "few_samples": sampled and len(samples) < stats.SAMPLES_FOR_CONFIDENCE,
-        "outliers": outliers > max(OUTLIER_SHARE * len(samples), 1),
-        "non_finite": record.finite is False,
-        "over_peak": over_peak,
+        "drifting": any(abs(stats.drift(record.samples)) > DRIFT for record in rounds),
+        "few_samples": measured and sum(counts) < stats.SAMPLES_FOR_CONFIDENCE,
+        "outliers": sum(outliers) > max(OUTLIER_SHARE * sum(counts), 1),
+        "non_finite": any(record.finite is False for record in rounds),
+        "over_peak": (utilization or 0) > 1,
+        "throttled": any(
+            max((c.throttled or {}).values(), default=0) >= THROTTLED_SHARE for c in seen
+        ),
+        "shared_gpu": any(c.other_gpu_processes for c in seen),
+        "shared_cores": any((c.other_cpu_share or 0) > SHARED_CORES[on_cpu] for c in seen),
+        "flops_unknown": measured and first.flops is None,
+        "virtual_devices": on_cpu and int(first.axes.get("devices") or 1) > 1,
     }
     names = [name for name, applies in found.items() if applies]
-    return ";".join(dict.fromkeys(names + record.stated_warnings))
+    return ";".join(dict.fromkeys(names + first.stated_warnings))
 
 
 def noise_floor(platform: Platform) -> float | None:

@@ -6,11 +6,9 @@ from pathlib import Path
 
 from paradnn.api.running import run
 from paradnn.errors import RunError
-from paradnn.hardware.catalogue import UserPeaks
 from paradnn.runner import check
-from paradnn.runner.bench import Bench, describe_worker, measure_ceilings
+from paradnn.runner.bench import Bench
 from paradnn.runner.environment import plan_launch
-from paradnn.runner.run import CEILING_SECONDS
 from paradnn.runner.worker import Worker
 from paradnn.units import counted
 
@@ -23,18 +21,17 @@ def check_accelerator(device: str, out: Path, sweep: str, seconds: float) -> Ite
     """Each check as it ends. The last is a sweep of at most `seconds`, whose run folder is `out`."""
     deadline = time.monotonic() + TOTAL_SECONDS
     with Worker(plan_launch(device)) as worker, Worker(plan_launch("cpu")) as cpu:
-        header = describe_worker(worker, None, sweep)
-        if header.device.backend == "cpu" and device.lower() != "cpu":
+        if worker.start().device.backend == "cpu" and device.lower() != "cpu":
             raise RunError(
                 "JAX finds no GPU or TPU here. To try the check itself, add --device cpu."
             )
+        bench = Bench.of(worker)
+        header = bench.header
         versions = ", ".join(f"{name} {version}" for name, version in header.software.items())
         yield check.Result("device", True, f"{header.platform}; {versions}")
-        bench = Bench(
-            header, worker.start(), measure_ceilings(worker, CEILING_SECONDS), UserPeaks()
-        )
         yield from check.check_ceilings(bench)
         yield from check.check_losses(worker, cpu, bench)
+        yield from check.check_several_devices(worker, bench)
         yield from check.check_recovery(worker, bench)
 
     budget = min(seconds, max(deadline - time.monotonic(), LEAST_SWEEP_SECONDS))

@@ -9,7 +9,7 @@ import pandas as pd
 from paradnn.analysis.table import to_table
 from paradnn.api.common import announce
 from paradnn.hardware.catalogue import UserPeaks
-from paradnn.store.files import encode, make_folder, new_file_name, write_whole
+from paradnn.store.files import make_folder, write_closed
 from paradnn.store.importing.convert import Statements, convert
 from paradnn.store.platforms import gather
 
@@ -36,6 +36,5 @@ def import_results(
     files = convert(Path(file), Statements(name, hardware, chips, stated, peaks, decimal), announce)
     make_folder(Path(out))
     for found in files:
-        lines = [encode(found.header), *map(encode, found.records)]
-        write_whole(Path(out) / new_file_name(), b"".join(lines))
+        write_closed(Path(out), found.header, found.records)
     return to_table(gather(files))

@@ -1,32 +1,47 @@
 """`plan`."""
 
-import os
 from typing import Any
 
 import pandas as pd
 
 from paradnn.analysis.table import tabulate
-from paradnn.spec.closed_forms import closed_form
+from paradnn.api.common import announce
+from paradnn.runner import fit as fitting
+from paradnn.runner.helper import costs_of, open_sweep
+from paradnn.runner.progress import Display
 from paradnn.spec.order import sampled
-from paradnn.spec.sweep import read_sweep
-from paradnn.spec.variant import Variant
+from paradnn.spec.sweep import SweepLike, distinct
 
 
 def plan(
-    sweep: str | os.PathLike[str], *, costs: bool = False, sample: int | None = None, seed: int = 0
+    sweep: SweepLike,
+    *,
+    costs: bool = False,
+    sample: int | None = None,
+    seed: int = 0,
+    fit: str | None = None,
 ) -> pd.DataFrame:
     """The variants of a sweep, without running any.
 
     `sample` and `seed` give those that `run` would measure first, in its order. `costs` adds
-    `params`, and `flops` and `bytes` per step.
+    `params`, and `flops` and `bytes` per step. `fit` names a TPU, such as `"v5e"`: each variant is
+    compiled for it, which adds `fits`, `memory_bytes` per device and `detail`.
     """
-    grids = read_sweep(sweep)
-    variants = grids if sample is None else sampled(grids, sample, seed)
-
-    def row(variant: Variant) -> dict[str, Any]:
-        named = {"variant_id": variant.id, "family": variant.family, **variant.axes}
-        return named | vars(closed_form(variant)) if costs else named
-
-    leading = {"variant_id": "object", "family": "object"}
-    trailing = dict.fromkeys(("params", "flops", "bytes") if costs else (), "Int64")
-    return tabulate(map(row, variants), leading, trailing)
+    target = fitting.find_target(fit) if fit else None
+    grids = open_sweep(sweep)
+    variants = list(grids if sample is None else sampled(grids, sample, seed))
+    if target:
+        variants = list(distinct(fitting.resolve_for(variant, target) for variant in variants))
+    rows: list[dict[str, Any]] = [
+        {"variant_id": v.id, "family": v.family, **v.axes} for v in variants
+    ]
+    trailing = {}
+    if costs:
+        trailing |= dict.fromkeys(("params", "flops", "bytes"), "Int64")
+        for row, found in zip(rows, costs_of(variants, announce), strict=True):
+            row |= vars(found)
+    if target:
+        trailing |= {"fits": "boolean", "memory_bytes": "Int64", "detail": "object"}
+        for row, verdict in zip(rows, fitting.fit_on(variants, target, Display()), strict=True):
+            row |= verdict
+    return tabulate(rows, {"variant_id": "object", "family": "object"}, trailing)

@@ -1,4 +1,4 @@
-"""`load` and `export`."""
+"""`load`, `export` and `pack`."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,7 @@ from paradnn.analysis.export import choose_format, encode_table
 from paradnn.analysis.table import to_table
 from paradnn.api.common import Runs, open_runs
 from paradnn.store.files import write_whole
+from paradnn.store.source import RunPath, locate, pack_run
 
 
 def load(*runs: Runs) -> pd.DataFrame:
@@ -25,3 +26,12 @@ def export(*runs: Runs, out: str | os.PathLike[str], format: str | None = None) 
     table = load(*runs)
     write_whole(Path(out), encode_table(table, chosen))
     return table
+
+
+def pack(run: RunPath, *, out: str | os.PathLike[str] | None = None) -> Path:
+    """Write a run and its report as one zip, which is accepted wherever a run is."""
+    open_runs([run])
+    source = locate(run)
+    target = Path(f"{source.name.removesuffix('.zip')}.zip" if out is None else out)
+    write_whole(target, pack_run(source))
+    return target

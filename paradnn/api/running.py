@@ -6,16 +6,21 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paradnn.errors import InputError
+from paradnn.api.common import flattened
+from paradnn.errors import InputError, suggest
 from paradnn.hardware.catalogue import UserPeaks
 from paradnn.runner.budget import Budget
 from paradnn.runner.environment import plan_launch
+from paradnn.runner.helper import open_sweep
+from paradnn.runner.pod import Pod
 from paradnn.runner.progress import Display
+from paradnn.runner.request import LOOPS, Request, Shard
 from paradnn.runner.resume import parse_retry
-from paradnn.runner.run import Request, run_sweep
+from paradnn.runner.run import run_sweep
 from paradnn.spec.order import sampled
-from paradnn.spec.sweep import read_sweep
-from paradnn.store.platforms import read_runs
+from paradnn.spec.sweep import SweepLike
+from paradnn.store.platforms import Platform, read_runs
+from paradnn.store.source import RunPath, locate
 from paradnn.units import parse_duration
 
 if TYPE_CHECKING:
@@ -28,7 +33,7 @@ REPORT_SECONDS_PER_FAMILY = 1.0
 
 
 def run(
-    sweep: str | os.PathLike[str] = "quick",
+    sweep: SweepLike = "quick",
     *,
     out: str | os.PathLike[str] | None = None,
     name: str | None = None,
@@ -42,48 +47,97 @@ def run(
     allow_mixed: bool = False,
     peak_tflops: Mapping[str, float] | None = None,
     peak_gbs: float | None = None,
+    rounds: int = 1,
+    formulations: bool = True,
+    loop: str = "host",
+    compile_jobs: int | None = None,
+    in_process: bool | None = None,
+    mirror: str | os.PathLike[str] | None = None,
+    resume_from: RunPath | Iterable[RunPath] = (),
+    shard: str | None = None,
+    cluster: str | None = None,
+    coordinator: str | None = None,
+    hosts: int | None = None,
+    host_index: int | None = None,
     quiet: bool = False,
 ) -> "pd.DataFrame":
     """Measure a sweep into the folder `out`, going on from whatever that already holds.
 
-    Returns the sweep's rows on this platform, as `load` gives them. Its `attrs` hold `platform`,
-    `out`, `report` (the page's path, or None) and `unmeasured` (a count). Durations are seconds or
-    text such as `"30m"`. docs/running.md explains each argument.
+    Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the page's path,
+    or None) and `unmeasured` (a count by platform). Durations are seconds or text such as `"30m"`.
+    docs/running.md explains each argument.
     """
     started = time.monotonic()
-    if name is not None and not name.strip():
-        raise InputError("--name: the name is empty. Give one, or leave the flag out.")
-    grids = read_sweep(sweep)
+    plan_launch(device)
+    _check(name, rounds, loop, compile_jobs)
+    pod = Pod.checked(coordinator, hosts, host_index)
+    if sum(map(bool, (cluster, pod, in_process))) > 1:
+        raise InputError(
+            "--cluster, --coordinator and --in-process exclude each other. Choose one."
+        )
+    part = Shard.parse(shard) if shard else None
+    time_allowed = Budget(
+        total=None if budget is None else parse_duration(budget, "--budget"),
+        timeout=parse_duration(timeout, "--timeout"),
+        started=started,
+    )
+    grids = open_sweep(sweep)
+    folder = Path("results", grids.name) if out is None else Path(out)
+    if folder.suffix.lower() == ".zip":
+        raise InputError(f"{folder}: a run cannot write into a zip. Use --resume-from {folder}.")
+    if mirror is not None and Path(mirror).resolve() == folder.resolve():
+        raise InputError(f"--mirror: {mirror} is the run's own folder. Name one that outlives it.")
     families = len({grid.family for grid in grids.grids})
+    time_allowed.reserve = TABLE_SECONDS + report * (
+        REPORT_SECONDS + REPORT_SECONDS_PER_FAMILY * families
+    )
+    variants = list(sampled(grids, sample, seed))
     request = Request(
         sweep=grids.name,
-        folder=Path("results", grids.name) if out is None else Path(out),
+        variants=part.of(variants) if part else variants,
+        folder=folder,
         name=name,
-        launch=plan_launch(device),
-        budget=Budget(
-            total=None if budget is None else parse_duration(budget, "--budget"),
-            timeout=parse_duration(timeout, "--timeout"),
-            started=started,
-            reserve=TABLE_SECONDS
-            + report * (REPORT_SECONDS + REPORT_SECONDS_PER_FAMILY * families),
-        ),
+        device=device,
+        budget=time_allowed,
         retry=parse_retry(retry),
         allow_mixed=allow_mixed,
         user_peaks=UserPeaks.checked(peak_tflops, peak_gbs),
-        variants=list(sampled(grids, sample, seed)),
+        rounds=rounds,
+        formulations=formulations,
+        loop=loop.lower(),
+        compile_jobs=compile_jobs,
+        in_process=in_process,
+        mirror=None if mirror is None else Path(mirror),
+        resume_from=[locate(earlier) for earlier in flattened([resume_from])],
+        shard=part,
+        cluster=cluster,
+        pod=pod,
     )
     with Display(quiet) as display:
-        platform, unmeasured = run_sweep(request, display)
+        outcomes = [campaign.outcome() for campaign in run_sweep(request, display)]
+    return _conclude(outcomes, folder, report)
 
+
+def _check(name: str | None, rounds: int, loop: str, compile_jobs: int | None) -> None:
+    if name is not None and not name.strip():
+        raise InputError("--name: the name is empty. Give one, or leave the flag out.")
+    for flag, count in (("--rounds", rounds), ("--compile-jobs", compile_jobs)):
+        if count is not None and count < 1:
+            raise InputError(f"{flag}: {count} is too few. Give 1 or more.")
+    if loop.lower() not in LOOPS:
+        raise InputError(f"--loop: unknown value {loop!r}. {suggest(loop, LOOPS)}")
+
+
+def _conclude(outcomes: list[tuple[Platform, int]], folder: Path, report: bool) -> "pd.DataFrame":
     # Imported late, so that bad input is refused at once and the parent is small while it times.
     from paradnn.analysis.table import to_table
 
+    table = to_table(platform for platform, _ in outcomes)
     page = None
-    if report and platform.records:
+    if report and len(table):
         from paradnn.reporting.page import write_report
 
-        page = write_report(read_runs([request.folder]), request.folder / "report", {})
-    table = to_table([platform])
-    table.attrs |= {"platform": platform.name, "unmeasured": unmeasured}
-    table.attrs |= {"out": str(request.folder), "report": page and str(page)}
+        page = str(write_report(read_runs([folder]), folder / "report", {}))
+    unmeasured = {platform.name: count for platform, count in outcomes}
+    table.attrs |= {"out": str(folder), "report": page, "unmeasured": unmeasured}
     return table

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from paradnn.cli import checking, measuring, reading
+from paradnn.cli import checking, families, inspecting, measuring, reading
 from paradnn.cli.options import guarded
 from paradnn.version import __version__
 
@@ -26,9 +26,14 @@ for _name, _command in {
     "report": reading.report,
     "compare": reading.compare,
     "import": reading.import_results,
+    "pack": reading.pack,
+    "profile": inspecting.profile,
+    "probe": inspecting.probe,
+    "doctor": checking.doctor,
     "check-accelerator": checking.check_accelerator,
 }.items():
     app.command(_name)(guarded(_command))
+app.add_typer(families.app, name="families")
 
 
 def _show_version(asked: bool) -> None:

@@ -1,4 +1,4 @@
-"""`check-accelerator`."""
+"""`doctor` and `check-accelerator`."""
 
 import time
 from pathlib import Path
@@ -8,9 +8,21 @@ import typer
 from typer import Option
 
 from paradnn.cli import options
-from paradnn.units import parse_duration
+from paradnn.units import counted, parse_duration
 
 _MARKS = {True: "pass", False: "FAIL", None: "n/a "}
+
+
+def doctor(device: options.Device = "auto") -> None:
+    """Show what this machine has, what JAX can use, and how to mend any problem."""
+    from paradnn.runner.doctor import examine
+
+    problems = 0
+    for finding in examine(device):
+        print(f"{finding.topic + ':':12} {finding.text}", flush=True)
+        problems += finding.topic == "Problem"
+    print(f"{counted(problems, 'problem')}." if problems else "No problems found.")
+    raise typer.Exit(int(problems > 0))
 
 
 def check_accelerator(
@@ -23,11 +35,11 @@ def check_accelerator(
 ) -> None:
     """Check in under eight minutes that a GPU or TPU gives right results."""
     from paradnn.api import checking
-    from paradnn.spec.sweep import read_sweep
+    from paradnn.runner.helper import open_sweep
     from paradnn.store.files import write_whole
 
     seconds = parse_duration(budget, "--budget")
-    read_sweep(sweep)
+    open_sweep(sweep)
     folder = out or Path("results", time.strftime("check-%Y%m%d-%H%M%S"))
     lines, failed = [], False
     for result in checking.check_accelerator(device, folder, sweep, seconds):

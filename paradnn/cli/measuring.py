@@ -13,9 +13,7 @@ from paradnn.cli import options
 
 def run(
     sweep: options.Sweep = "quick",
-    out: Annotated[
-        Path | None, Option(metavar="RUN", help="The run folder.  [default: results/SWEEP]")
-    ] = None,
+    out: options.Out = None,
     name: options.Name = None,
     device: options.Device = "auto",
     budget: Annotated[
@@ -23,8 +21,8 @@ def run(
     ] = None,
     sample: options.Sample = None,
     seed: options.Seed = 0,
-    timeout: Annotated[str, Option(metavar="TIME", help="The limit for one variant.")] = "10m",
-    report: Annotated[bool, Option(help="Write RUN/report/index.html at the end.")] = True,
+    timeout: options.Timeout = "10m",
+    report: options.Report = True,
     retry: Annotated[
         str | None,
         Option(
@@ -36,6 +34,39 @@ def run(
     ] = False,
     peak_tflops: options.PeakTflops = None,
     peak_gbs: options.PeakGbs = None,
+    rounds: Annotated[
+        int, Option(metavar="N", help="Measure the sweep N times over, each in a fresh worker.")
+    ] = 1,
+    formulations: options.Formulations = True,
+    loop: Annotated[
+        str, Option(metavar="host|device", help="With device, one call runs many steps.")
+    ] = "host",
+    compile_jobs: Annotated[
+        int | None,
+        Option(metavar="N", help="Variants to compile at once.  [default: by the cores]"),
+    ] = None,
+    in_process: Annotated[
+        bool, Option("--in-process", help="Start no worker. Crashes are then not isolated.")
+    ] = False,
+    mirror: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep copies of results here, and resume from them."),
+    ] = None,
+    resume_from: Annotated[
+        list[str] | None, Option(metavar="RUN", help="Go on from a read-only run. Repeatable.")
+    ] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Measure only the Ith of N parts, from 1.")
+    ] = None,
+    cluster: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="A Dask scheduler to spread the sweep over, or local."),
+    ] = None,
+    coordinator: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="One model on several hosts: the first host.")
+    ] = None,
+    hosts: Annotated[int | None, Option(metavar="N", help="How many hosts there are.")] = None,
+    host_index: Annotated[int | None, Option(metavar="I", help="Which this is, from 0.")] = None,
     quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
 ) -> None:
     """Measure a sweep. The same command resumes."""
@@ -53,12 +84,28 @@ def run(
         allow_mixed=allow_mixed,
         peak_tflops=options.peaks(peak_tflops),
         peak_gbs=peak_gbs,
+        rounds=rounds,
+        formulations=formulations,
+        loop=loop,
+        compile_jobs=compile_jobs,
+        in_process=in_process,
+        mirror=mirror,
+        resume_from=resume_from or (),
+        shard=shard,
+        cluster=cluster,
+        coordinator=coordinator,
+        hosts=hosts,
+        host_index=host_index,
         quiet=quiet,
     )
+    if host_index:
+        print("Done. The host of index 0 has the results.", file=sys.stderr)
+        return
     from paradnn.cli.summaries import run_summary
 
     print(run_summary(table))
-    if not (table["status"] == "ok").any():
+    asked = len(table) + sum(table.attrs["unmeasured"].values())
+    if asked and not (table["status"] == "ok").any():
         cause = "every variant failed" if len(table) else "the budget ended first. Allow more time"
         print(f"Nothing could be measured: {cause}.", file=sys.stderr)
         raise typer.Exit(1)
@@ -71,10 +118,13 @@ def plan(
     ] = False,
     sample: options.Sample = None,
     seed: options.Seed = 0,
+    fit: Annotated[
+        str | None, Option(metavar="TPU", help="Compile for a TPU, such as v5e, to see what fits.")
+    ] = None,
     format: options.TableFormat = "table",
 ) -> None:
     """List a sweep's variants without running them."""
     from paradnn.cli.tables import FORMATS, print_table
 
     chosen = options.one_of(format, FORMATS, "--format")
-    print_table(paradnn.plan(sweep, costs=costs, sample=sample, seed=seed), chosen)
+    print_table(paradnn.plan(sweep, costs=costs, sample=sample, seed=seed, fit=fit), chosen)

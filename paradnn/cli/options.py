@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,6 +19,12 @@ Runs = Annotated[
 ]
 Device = Annotated[str, Option(metavar="auto|cpu|gpu|tpu", help="Where to measure.")]
 Name = Annotated[str | None, Option(metavar="PLATFORM", help="The platform's name in reports.")]
+Out = Annotated[
+    Path | None, Option(metavar="RUN", help="The run folder.  [default: results/SWEEP]")
+]
+Timeout = Annotated[str, Option(metavar="TIME", help="The limit for one variant.")]
+Report = Annotated[bool, Option(help="Write RUN/report/index.html at the end.")]
+Formulations = Annotated[bool, Option(help="Use the backend's own faster form of some layers.")]
 Sample = Annotated[
     int | None, Option(metavar="N", help="Only the first N variants of the space-filling order.")
 ]

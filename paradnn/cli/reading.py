@@ -1,4 +1,4 @@
-"""`export`, `report`, `compare` and `import`."""
+"""`export`, `pack`, `report`, `compare` and `import`."""
 
 import json
 import math
@@ -34,6 +34,14 @@ def export(
         raise InputError("Parquet is not text. Name a file with --out.")
     else:
         print_table(paradnn.load(runs), chosen)
+
+
+def pack(
+    run: Annotated[str, Argument(metavar="RUN", help="The run folder.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="[default: RUN.zip, here]")] = None,
+) -> None:
+    """Write a run as one zip, which every command takes as a RUN."""
+    print(paradnn.pack(run, out=out))
 
 
 def report(

@@ -18,8 +18,15 @@ def run_summary(table: pd.DataFrame) -> str:
 
 
 def _run_lines(table: pd.DataFrame) -> Iterator[str]:
-    about = table.attrs
-    yield f"{about['platform']}: {len(finished(table)):,} of {counted(len(table), 'variant')} ok"
+    for platform, unmeasured in table.attrs["unmeasured"].items():
+        yield from _platform_lines(platform, table[table["platform"] == platform], unmeasured)
+    yield f"Results: {table.attrs['out']}"
+    if table.attrs["report"]:
+        yield f"Report:  {table.attrs['report']}"
+
+
+def _platform_lines(platform: str, table: pd.DataFrame, unmeasured: int) -> Iterator[str]:
+    yield f"{platform}: {len(finished(table)):,} of {counted(len(table), 'variant')} ok"
     rows = [("family", "ok", "failed", "best rate", "median utilisation", "best")]
     for family, members in table.groupby("family", sort=False):
         rated = members.dropna(subset="utilization")
@@ -36,11 +43,8 @@ def _run_lines(table: pd.DataFrame) -> Iterator[str]:
     names = Counter(name for joined in table["warnings"] for name in joined.split(";") if name)
     for name, count in names.most_common():
         yield f"Warning {name} on {counted(count, 'variant')}: {ADVICE[name]}"
-    if about["unmeasured"]:
-        yield f"The budget left {counted(about['unmeasured'], 'variant')}. The same command goes on."
-    yield f"Results: {about['out']}"
-    if about["report"]:
-        yield f"Report:  {about['report']}"
+    if unmeasured:
+        yield f"Not measured: {counted(unmeasured, 'variant')}. The same command goes on."
 
 
 def comparison_summary(summary: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ JAX is imported only once the worker is tied to its parent and can report a fail
 """
 
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -13,7 +14,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from paradnn.protocol import Failure, is_out_of_memory
+from paradnn.protocol import Failure
 
 _PR_SET_PDEATHSIG = 1
 
@@ -34,31 +35,20 @@ def die_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def as_failure(error: Exception) -> Failure:
-    if isinstance(error, Failure):
-        return Failure(error.status, error.detail, error.clean)
-    message = f"{type(error).__name__}: {error}"
-    return Failure("oom" if is_out_of_memory(message) else "error", message)
-
-
 def serve(pipe: Connection) -> None:
     try:
         from paradnn.engine.backend import greet
-        from paradnn.engine.tasks import tasks, tidy
+        from paradnn.engine.tasks import Tasks
 
         pipe.send(greet())
     except Exception as error:
-        pipe.send(as_failure(error))
+        pipe.send(Failure("error", f"{type(error).__name__}: {error}"))
         return
-    by_name = tasks(pipe.send)
+    tasks = Tasks(pipe.send)
+    # The collector then passes over the libraries' objects, which is most of its work.
+    gc.freeze()
     while True:
-        name, arguments = pipe.recv()
-        try:
-            answer = by_name[name](*arguments)
-        except Exception as error:
-            answer = as_failure(error)
-        tidy()
-        pipe.send(answer)
+        pipe.send(tasks.perform(*pipe.recv()))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Starting JAX, and saying what it found."""
 
+import json
+import os
 import platform
 import re
 from importlib import metadata
@@ -9,9 +11,25 @@ import jax
 
 from paradnn.hardware import host
 from paradnn.hardware.catalogue import chip_of_kind
-from paradnn.protocol import Hello
+from paradnn.protocol import Hello, without_folders
 from paradnn.store.records import Device
 
+# The variables that are stored with results: they affect speed, and hold no secrets.
+SETTINGS = (
+    "XLA_FLAGS",
+    "LIBTPU_INIT_ARGS",
+    "XLA_CLIENT_MEM_FRACTION",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
+    "XLA_PYTHON_CLIENT_ALLOCATOR",
+    "JAX_DEFAULT_MATMUL_PRECISION",
+    "JAX_CPU_ENABLE_ASYNC_DISPATCH",
+    "JAX_DEBUG_NANS",
+    "NVIDIA_TF32_OVERRIDE",
+    "MALLOC_MMAP_MAX_",
+    "MALLOC_TRIM_THRESHOLD_",
+    "MALLOC_ARENA_MAX",
+)
 _LIBRARIES = re.compile(
     r"jax|jaxlib|flax|optax|libtpu(-nightly)?|jax-(cuda|rocm)\d*-plugin"
     r"|nvidia-(cudnn|cublas)(-cu\d+)?"
@@ -22,10 +40,28 @@ _REDUCED_PRECISIONS = (None, "default", "bfloat16", "tensorfloat32", "high", "fa
 
 def greet() -> Hello:
     """Claim the device that the environment names, and describe it."""
-    device = jax.devices()[0]
+    if pod := os.environ.get("PARADNN_POD"):
+        address, hosts, index = json.loads(pod)
+        # Nothing is detected, and the coordinator listens on the named address alone.
+        jax.distributed.initialize(
+            address,
+            hosts,
+            index,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address,
+        )
+    device = jax.local_devices()[0]
     return Hello(
-        _describe(device),
+        _describe(device).having(hosts=jax.process_count()),
         _software(device.platform),
+        settings={name: without_folders(os.environ[name]) for name in SETTINGS if os.getenv(name)},
+        host={
+            "cpu": host.cpu_model(),
+            "cores": host.cores(),
+            "memory_bytes": host.Memory().total,
+            "system": f"{platform.system()} {platform.machine()}",
+        },
+        cpu_units=[dtype for dtype in ("bfloat16", "float16") if host.cpu_has_unit_for(dtype)],
         full_float32=jax.config.jax_default_matmul_precision not in _REDUCED_PRECISIONS,
     )
 

@@ -27,9 +27,10 @@ def measure_ceilings(seconds: float) -> Ceilings:
     rules = Rules(least_seconds=seconds, most_seconds=seconds)
     on_cpu = jax.default_backend() == "cpu"
     sides = {dtype: _cpu_side(dtype) if on_cpu else ACCELERATOR_SIDE for dtype in DTYPES}
-    rates = {dtype: matmul_rate((side,) * 3, dtype, rules) for dtype, side in sides.items()}
-    bandwidth = stream_rate(STREAM_BYTES["cpu" if on_cpu else "accelerator"], rules)
-    empty = time_steps(_stepper(lambda x, _: x + 1, np.float32(0), ()), rules)
+    rates = {dtype: _matmul_rate(side, dtype, rules) for dtype, side in sides.items()}
+    size = STREAM_BYTES["cpu" if on_cpu else "accelerator"]
+    bandwidth = 2 * size / min(stream_samples(size, rules))
+    empty = time_steps(compiled_stepper(lambda x, _: x + 1, np.float32(0), ()), rules)
     if on_cpu:
         # Last, because the BLAS threads keep spinning for a moment after their work.
         rates["float32"] = max(rates["float32"], _numpy_rate(sides["float32"], rules))
@@ -40,30 +41,35 @@ def measure_ceilings(seconds: float) -> Ceilings:
     )
 
 
-def _stepper(function: Callable[[Any, Any], Any], carried: Any, fixed: Any) -> Stepper:
+def compiled_stepper(
+    function: Callable[[Any, Any], Any], carried: Any, fixed: Any, donate: bool = True
+) -> Stepper:
     arrays = jax.device_put((carried, fixed), may_alias=False)
-    jitted = jax.jit(function, donate_argnums=0, keep_unused=True)
+    jitted = jax.jit(function, donate_argnums=(0,) if donate else (), keep_unused=True)
     return Stepper(jitted.lower(*arrays).compile(), *arrays)
 
 
-def matmul_rate(shape: tuple[int, ...], dtype: str, rules: Rules) -> float:
-    """FLOP/s of a product of (rows, inner, columns), on random values."""
-    rows, inner, columns = shape
+def matmul_samples(shape: tuple[int, int, int], dtype: str, rules: Rules) -> list[float]:
+    """Seconds for a product of (rows, inner, columns), on random values."""
     random = np.random.default_rng(0)
     operands = [normal(random, size, jnp.dtype(dtype)) for size in (shape[:2], shape[1:])]
-    result = np.zeros((rows, columns), jnp.dtype(dtype))
-    stepper = _stepper(lambda _, pair: pair[0] @ pair[1], result, operands)
-    return 2 * rows * inner * columns / min(time_steps(stepper, rules).samples)
+    result = np.zeros((shape[0], shape[2]), jnp.dtype(dtype))
+    stepper = compiled_stepper(lambda _, pair: pair[0] @ pair[1], result, operands)
+    return time_steps(stepper, rules).samples
 
 
-def stream_rate(size: int, rules: Rules) -> float:
-    """Bytes read plus bytes written per second, by an element-wise pass over `size` bytes."""
+def stream_samples(size: int, rules: Rules) -> list[float]:
+    """Seconds for an element-wise pass that reads and writes `size` bytes."""
     values = normal(np.random.default_rng(0), (size // 4,), np.float32)
-    return 2 * size / min(time_steps(_stepper(lambda x, _: 1 - x, values, ()), rules).samples)
+    return time_steps(compiled_stepper(lambda x, _: 1 - x, values, ()), rules).samples
+
+
+def _matmul_rate(side: int, dtype: str, rules: Rules) -> float:
+    return 2 * side**3 / min(matmul_samples((side, side, side), dtype, rules))
 
 
 def _cpu_side(dtype: str) -> int:
-    rate = matmul_rate((CPU_FIRST_SIDE,) * 3, dtype, _BRIEF)
+    rate = _matmul_rate(CPU_FIRST_SIDE, dtype, _BRIEF)
     side = (rate * CPU_PRODUCT_SECONDS / 2) ** (1 / 3)
     return min(max(round(side / CPU_FIRST_SIDE), 1) * CPU_FIRST_SIDE, ACCELERATOR_SIDE)
 

@@ -1,30 +1,66 @@
 """Model FLOPs and bytes, from a walk over the forward jaxpr."""
 
+import hashlib
 import math
+import re
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import jax
 from jax.extend.core import Literal, jaxprs_in_params
 
 from paradnn.engine.model import Model
-from paradnn.spec.costs import Costs, Product, total_costs
+from paradnn.protocol import Failure
+from paradnn.spec.costs import ELEMENT_BYTES, Product, total_costs
 from paradnn.spec.variant import Variant
 
-_OPAQUE = ("pallas_call", "ffi_call", "callback", "custom_partitioning", "ragged_dot")
+_OPAQUE = ("pallas_call", "ffi_call", "callback", "custom_partitioning", "ragged_dot", "_attention")
+# Where a family states its forward FLOPs: the pass itself, and one for each operand's gradient.
+TRAINING_PASSES = 3
+# A model may keep a small part, such as its output layer, in another precision.
+ASTRAY_SHARE = 0.5
 
 
 class Uncountable(Exception):
     """The model does work whose amount its jaxpr does not show."""
 
 
-def count_costs(variant: Variant, model: Model) -> Costs:
-    """What one step costs. Raises `Uncountable` rather than count too little."""
-    arguments = (model.params, model.state, model.inputs)
-    jaxpr = jax.make_jaxpr(model.apply)(*arguments).jaxpr
+def count_costs(variant: Variant, model: Model) -> dict[str, Any]:
+    """A record's costs, and a digest of the model's structure. What cannot be counted is None."""
+    jaxpr = jax.make_jaxpr(model.apply)(model.params, model.state, model.inputs).jaxpr
     weights = len(jax.tree.leaves(model.params))
-    products, _ = _walk(jaxpr, [n < weights for n in range(len(jaxpr.invars))])
-    return total_costs(variant, model.param_count, products)
+    fields: dict[str, Any] = {"model_digest": _digest(jaxpr)} if variant.plugin else {}
+    try:
+        products, _ = _walk(jaxpr, [n < weights for n in range(len(jaxpr.invars))])
+    except Uncountable as cause:
+        if model.stated_flops is None:
+            return fields | {"params": model.param_count, "detail": f"FLOPs are unknown: {cause}"}
+        flops = model.stated_flops * (TRAINING_PASSES if model.training else 1)
+        return fields | {"params": model.param_count, "flops": flops, "detail": "FLOPs as stated"}
+    _require_precision(variant, products)
+    return fields | asdict(total_costs(variant, model.param_count, products))
+
+
+def _require_precision(variant: Variant, products: list[Product]) -> None:
+    """A model that ignores its dtype would be recorded under a precision that never ran."""
+    if variant["dtype"] == "auto":
+        return
+    work = [product.multiply_adds * product.repeats for product in products]
+    wanted = ELEMENT_BYTES[variant["dtype"]]
+    astray = sum(w for w, product in zip(work, products, strict=True) if product.width != wanted)
+    if astray > ASTRAY_SHARE * sum(work):
+        detail = (
+            f"{astray / sum(work):.0%} of its FLOPs are not in {variant['dtype']}. "
+            "Give the family a dtype field, and pass that to every layer"
+        )
+        raise Failure("invalid", detail, clean=True)
+
+
+def _digest(jaxpr: Any) -> str:
+    """It follows the computation alone, so a comment or a renamed variable does not change it."""
+    text = re.sub(r"0x[0-9a-f]+|(name|name_and_src_info)=.*| at \S+:\d+", "", str(jaxpr))
+    return hashlib.sha256("".join(text.split()).encode()).hexdigest()[:16]
 
 
 def _walk(jaxpr: Any, learned_inputs: Sequence[bool]) -> tuple[list[Product], list[bool]]:
@@ -52,7 +88,8 @@ def _visit(equation: Any, learned: list[bool]) -> tuple[list[Product], list[bool
     if name in _MULTIPLY_ADDS:
         arrays = (*equation.invars, *equation.outvars)
         elements = sum(math.prod(var.aval.shape) for var in arrays)
-        return [Product(_MULTIPLY_ADDS[name](equation), elements, sum(learned))], outputs
+        width = max(var.aval.dtype.itemsize for var in equation.invars)
+        return [Product(_MULTIPLY_ADDS[name](equation), elements, sum(learned), 1, width)], outputs
     if any(word in name for word in _OPAQUE):
         raise Uncountable(f"{name} is an opaque kernel")
     if name == "while":
@@ -77,12 +114,12 @@ def _dot(equation: Any) -> int:
 
 def _convolution(equation: Any) -> int:
     image, kernel, result = (var.aval.shape for var in (*equation.invars, *equation.outvars))
-    image_axes, kernel_axes, result_axes = equation.params["dimension_numbers"]
+    image_axes, _, result_axes = equation.params["dimension_numbers"]
     # A transposed convolution spreads its input out with zeros, which are no model work.
     spread = any(factor > 1 for factor in equation.params["lhs_dilation"])
     shape, axes = (image, image_axes) if spread else (result, result_axes)
     positions = result[result_axes[0]] * math.prod(shape[axis] for axis in axes[2:])
-    return int(positions * math.prod(kernel[axis] for axis in kernel_axes))
+    return int(positions * math.prod(kernel))
 
 
 _MULTIPLY_ADDS = {"dot_general": _dot, "conv_general_dilated": _convolution}

@@ -1,16 +1,15 @@
-"""One variant, from its axes to its samples."""
+"""One variant, from its executable to its samples."""
 
+import dataclasses
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from paradnn.engine.counting import count_costs
-from paradnn.engine.model import build_model
-from paradnn.engine.step import Step, build_step
+from paradnn.engine.compiling import Compiler, Program, Tell, finish, trace
+from paradnn.engine.conditions import ENERGY_WINDOW_SECONDS, Sampler, gpus_of
+from paradnn.engine.feeding import FedStepper
 from paradnn.engine.timing import Rules, Stepper, time_steps
 from paradnn.engine.values import fill
 from paradnn.protocol import FEWEST_STEPS, Failure, Job, Progress
@@ -19,94 +18,86 @@ from paradnn.units import duration, si
 
 # XLA's CPU kernels take scratch memory that its analysis does not show.
 CPU_MEMORY_MARGIN = 1.15
-REFERENCE_RULES = Rules(most_seconds=1.0)
-
-Tell = Callable[[Progress], None]
+REFERENCE_RULES = Rules(least_seconds=0.3, most_seconds=0.6)
 
 
-@dataclass(frozen=True)
-class Program:
-    """A compiled step, and the fields of its record that are known before it runs."""
-
-    step: Step
-    executable: Any
-    fields: dict[str, Any]
-
-
-def compile_variant(variant: Variant, tell: Tell) -> Program:
-    tell(Progress("tracing"))
-    start = time.perf_counter()
-    model = build_model(variant)
-    fields = asdict(count_costs(variant, model))
-    step = build_step(variant, model)
-    lowered = step.lower()
-    fields["trace_seconds"] = time.perf_counter() - start
-
-    tell(Progress("compiling", fields))
-    start = time.perf_counter()
-    executable = lowered.compile()
-    fields["compile_seconds"] = time.perf_counter() - start
-    fields["memory_bytes"] = memory_needed(executable)
-    return Program(step, executable, fields)
-
-
-def memory_needed(executable: Any) -> int | None:
-    """The bytes that a step holds on one device, by the compiler's account."""
-    sizes = executable.memory_analysis()
-    if sizes is None:
-        return None
-    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
-    return int(held - sizes.alias_size_in_bytes)
-
-
-def load(program: Program) -> Stepper:
-    """Put the step's arrays on the device."""
-    return Stepper(program.executable, *map(jax.tree.leaves, fill(program.step)))
-
-
-def result_of(program: Program, stepper: Stepper) -> Any:
-    """The last step's loss or logits, on the host."""
-    carried = jax.tree.unflatten(jax.tree.structure(program.step.carried), stepper.carried)
-    return np.asarray(carried["result"], dtype=np.float32)
-
-
-def measure(job: Job, tell: Tell, rules: Rules | None = None) -> dict[str, Any]:
-    """The measured fields of the job's record. Raises `Failure` for what cannot be run."""
-    deadline = time.perf_counter() + job.seconds
-    program = compile_variant(job.variant, tell)
+def load(program: Program, job: Job, tell: Tell) -> Stepper:
+    """Put the step's arrays on the device, unless that is bound to fail."""
     tell(Progress("allocating", program.fields))
-    _refuse_if_hopeless(job, program.fields["memory_bytes"])
-    stepper = load(program)
-
-    tell(Progress("stepping"))
-    start = time.perf_counter()
-    timing = time_steps(stepper, rules or Rules(), deadline - start)
-    return program.fields | {
-        "stepping_seconds": time.perf_counter() - start,
-        "samples": [float(f"{sample:.6g}") for sample in timing.samples],
-        "steps_per_sample": timing.steps_per_sample,
-        "finite": bool(np.isfinite(result_of(program, stepper)).all()),
-    }
+    _refuse_if_hopeless(program, job)
+    trees = fill(program.step, by_family=job.variant.plugin is not None)
+    return Stepper(program.code, *map(jax.tree.leaves, trees))
 
 
-def _refuse_if_hopeless(job: Job, needed: int | None) -> None:
+def _refuse_if_hopeless(program: Program, job: Job) -> None:
+    needed = program.fields["memory_bytes"]
     if needed is not None and job.memory_bytes is not None:
-        needed = round(needed * CPU_MEMORY_MARGIN) if jax.default_backend() == "cpu" else needed
+        if program.devices[0].platform == "cpu":
+            # Virtual devices share the one memory.
+            needed = round(needed * CPU_MEMORY_MARGIN * len(_local(program)))
         if needed > job.memory_bytes:
             detail = f"needs {si(needed, 'B')} and {si(job.memory_bytes, 'B')} are free; not run"
             raise Failure("oom", detail, clean=True)
-    if job.least_step_seconds * FEWEST_STEPS > job.seconds:
-        detail = f"a step would take over {duration(job.least_step_seconds)}; not run"
-        raise Failure("timeout", detail, clean=True)
+    least = (program.fields.get("flops") or 0) / job.best_flops_per_second
+    if least * FEWEST_STEPS > job.seconds:
+        raise Failure("timeout", f"a step would take over {duration(least)}; not run", clean=True)
+
+
+def _local(program: Program) -> list[Any]:
+    return [device for device in program.devices if device.process_index == jax.process_index()]
+
+
+def results_of(program: Program, stepper: Stepper) -> list[Any]:
+    """This host's part of the last step's loss or outputs."""
+    carried = jax.tree.unflatten(jax.tree.structure(program.step.carried), stepper.carried)
+    arrays = jax.tree.leaves(carried["result"])
+    return [np.asarray(shard.data) for array in arrays for shard in array.addressable_shards]
+
+
+def measure(job: Job, compiler: Compiler, tell: Tell, rules: Rules | None = None) -> dict[str, Any]:
+    """The measured fields of the job's record. Raises `Failure` for what cannot be run."""
+    deadline = time.perf_counter() + job.seconds
+    program = compiler.program(job)
+    stepper = load(program, job, tell)
+    local = _local(program)
+    gpus = gpus_of(local)
+    sampler = Sampler(local, gpus, whole=len(local) == len(program.devices))
+    if rules is None:
+        rules = Rules(least_seconds=ENERGY_WINDOW_SECONDS) if gpus else Rules()
+
+    tell(Progress("stepping"))
+    start, per_call = time.perf_counter(), program.step.steps_per_call
+    fields = dict(program.fields)
+    if job.variant["feed"] == "host":
+        halved = dataclasses.replace(rules, most_seconds=rules.most_seconds / 2)
+        fields["resident_samples"] = _rounded(
+            time_steps(stepper, halved, job.seconds / 2).samples, 1
+        )
+        stepper = FedStepper(program.step, stepper)
+    timing = time_steps(stepper, rules, deadline - time.perf_counter(), sampler)
+    return fields | {
+        "conditions": sampler.finish(),
+        "stepping_seconds": time.perf_counter() - start,
+        "samples": _rounded(timing.samples, per_call),
+        "steps_per_sample": timing.steps_per_sample * per_call,
+        "finite": all(np.isfinite(part).all() for part in results_of(program, stepper)),
+    }
+
+
+def _rounded(seconds_per_call: list[float], steps_per_call: int) -> list[float]:
+    return [float(f"{seconds / steps_per_call:.6g}") for seconds in seconds_per_call]
 
 
 def losses(variant: Variant, steps: int, learning_rate: float) -> list[float]:
-    """The loss at each of a few training steps, to hold one device against another."""
-    step = build_step(variant, build_model(variant), learning_rate)
-    program = Program(step, step.lower().compile(), {})
-    stepper = load(program)
+    """The loss at each of a few training steps, to hold one device or layout against another."""
+    job = Job(variant)
+    program = finish(trace(job, learning_rate=learning_rate))
+    trees = fill(program.step, by_family=True)
+    stepper = Stepper(program.code, *map(jax.tree.leaves, trees))
+    if variant["feed"] == "host":
+        stepper = FedStepper(program.step, stepper)
     found = []
     for _ in range(steps):
         stepper(1)
-        found.append(float(result_of(program, stepper)))
+        found.append(float(results_of(program, stepper)[0]))
     return found

@@ -1,7 +1,8 @@
-"""A variant's Flax module, and the shapes of everything it takes and gives. Nothing is allocated."""
+"""A variant's model as pure functions, and the shapes of what they take. Nothing is allocated."""
 
 import inspect
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,56 +10,174 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.engine.plugins import is_nnx, load_plugin
 from paradnn.families import BUILT_IN
+from paradnn.protocol import Failure
 from paradnn.spec.variant import Variant
 
 Tree = Any
+# (params, state, inputs) -> (outputs, state)
+Apply = Callable[[Tree, Tree, Tree], tuple[Tree, Tree]]
 
 
 @dataclass(frozen=True)
 class Model:
-    """The trees hold `ShapeDtypeStruct`s. `state` is every collection but the parameters."""
+    """The trees hold `ShapeDtypeStruct`s. `state` is all that a step carries but the parameters.
 
-    module: nn.Module
+    `initialise` gives the family's own (params, state, inputs). `loss` takes the outputs, the
+    inputs and random labels, and is None for cross-entropy. `stated_flops` are the forward pass's.
+    """
+
+    apply: Apply
+    initialise: Callable[[], tuple[Tree, Tree, Tree]]
     training: bool
     params: Tree
     state: Tree
     inputs: Tree
-    logits: jax.ShapeDtypeStruct
+    outputs: Tree
+    loss: Callable[[Tree, Tree, jax.Array], jax.Array] | None
+    stated_flops: int | None
 
     @property
     def param_count(self) -> int:
         return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.params))
 
-    def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[jax.Array, Tree]:
-        """The logits, and the state after the call."""
-        logits, changed = self.module.apply(
-            {"params": params, **state},
-            inputs,
-            mutable=list(state) if self.training else [],
-            **_mode(self.module, self.training),
-        )
-        return logits, {**state, **changed}
-
-
-def _mode(module: nn.Module, training: bool) -> dict[str, bool]:
-    takes_it = "train" in inspect.signature(type(module).__call__).parameters
-    return {"train": training} if takes_it else {}
-
 
 def build_model(variant: Variant) -> Model:
     dtype = jnp.dtype("float32" if variant["dtype"] == "auto" else variant["dtype"])
-    module: Any = BUILT_IN[variant.family](**variant.own_axes, dtype=dtype)
+    plugin = variant.plugin
+    family: Any = load_plugin(plugin) if plugin else BUILT_IN[variant.family]
+    arguments = variant.own_axes | ({"dtype": dtype} if not plugin or plugin.takes_dtype else {})
     training = variant["mode"] == "train"
+    if plugin and is_nnx(family):
+        adapter: _Linen | _Nnx = _Nnx(family, arguments, training)
+    else:
+        adapter = _Linen(family(**arguments), training, random=plugin is not None)
 
-    def initialise() -> tuple[Tree, jax.Array, Tree]:
-        key = jax.random.key(0)
+    def initialise() -> tuple[Tree, Tree, Tree, Tree]:
+        inputs_key, model_key = jax.random.split(jax.random.key(0))
         inputs = jax.tree.map(
             lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x,
-            module.inputs(key, variant["batch_size"]),
+            jax.tree.map(jnp.asarray, adapter.module.inputs(inputs_key, variant["batch_size"])),
         )
-        return inputs, *module.init_with_output(key, inputs, **_mode(module, training))
+        return *adapter.initialise(model_key, inputs), inputs
 
-    inputs, logits, variables = jax.eval_shape(initialise)
-    params = variables.pop("params")
-    return Model(module, training, params, variables, inputs, logits)
+    outputs, params, state, inputs = jax.eval_shape(initialise)
+    loss = _own_loss(adapter.module)
+    _check_shapes(variant, inputs, outputs, needs_logits=training and loss is None)
+    stated = getattr(adapter.module, "flops", None)
+    return Model(
+        apply=adapter.apply,
+        initialise=lambda: initialise()[1:],
+        training=training,
+        params=params,
+        state=state,
+        inputs=inputs,
+        outputs=outputs,
+        loss=loss,
+        stated_flops=int(stated(variant["batch_size"])) if callable(stated) else None,
+    )
+
+
+def _check_shapes(variant: Variant, inputs: Tree, outputs: Tree, needs_logits: bool) -> None:
+    batch = variant["batch_size"]
+    shapes = [leaf.shape for leaf in jax.tree.leaves(inputs)]
+    if not any(batch in shape for shape in shapes):
+        detail = (
+            f"inputs() gave shapes {shapes} for a batch of {batch}. Use its batch_size argument"
+        )
+        raise Failure("error", detail, clean=True)
+    if needs_logits and (len(getattr(outputs, "shape", ())) < 2 or outputs.shape[-1] < 1):
+        detail = (
+            "__call__ must return one array of logits, (batch, ..., classes). Or add a loss method"
+        )
+        raise Failure("error", detail, clean=True)
+
+
+def _parameters(function: Any) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def _arguments(module: Any, inputs: Tree, training: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A tuple is several inputs, and a dictionary too if `__call__` has its keys as parameters."""
+    names = _parameters(type(module).__call__)
+    mode = {"train": training} if "train" in names else {}
+    if isinstance(inputs, dict) and inputs.keys() <= set(names):
+        return (), inputs | mode
+    return (tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)), mode
+
+
+def _own_loss(module: Any) -> Callable[[Tree, Tree, jax.Array], jax.Array] | None:
+    method = getattr(module, "loss", None)
+    if not callable(method):
+        return None
+    others = _parameters(method)[1:]
+
+    def loss(outputs: Tree, inputs: Tree, labels: jax.Array) -> jax.Array:
+        if others == ["labels"]:
+            extra = (labels,)
+        else:
+            extra = (inputs,) if len(others) == 1 else tuple(inputs) if others else ()
+        return jnp.mean(jnp.asarray(method(outputs, *extra), jnp.float32))
+
+    return loss
+
+
+class _Linen:
+    """With `random`, the state counts steps, so that dropout draws anew in each."""
+
+    def __init__(self, module: nn.Module, training: bool, random: bool) -> None:
+        self.module: Any = module
+        self._training, self._random = training, random
+
+    def initialise(self, key: jax.Array, inputs: Tree) -> tuple[Tree, Tree, Tree]:
+        positional, named = _arguments(self.module, inputs, self._training)
+        outputs, variables = self.module.init_with_output(key, *positional, **named)
+        variables = dict(nn.meta.unbox(variables))
+        params = variables.pop("params", {})
+        return outputs, params, variables | ({"_steps": jnp.uint32(0)} if self._random else {})
+
+    def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        positional, named = _arguments(self.module, inputs, self._training)
+        state = dict(state)
+        steps = state.pop("_steps", None)
+        if steps is not None:
+            # Flax draws every stream that it is not given from `params`.
+            named["rngs"] = {"params": jax.random.fold_in(jax.random.key(0), steps)}
+        outputs, changed = self.module.apply(
+            {"params": params, **state}, *positional, mutable=list(state), **named
+        )
+        return outputs, state | dict(changed) | ({} if steps is None else {"_steps": steps + 1})
+
+
+class _Nnx:
+    def __init__(self, family: Any, arguments: dict[str, Any], training: bool) -> None:
+        from flax import nnx
+
+        self._nnx, self._training = nnx, training
+        self._family, self._arguments = family, arguments
+        self.module: Any = nnx.eval_shape(lambda: self._make(jax.random.key(0)))
+
+    def _make(self, key: jax.Array) -> Any:
+        takes_rngs = "rngs" in _parameters(self._family.__init__)
+        module = self._family(
+            **self._arguments, **{"rngs": self._nnx.Rngs(key)} if takes_rngs else {}
+        )
+        module.train() if self._training else module.eval()
+        return module
+
+    def _split(self, module: Any) -> tuple[Tree, Tree]:
+        self._graph, params, rest = self._nnx.split(module, self._nnx.Param, ...)
+        self._layouts = jax.tree.structure(params), jax.tree.structure(rest)
+        return jax.tree.leaves(params), jax.tree.leaves(rest)
+
+    def initialise(self, key: jax.Array, inputs: Tree) -> tuple[Tree, Tree, Tree]:
+        params, state = self._split(self._make(key))
+        return self.apply(params, state, inputs)[0], params, state
+
+    def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        parts = map(jax.tree.unflatten, self._layouts, (params, state))
+        module = self._nnx.merge(self._graph, *parts)
+        positional, named = _arguments(module, inputs, self._training)
+        outputs = module(*positional, **named)
+        return outputs, jax.tree.leaves(self._nnx.split(module, self._nnx.Param, ...)[2])

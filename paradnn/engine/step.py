@@ -1,5 +1,6 @@
 """One training or inference step, as a function of two flat lists of arrays."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ import jax.numpy as jnp
 import optax
 
 from paradnn.engine.model import Model, Tree
+from paradnn.engine.pipeline import pipelined
+from paradnn.engine.placement import Placement
+from paradnn.engine.remat import recomputed
 from paradnn.spec.variant import Variant
 
 # So small that no model memorises its one batch while it is timed: its gradients would vanish,
@@ -31,16 +35,17 @@ Arrays = list[jax.Array]
 
 @dataclass(frozen=True)
 class Step:
-    """`advance(carried, fixed)` gives the next `carried`. Both trees hold shapes.
+    """`advance(carried, fixed)` gives the next `carried`. Both trees hold shapes with shardings.
 
-    `carried["result"]` is the loss or the logits. Each step overwrites the last one's, which keeps
+    `carried["result"]` is the loss or the outputs. Each step overwrites the last one's, which keeps
     even inference steps in order and their memory bounded.
     """
 
     advance: Callable[[Tree, Tree], Tree]
     carried: dict[str, Tree]
     fixed: dict[str, Tree]
-    classes: int
+    model: Model
+    steps_per_call: int = 1
 
     def flat(self, carried: Arrays, fixed: Arrays) -> Arrays:
         """`advance` on lists of leaves, which JAX dispatches faster than nested dictionaries."""
@@ -50,13 +55,32 @@ class Step:
         )
         return jax.tree.leaves(self.advance(*trees))
 
+    def jitted(self) -> Any:
+        shardings = [leaf.sharding for leaf in jax.tree.leaves(self.carried)]
+        return jax.jit(self.flat, donate_argnums=0, keep_unused=True, out_shardings=shardings)
+
     def lower(self) -> Any:
-        jitted = jax.jit(self.flat, donate_argnums=0, keep_unused=True)
-        return jitted.lower(jax.tree.leaves(self.carried), jax.tree.leaves(self.fixed))
+        return self.jitted().lower(jax.tree.leaves(self.carried), jax.tree.leaves(self.fixed))
 
 
-def build_step(variant: Variant, model: Model, learning_rate: float = TIMING_LEARNING_RATE) -> Step:
-    return _training(variant, model, learning_rate) if model.training else _inference(model)
+def build_step(
+    model: Model, placement: Placement, learning_rate: float = TIMING_LEARNING_RATE
+) -> Step:
+    variant = placement.variant
+    if variant["parallelism"] == "pipeline":
+        model = pipelined(model, placement)
+    whole = model.apply
+
+    def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        return whole(placement.gathered(params), state, inputs)
+
+    # A pipeline recomputes stage by stage itself.
+    remat = variant["remat"] and model.training and variant["parallelism"] != "pipeline"
+    model = dataclasses.replace(model, apply=recomputed(apply) if remat else apply)
+    step = _training(variant, model, learning_rate) if model.training else _inference(model)
+    return dataclasses.replace(
+        step, carried=placement.place(step.carried), fixed=placement.place(step.fixed)
+    )
 
 
 def _inference(model: Model) -> Step:
@@ -64,28 +88,33 @@ def _inference(model: Model) -> Step:
         return {"result": model.apply(fixed["params"], fixed["state"], fixed["inputs"])[0]}
 
     fixed = {"params": model.params, "state": model.state, "inputs": model.inputs}
-    return Step(advance, {"result": model.logits}, fixed, model.logits.shape[-1])
+    return Step(advance, {"result": model.outputs}, fixed, model)
 
 
 def _training(variant: Variant, model: Model, learning_rate: float) -> Step:
     optimizer = OPTIMIZERS[variant["optimizer"]](learning_rate)
-    labels = jax.ShapeDtypeStruct(model.logits.shape[:-1], jnp.int32)
+    labels = jax.ShapeDtypeStruct(jax.tree.leaves(model.outputs)[0].shape[:-1], jnp.int32)
     scale = 1.0
     if variant["dtype"] == "float16":
         scale = max(math.prod(labels.shape) / FLOAT16_LABELS, 1.0)
 
     def scaled_loss(params: Tree, state: Tree, fixed: Tree) -> tuple[jax.Array, Tree]:
-        logits, state = model.apply(params, state, fixed["inputs"])
-        loss = cross_entropy(logits, fixed["labels"])
-        return loss * scale, (loss, state)
+        outputs, state = model.apply(params, state, fixed["inputs"])
+        with jax.named_scope("loss"):
+            if model.loss:
+                loss = model.loss(outputs, fixed["inputs"], fixed["labels"])
+            else:
+                loss = cross_entropy(outputs, fixed["labels"])
+            return loss * scale, (loss, state)
 
     def advance(carried: Tree, fixed: Tree) -> Tree:
         params = carried["params"]
         grads, (loss, state) = jax.grad(scaled_loss, has_aux=True)(params, carried["state"], fixed)
-        if scale != 1.0:
-            grads = jax.tree.map(lambda grad: grad * (1 / scale), grads)
-        updates, slots = optimizer.update(grads, carried["slots"], params)
-        params = optax.apply_updates(params, updates)
+        with jax.named_scope("optimizer"):
+            if scale != 1.0:
+                grads = jax.tree.map(lambda grad: grad * (1 / scale), grads)
+            updates, slots = optimizer.update(grads, carried["slots"], params)
+            params = optax.apply_updates(params, updates)
         return {"params": params, "state": state, "slots": slots, "result": loss}
 
     carried = {
@@ -94,11 +123,12 @@ def _training(variant: Variant, model: Model, learning_rate: float) -> Step:
         "slots": jax.eval_shape(optimizer.init, model.params),
         "result": jax.ShapeDtypeStruct((), jnp.float32),
     }
-    fixed = {"inputs": model.inputs, "labels": labels}
-    return Step(advance, carried, fixed, model.logits.shape[-1])
+    return Step(advance, carried, {"inputs": model.inputs, "labels": labels}, model)
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """The mean softmax cross-entropy, in float32."""
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits.astype(jnp.float32), labels)
-    return jnp.mean(losses)
+    logits = logits.astype(jnp.float32)
+    # A comparison, where a gather would cost a scatter and a second array in the gradient.
+    is_label = labels[..., None] == jnp.arange(logits.shape[-1])
+    return jnp.mean(jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(-1))

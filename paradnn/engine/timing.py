@@ -20,7 +20,7 @@ MOST_SAMPLES = 250
 
 @dataclass(frozen=True)
 class Rules:
-    """When to stop. docs/method.md gives the reasons for the defaults."""
+    """When to stop. docs/performance.md has the experiment behind the defaults."""
 
     block_seconds: float = 0.02
     # Sampling ends once the interval is this tight, but not before both of the next two are met.
@@ -49,47 +49,68 @@ class Stepper:
         self.carried = jax.block_until_ready(carried)
 
 
+def agreed(*seconds: float) -> tuple[float, ...]:
+    """The first host's times, so that all hosts of one model decide alike and stay in step."""
+    if jax.process_count() == 1:
+        return seconds
+    from jax.experimental import multihost_utils
+
+    return tuple(map(float, multihost_utils.broadcast_one_to_all(seconds)))
+
+
 def time_steps(
     run: Callable[[int], object],
     rules: Rules,
     seconds: float = math.inf,
+    between: Callable[[], None] = lambda: None,
     clock: Callable[[], float] = time.perf_counter,
 ) -> Timing:
-    """Time `run(steps)`, which must wait for its steps, within `seconds` from now."""
-    deadline = clock() + seconds
+    """Time `run(steps)`, which must wait for its steps, within `seconds` from now.
+
+    `between` is called after each sample.
+    """
+    origin = clock()
+    elapsed, left = 0.0, seconds
 
     def timed(steps: int) -> float:
+        nonlocal elapsed, left
         start = clock()
         run(steps)
-        return clock() - start
+        end = clock()
+        block, elapsed, left = agreed(end - start, end - origin, seconds - (end - origin))
+        return block
 
-    def require_time(step: float, samples: int, margin: float = 1.0) -> None:
-        if clock() + margin * step * samples > deadline:
+    def require_time(step: float, steps: float) -> None:
+        if step * steps > left:
             detail = f"a step took {duration(step)}: too slow for {FEWEST_SAMPLES} samples in time"
             raise Failure("timeout", detail, clean=True)
 
     # A short first step says little: it is mostly set-up.
     if (first := timed(1)) > rules.most_seconds / FEWEST_SAMPLES:
-        require_time(first, FEWEST_SAMPLES, AFTER_WARM_UP)
+        require_time(first, FEWEST_SAMPLES * AFTER_WARM_UP)
 
     steps = 1
     while (block := timed(steps)) < rules.block_seconds:
         growth = 1.2 * rules.block_seconds / block if block > 0 else MOST_GROWTH
         steps = math.ceil(steps * min(growth, MOST_GROWTH))
 
-    started = clock() - block
+    started, opened = elapsed - block, elapsed
     samples = [block / steps]
     while True:
+        between()
         if len(samples) < FEWEST_SAMPLES:
-            require_time(min(samples) * steps, FEWEST_SAMPLES - len(samples))
-        elif clock() + 2 * block > deadline or _is_enough(samples, clock() - started, rules):
-            return Timing(samples, steps)
+            require_time(min(samples), steps * (FEWEST_SAMPLES - len(samples)))
+        elif (
+            2 * block > left
+            or elapsed - started >= rules.most_seconds
+            or (elapsed - opened >= rules.least_seconds and _is_settled(samples, rules))
+        ):
+            break
         block = timed(steps)
         samples.append(block / steps)
+    return Timing(samples, steps)
 
 
-def _is_enough(samples: list[float], seconds: float, rules: Rules) -> bool:
-    if seconds >= rules.most_seconds or len(samples) >= MOST_SAMPLES:
-        return True
-    settled = len(samples) >= rules.settled_samples and seconds >= rules.least_seconds
-    return settled and estimate(samples).spread <= rules.spread
+def _is_settled(samples: list[float], rules: Rules) -> bool:
+    tight = len(samples) >= rules.settled_samples and estimate(samples).spread <= rules.spread
+    return tight or len(samples) >= MOST_SAMPLES

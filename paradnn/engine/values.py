@@ -1,6 +1,7 @@
 """Seeded values for a step's arrays. NumPy makes them, so no initialiser is ever compiled."""
 
 import math
+import zlib
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from paradnn.engine.model import Tree
+from paradnn.engine.placement import STAGES
 from paradnn.engine.step import Step
 
 # A prime, so that no row length divides it and no two rows of a large matrix are equal.
@@ -45,36 +47,60 @@ def _value(random: np.random.Generator, path: Any, leaf: Any, classes: int) -> A
         return np.ones(shape, dtype)
     if group != "params":
         return np.zeros(shape, dtype)
-    if len(shape) < 2:
+    place = jax.tree_util.keystr(path)
+    layer = shape[1:] if STAGES in place else shape
+    if len(layer) < 2:
         return normal(random, shape, dtype, BIAS_SCALE)
-    if name == "embedding":
-        return normal(random, shape, dtype)
-    return normal(random, shape, dtype, math.sqrt(_gain(path) / math.prod(shape[:-1])))
+    if name in ("embedding", "positions"):
+        # A tied embedding is the output layer too, and the logits are to be of order 1.
+        return normal(random, shape, dtype, 1 if "Embed" in place else layer[-1] ** -0.5)
+    return normal(random, shape, dtype, math.sqrt(_gain(place) / math.prod(layer[:-1])))
 
 
-def _gain(path: Any) -> float:
+def _gain(place: str) -> float:
     """The variance of a layer's output over that of its input."""
-    name = jax.tree_util.keystr(path)
-    if "recurrent" in name:
+    if "recurrent" in place:
         # Above 1 the gradient through time grows with the length.
         return 0.5
-    if "Conv" in name or "Recurrent" in name:
+    if any(layer in place for layer in ("Conv", "Recurrent", "MultiHead")):
         # In inference batch norm does not rescale, and each residual block adds to the variance.
         return 1.0
     # He's gain makes up for the half that a ReLU drops.
     return 2.0
 
 
-def fill(step: Step, device: Any = None) -> tuple[Tree, Tree]:
-    """The step's `carried` and `fixed` trees on the device, the same on every call."""
+def put(value: Any, sharding: Any) -> jax.Array:
+    """`value` on its devices, in buffers of their own: one shared with NumPy cannot be donated."""
+    if sharding.is_fully_addressable:
+        return jax.device_put(value, sharding, may_alias=False)  # type: ignore[no-any-return]
+    parts = sharding.addressable_devices_indices_map(value.shape)
+    shards = [jax.device_put(value[index], d, may_alias=False) for d, index in parts.items()]
+    return jax.make_array_from_single_device_arrays(value.shape, sharding, shards)
+
+
+def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
+    """The step's `carried` and `fixed` trees on their devices, the same on every call.
+
+    With `by_family` the family's own initialisers give the parameters, the state and the inputs,
+    since only it knows what values suit it.
+    """
+    classes = (jax.tree.leaves(step.model.outputs)[0].shape or (1,))[-1]
+    own = {}
+    if by_family:
+        names, shapes = ("params", "state", "inputs"), step.carried | step.fixed
+        shardings = tuple(jax.tree.map(lambda leaf: leaf.sharding, shapes[name]) for name in names)
+        own = dict(
+            zip(names, jax.jit(step.model.initialise, out_shardings=shardings)(), strict=True)
+        )
 
     def place(path: Any, leaf: Any) -> jax.Array:
-        random = np.random.default_rng(list(jax.tree_util.keystr(path).encode()))
-        # A buffer shared with NumPy could not be donated. Waiting keeps one leaf on the host.
-        array = jax.device_put(_value(random, path, leaf, step.classes), device, may_alias=False)
-        return jax.block_until_ready(array)  # type: ignore[no-any-return]
+        random = np.random.default_rng(zlib.crc32(jax.tree_util.keystr(path).encode()))
+        # Waiting keeps just one leaf in the host's memory.
+        return put(_value(random, path, leaf, classes), leaf.sharding).block_until_ready()
 
-    return (
-        jax.tree_util.tree_map_with_path(place, step.carried),
-        jax.tree_util.tree_map_with_path(place, step.fixed),
-    )
+    def filled(shapes: dict[str, Tree]) -> Tree:
+        rest = {name: part for name, part in shapes.items() if name not in own}
+        given = {name: own[name] for name in shapes if name in own}
+        return jax.tree_util.tree_map_with_path(place, rest) | given
+
+    return filled(step.carried), filled(step.fixed)

@@ -6,28 +6,9 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.families.layers import ConvNorm, MaxPool
+
 FINAL_POOL = 7
-
-
-class ConvNorm(nn.Module):
-    """A square convolution without bias, then batch norm. A stride of 2 gives ceil(side / 2)."""
-
-    width: int
-    kernel: int
-    stride: int = 1
-    dtype: Any = jnp.float32
-
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = nn.Conv(
-            self.width,
-            (self.kernel, self.kernel),
-            self.stride,
-            padding=self.kernel // 2,
-            use_bias=False,
-            dtype=self.dtype,
-        )(x)
-        return nn.BatchNorm(use_running_average=not train, dtype=self.dtype)(x)
 
 
 class Block(nn.Module):
@@ -55,6 +36,28 @@ class Block(nn.Module):
         return nn.relu(x + shortcut)
 
 
+class Trunk(nn.Module):
+    """A stem, then groups of blocks. Each group after the first halves the side."""
+
+    bottleneck: bool
+    depths: tuple[int, ...]
+    filters: int
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> list[jax.Array]:
+        """Each group's output."""
+        x = MaxPool()(nn.relu(ConvNorm(self.filters, 7, 2, self.dtype, name="stem")(x, train)))
+        outputs = []
+        for group, depth in enumerate(self.depths):
+            for number in range(depth):
+                stride = 2 if group and not number else 1
+                width = self.filters * 2**group
+                x = Block(self.bottleneck, width, stride, not number, self.dtype)(x, train)
+            outputs.append(x)
+        return outputs
+
+
 class Cnn(nn.Module):
     """A stem, four groups of `blocks` blocks, an average pool and a dense layer."""
 
@@ -68,17 +71,8 @@ class Cnn(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         """(batch, image_size, image_size, 3) -> (batch, output_size)"""
-        x = nn.relu(ConvNorm(self.filters, 7, 2, self.dtype, name="stem")(x, train))
-        x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
-        for group in range(4):
-            for number in range(self.blocks):
-                x = Block(
-                    bottleneck=self.block == "bottleneck",
-                    width=self.filters * 2**group,
-                    stride=2 if group and not number else 1,
-                    project=not number,
-                    dtype=self.dtype,
-                )(x, train)
+        trunk = Trunk(self.block == "bottleneck", (self.blocks,) * 4, self.filters, self.dtype)
+        x = trunk(x, train)[-1]
         # As in the paper's models the pool is global only up to 224 pixels; the rest is flattened.
         window = min(FINAL_POOL, x.shape[1])
         x = nn.avg_pool(x, (window, window))

@@ -1,16 +1,15 @@
 """A device made ready to measure on: its header, its arithmetic and its peaks."""
 
-import platform
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 from paradnn.errors import RunError
-from paradnn.hardware import host
 from paradnn.hardware.arithmetic import Arithmetic, arithmetic_of
 from paradnn.hardware.catalogue import UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
 from paradnn.protocol import Failure, Hello
-from paradnn.runner.worker import Worker
+from paradnn.runner.agent import Agent
 from paradnn.spec.axes import DTYPES
 from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.variant import Variant
@@ -19,10 +18,13 @@ from paradnn.units import counted
 
 # A CPU may have a 16-bit unit that XLA does not use. It counts only if it shows this much gain.
 NATIVE_GAIN = 1.2
+CEILING_SECONDS = 0.5
 CEILINGS_TIMEOUT = 600
 
 
-def describe_worker(worker: Worker, name: str | None, sweep: str) -> Header:
+def describe_worker(
+    worker: Agent, name: str | None, sweep: str | None, settings: Mapping[str, str] | None = None
+) -> Header:
     """The header of a new results file, as far as it is known without measuring."""
     hello = worker.start()
     device, chip = hello.device, chip_of_kind(hello.device.kind)
@@ -35,17 +37,12 @@ def describe_worker(worker: Worker, name: str | None, sweep: str) -> Header:
         sweep=sweep,
         device=device,
         software=hello.software,
-        settings=worker.launch.settings,
-        host={
-            "cpu": host.cpu_model(),
-            "cores": host.cores(),
-            "memory_bytes": worker.memory.total,
-            "system": f"{platform.system()} {platform.machine()}",
-        },
+        settings=hello.settings | dict(settings or {}),
+        host=hello.host,
     )
 
 
-def measure_ceilings(worker: Worker, seconds: float) -> Ceilings:
+def measure_ceilings(worker: Agent, seconds: float = CEILING_SECONDS) -> Ceilings:
     try:
         ceilings: Ceilings = worker.call("ceilings", seconds, seconds=CEILINGS_TIMEOUT)
     except Failure as failure:
@@ -65,6 +62,12 @@ class Bench:
     ceilings: Ceilings
     user_peaks: UserPeaks
 
+    @classmethod
+    def of(cls, worker: Agent, name: str | None = None, peaks: UserPeaks | None = None) -> "Bench":
+        """A bench that continues no earlier run."""
+        header = describe_worker(worker, name, None)
+        return cls(header, worker.start(), measure_ceilings(worker), peaks or UserPeaks())
+
     @cached_property
     def header(self) -> Header:
         chip = chip_of_kind(self.hello.device.kind)
@@ -81,7 +84,7 @@ class Bench:
         native = [
             dtype
             for dtype in DTYPES[1:]
-            if host.cpu_has_unit_for(dtype) and rates[dtype] > NATIVE_GAIN * rates["float32"]
+            if dtype in self.hello.cpu_units and rates[dtype] > NATIVE_GAIN * rates["float32"]
         ]
         full = self.hello.full_float32 or (
             device.backend == "gpu" and self.described.settings.get("NVIDIA_TF32_OVERRIDE") == "0"
@@ -95,7 +98,8 @@ class Bench:
         """`variant` with `auto` and `all` replaced by what they mean on this device."""
         if variant["dtype"] == "auto":
             native = (dtype for dtype in DTYPES[1:] if not self.arithmetics[dtype].emulated)
-            variant = variant.having(dtype=next(native, "float32"))
+            chooses = variant.plugin is None or variant.plugin.takes_dtype
+            variant = variant.having(dtype=next(native, "float32") if chooses else "float32")
         if variant["devices"] == "all":
             variant = variant.having(devices=self.hello.device.count)
         return variant
@@ -108,6 +112,10 @@ class Bench:
             if self.arithmetics[other].name == self.arithmetics[dtype].name
         )
 
+    def units(self, variant: Variant) -> int:
+        """How many times a device's peak the variant has. Virtual CPU devices share their cores."""
+        return 1 if self.hello.device.backend == "cpu" else int(variant["devices"])
+
     def record(self, variant: Variant, status: Status, **fields: Any) -> Record:
         arithmetic = self.arithmetics[variant["dtype"]]
         chip = chip_of_kind(self.hello.device.kind)
@@ -117,9 +125,10 @@ class Bench:
             variant,
             status,
             finished=now(),
+            source_digest=variant.plugin and variant.plugin.digest,
             arithmetic=arithmetic.name,
             emulated=arithmetic.emulated,
-            peak_flops_per_second=peak.value * variant["devices"],
+            peak_flops_per_second=peak.value * self.units(variant),
             peak_source=peak.source,
             # A traced count, where the worker got that far, replaces the closed form.
             **(asdict(closed_form(variant)) | fields),

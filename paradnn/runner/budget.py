@@ -18,6 +18,8 @@ class Budget:
     started: float
     # Kept back for the work that follows the last variant.
     reserve: float = 0.0
+    # The part of the total that the current round must end within.
+    part: float = 1.0
     clock: Callable[[], float] = time.monotonic
 
     @property
@@ -30,4 +32,8 @@ class Budget:
     def left(self) -> float:
         if self.total is None:
             return math.inf
-        return self.started + self.total - min(self.reserve, self.total / 3) - self.clock()
+        return (
+            self.started
+            + self.part * (self.total - min(self.reserve, self.total / 3))
+            - self.clock()
+        )

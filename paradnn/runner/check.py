@@ -20,6 +20,16 @@ SMALL = (
     Variant.of(
         "rnn", cell="lstm", layers=2, embedding_size=64, length=10, vocab_size=32, batch_size=16
     ),
+    Variant.of(
+        "transformer",
+        layers=2,
+        width=64,
+        heads=2,
+        length=32,
+        vocab_size=64,
+        causal=True,
+        batch_size=16,
+    ),
 )
 STEPS = 4
 LEARNING_RATE = 0.003
@@ -48,29 +58,73 @@ def judge_losses(found: list[float], expected: list[float], tolerance: float) ->
     passed = error <= tolerance and abs(fall - expected_fall) <= FALL_TOLERANCE * abs(expected_fall)
     return (
         passed,
-        f"within {error:.1e} of the CPU's; fell by {fall:.4f} against {expected_fall:.4f}",
+        f"within {error:.1e} of the reference; fell by {fall:.4f} against {expected_fall:.4f}",
     )
+
+
+def _losses(worker: Worker, variant: Variant) -> list[float]:
+    plain = variant.having(optimizer="sgd")
+    return list(worker.call("losses", plain, STEPS, LEARNING_RATE, seconds=TASK_SECONDS))
+
+
+def _failed(name: str, failure: Failure) -> Result:
+    return Result(name, False, f"{failure.status}: {brief(failure.detail)}")
 
 
 def check_losses(
     worker: Worker, cpu: Worker, bench: Bench, variants: tuple[Variant, ...] = SMALL
 ) -> Iterator[Result]:
-    def losses(on: Worker, variant: Variant, dtype: str) -> list[float]:
-        variant = variant.having(dtype=dtype, optimizer="sgd")
-        return list(on.call("losses", variant, STEPS, LEARNING_RATE, seconds=TASK_SECONDS))
-
     for variant in variants:
         expected = None
         for dtype in DTYPES:
             name = f"{variant.family} loss in {dtype}"
             tolerance = max(LOSS_TOLERANCE[dtype], LOSS_TOLERANCE[bench.arithmetics[dtype].name])
             try:
-                expected = expected or losses(cpu, variant, "float32")
+                expected = expected or _losses(cpu, variant.having(dtype="float32"))
                 yield Result(
-                    name, *judge_losses(losses(worker, variant, dtype), expected, tolerance)
+                    name,
+                    *judge_losses(
+                        _losses(worker, variant.having(dtype=dtype)), expected, tolerance
+                    ),
                 )
             except Failure as failure:
-                yield Result(name, False, f"{failure.status}: {brief(failure.detail)}")
+                yield _failed(name, failure)
+
+
+def check_several_devices(worker: Worker, bench: Bench) -> Iterator[Result]:
+    """Each way of spreading a model, against the same model on one device."""
+    count = bench.header.device.count or 1
+    single = SMALL[0].having(layers=2 * count, batch_size=16 * count, dtype="float32")
+    ways: dict[str, dict[str, object]] = {
+        "recomputation": {"remat": True},
+        "host feeding": {"feed": "host"},
+    }
+    if count > 1:
+        ways |= {
+            f"{way} on {count} devices": {
+                "devices": count,
+                "parallelism": way,
+                "microbatches": parts,
+            }
+            for way, parts in (("data", 1), ("fsdp", 1), ("pipeline", 4))
+        }
+    else:
+        yield Result("several devices", None, "there is one device")
+    tolerance, expected = LOSS_TOLERANCE[bench.arithmetics["float32"].name], None
+    for name, axes in ways.items():
+        try:
+            expected = expected or _losses(worker, single)
+            yield Result(
+                name, *judge_losses(_losses(worker, single.having(**axes)), expected, tolerance)
+            )
+        except Failure as failure:
+            yield _failed(name, failure)
+    if count > 1:
+        try:
+            _, rate = worker.call("probe", "all_reduce", 2**22, "float32", seconds=TASK_SECONDS)
+            yield Result("all-reduce", True, f"{si(rate, 'B/s')} of bus bandwidth")
+        except Failure as failure:
+            yield _failed("all-reduce", failure)
 
 
 def check_recovery(worker: Worker, bench: Bench) -> Iterator[Result]:

@@ -1,31 +1,18 @@
 """The environment that a worker starts in, which decides its device."""
 
+import json
 import os
+import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from paradnn.errors import InputError, RunError, suggest
-from paradnn.hardware import host
-from paradnn.protocol import without_folders
+from paradnn.hardware import host, nvml, stack
 
 DEVICES = ("auto", "cpu", "gpu", "tpu")
-# The variables that are stored with results: they affect speed, and hold no secrets.
-SETTINGS = (
-    "XLA_FLAGS",
-    "LIBTPU_INIT_ARGS",
-    "XLA_CLIENT_MEM_FRACTION",
-    "XLA_PYTHON_CLIENT_MEM_FRACTION",
-    "XLA_PYTHON_CLIENT_PREALLOCATE",
-    "XLA_PYTHON_CLIENT_ALLOCATOR",
-    "JAX_DEFAULT_MATMUL_PRECISION",
-    "JAX_CPU_ENABLE_ASYNC_DISPATCH",
-    "JAX_DEBUG_NANS",
-    "NVIDIA_TF32_OVERRIDE",
-    "MALLOC_MMAP_MAX_",
-    "MALLOC_TRIM_THRESHOLD_",
-    "MALLOC_ARENA_MAX",
-)
 # glibc unmaps large buffers after every step, and the next step pays for the page faults.
 KEEP_BUFFERS_MAPPED = {
     "MALLOC_MMAP_MAX_": "0",
@@ -34,7 +21,14 @@ KEEP_BUFFERS_MAPPED = {
 }
 # JAX takes 75% by default. The rest here is for cuDNN, cuBLAS and the compiled kernels.
 GPU_MEMORY_FRACTION = "0.9"
-_INSTALL = {"cuda": "jax[cuda12]", "rocm": "jax[rocm]", "tpu": "jax[tpu]"}
+INSTALL = {"cuda": "jax[cuda12]", "rocm": "jax[rocm]", "tpu": "jax[tpu]"}
+# With more of a GPU's memory than this in other hands, what fits would be their doing.
+HELD_SHARE = 0.1
+REINSTALL = "Install versions of jax, jaxlib, flax and optax that belong together."
+_HELD_REMEDY = (
+    "If that is a notebook's kernel, restart the kernel and do not use JAX in it, or call "
+    "paradnn.run() there, which then measures inside the kernel."
+)
 
 
 @dataclass(frozen=True)
@@ -46,22 +40,16 @@ class Launch:
     variables: dict[str, str]
     notice: str | None = None
 
-    @property
-    def settings(self) -> dict[str, str]:
-        return {
-            name: without_folders(self.variables[name])
-            for name in SETTINGS
-            if self.variables.get(name)
-        }
-
     def cannot_start(self, cause: str) -> RunError:
         """The error for a worker that failed to start, with what to try."""
         if self.platform in (None, "cpu"):
-            return RunError(f"JAX cannot start: {cause}")
+            return RunError(f"JAX cannot start: {cause}\n{REINSTALL}")
         name = "TPU" if self.platform == "tpu" else "GPU"
-        if self.present == self.platform:
+        if holder := re.search(r"already in use by process with pid (\d+)", cause):
+            remedy = f"Process {holder[1]} holds the TPU. {_HELD_REMEDY}"
+        elif self.present == self.platform:
             remedy = (
-                f"This machine has a {name}. Check that {_INSTALL[self.platform]} is installed and "
+                f"This machine has a {name}. Check that {INSTALL[self.platform]} is installed and "
                 "that no other process holds the device, or measure the CPU with --device cpu."
             )
         else:
@@ -90,7 +78,10 @@ def plan_launch(device: str, inherited: Mapping[str, str] | None = None) -> Laun
         variables["TPU_SKIP_MDS_QUERY"] = "1"
     variables |= {"JAX_ENABLE_X64": "0", "JAX_ENABLE_COMPILATION_CACHE": "0"}
     # The worker must be this paradnn, even one that runs from a checkout without installing.
-    variables["PARADNN_ROOT"] = str(Path(__file__).resolve().parents[2])
+    root = str(Path(__file__).resolve().parents[2])
+    variables["PARADNN_PATH"] = json.dumps(
+        [root, *(p for p in sys.path[1:] if Path(p).is_absolute())]
+    )
     return Launch(platform, present, variables, notice)
 
 
@@ -109,3 +100,35 @@ def _choose(
         return present, None
     notice = f"This machine has an accelerator, but {hidden_by} hides it: measuring the CPU."
     return "cpu", notice if present else None
+
+
+@cache
+def require_sound_stack() -> None:
+    """Refuse a flax that would fail on every variant, and say how to mend it."""
+    versions = {name: stack.version(name) for name in ("jax", "jaxlib", "flax")}
+    for clash in stack.clashes({name: found for name, found in versions.items() if found}):
+        raise RunError(str(clash))
+
+
+def require_free_gpu(launch: Launch) -> None:
+    """Refuse a GPU whose memory another process holds, unless the user has set our share of it."""
+    if launch.platform != "cuda" or any(
+        name.endswith("CLIENT_MEM_FRACTION") for name in os.environ
+    ):
+        return
+    for uuid in nvml.visible_uuids(launch.variables.get("CUDA_VISIBLE_DEVICES")):
+        if (share := nvml.Gpu(uuid).used_share() or 0) > HELD_SHARE:
+            raise RunError(
+                f"Another process holds {share:.0%} of the GPU's memory. {_HELD_REMEDY} To share "
+                f"the GPU on purpose, set XLA_CLIENT_MEM_FRACTION={max(0.9 - share, 0.05):.2f}."
+            )
+
+
+def plan_tpu_compiler() -> Launch:
+    """A worker that loads libtpu only to compile, and so needs no TPU."""
+    launch = plan_launch("cpu")
+    if launch.present != "tpu":
+        launch.variables.update(
+            TPU_WORKER_HOSTNAMES="localhost", TPU_ACCELERATOR_TYPE="v5litepod-4"
+        )
+    return launch

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from paradnn.runner.bench import Bench
 from paradnn.spec.closed_forms import closed_form
+from paradnn.spec.validity import is_at_least
 from paradnn.spec.variant import Variant
 from paradnn.stats import estimate
 from paradnn.store.records import Record
@@ -24,23 +25,29 @@ class Forecast:
         self._bench = bench
         self._best_rate: dict[tuple[object, ...], float] = {}
         self._telling: dict[tuple[object, ...], int] = {}
+        self._misfits: list[Variant] = []
         for record in earlier:
             self.learn(record)
 
     def learn(self, record: Record) -> None:
+        if record.status == "oom" and not self.smaller_misfit(record.variant):
+            self._misfits.append(record.variant)
         if record.status == "ok" and record.flops:
             kind, seconds = _kind(record.variant), estimate(record.samples).median
             self._best_rate[kind] = max(self._best_rate.get(kind, 0), record.flops / seconds)
             self._telling[kind] = self._telling.get(kind, 0) + (seconds >= TELLING_STEP_SECONDS)
 
-    def least_step_seconds(self, variant: Variant) -> float:
-        """A bound on the step time, from the device's ceiling."""
-        rate = self._bench.ceiling(variant["dtype"]) * variant["devices"]
-        return float((closed_form(variant).flops or 0) / (OPTIMISM * rate))
+    def smaller_misfit(self, variant: Variant) -> Variant | None:
+        """A variant that ran out of memory although it is no larger on any axis."""
+        return next((misfit for misfit in self._misfits if is_at_least(variant, misfit)), None)
+
+    def best_rate(self, variant: Variant) -> float:
+        """A bound on the FLOP/s, from the device's ceiling."""
+        return OPTIMISM * self._bench.ceiling(variant["dtype"]) * variant["devices"]
 
     def hopeful_step_seconds(self, variant: Variant) -> float:
         """The step time at somewhat more than the best rate of its kind, once that is known."""
         kind = _kind(variant)
-        if self._telling.get(kind, 0) < TELLING_STEPS:
-            return self.least_step_seconds(variant)
-        return (closed_form(variant).flops or 0) / (OPTIMISM * self._best_rate[kind])
+        known = self._telling.get(kind, 0) >= TELLING_STEPS
+        rate = OPTIMISM * self._best_rate[kind] if known else self.best_rate(variant)
+        return (closed_form(variant).flops or 0) / rate

@@ -53,8 +53,12 @@ class Display:
     def announce(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
-    def begin(self, total: int, budget_left: Callable[[], float]) -> None:
-        self._total, self._budget_left, self._started = total, budget_left, time.monotonic()
+    def expect(self, variants: int, budget_left: Callable[[], float]) -> None:
+        """Add to the work to do."""
+        if not self._total:
+            self._started = time.monotonic()
+        self._total += variants
+        self._budget_left = budget_left
 
     def working_on(self, what: Variant | str) -> None:
         self._bar.update(self._task, description=str(what))
@@ -63,7 +67,7 @@ class Display:
     def finished(self, record: Record) -> None:
         self._done += 1
         self._failed += record.status != "ok"
-        if self._live or record.inferred:
+        if self._live or (record.inferred and record.status == "timeout"):
             return
         if record.status == "ok":
             outcome = f"{duration(estimate(record.samples).median)} per step"

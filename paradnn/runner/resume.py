@@ -4,10 +4,17 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from paradnn.errors import InputError, suggest
+from paradnn.protocol import Failure
+from paradnn.runner.agent import Agent
+from paradnn.spec.plugin import Plugin
+from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
-from paradnn.store.records import STATUSES, Header, Record, describe
+from paradnn.store.records import STATUSES, Header, describe
 
 FAILURES = STATUSES[1:]
+# How many recorded variants of an edited plug-in are traced again, to see if its model changed.
+RETRACED = 24
+TRACE_SECONDS = 120
 
 
 def parse_retry(retry: str | Iterable[str] | None) -> frozenset[str]:
@@ -54,8 +61,35 @@ def join(
     )
 
 
-def is_settled(record: Record | None, retry: Collection[str], limit: float) -> bool:
-    """Whether an earlier record stands. A time-out does not, once more time is allowed."""
+def is_settled(variant: Variant, platform: Platform, retry: Collection[str], limit: float) -> bool:
+    """Whether an earlier record stands. A failure does not, once its cause may be gone."""
+    record = platform.records.get(variant.key)
     if record is None or record.status in retry:
         return False
-    return not (record.status == "timeout" and limit > (record.limit_seconds or limit))
+    if record.status == "timeout" and limit > (record.limit_seconds or limit):
+        return False
+    edited = variant.plugin is not None and variant.plugin.digest != record.source_digest
+    return record.status == "ok" or not edited
+
+
+def require_same_model(plugin: Plugin, platform: Platform, worker: Agent, folder: Path) -> None:
+    """Refuse to add to a plug-in's results if it now computes something else."""
+    name = plugin.source.name
+    measured = [r for r in platform.records.values() if r.family == name and r.status == "ok"]
+    edited = [record for record in measured if record.source_digest != plugin.digest]
+    # Unedited, it may still import code that changed. Another JAX would trace it differently, though.
+    unedited = measured[-1:] if platform.header.software == worker.start().software else []
+    for record in edited[:: max(len(edited) // RETRACED, 1)] or unedited:
+        variant = Variant(name, record.variant.axes, plugin)
+        try:
+            same = (
+                worker.call("count", variant, seconds=TRACE_SECONDS)["model_digest"]
+                == record.model_digest
+            )
+        except Failure:
+            same = False
+        if not same:
+            raise InputError(
+                f"{folder} holds results of another model called {name}: it has changed since "
+                f"{variant} was measured. Store this run apart with --out, or rename the class."
+            )

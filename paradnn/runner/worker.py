@@ -10,21 +10,25 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
-from typing import Any, Self
+from typing import Any
 
 import psutil
 
 from paradnn.hardware.host import Memory
 from paradnn.protocol import Failure, Hello, Progress, is_out_of_memory
-from paradnn.runner.environment import Launch
+from paradnn.runner.agent import Agent
+from paradnn.runner.environment import Launch, require_sound_stack
 from paradnn.units import duration, si
 
 START_SECONDS = 300
+# After its owner was killed, a TPU can stay busy for half a minute.
+BUSY_SECONDS = 60
+BUSY_PAUSE_SECONDS = 3
 POLL_SECONDS = 0.05
 # The worker is killed before the host has less than this left, or a twentieth of all its memory.
 MEMORY_RESERVE = 256 * 2**20
-# An idle worker that has grown by this much since its first task is replaced.
-MEMORY_GROWTH = 2**30
+# An idle worker is replaced once it has grown by this share of the host's memory.
+MEMORY_GROWTH = 0.08
 LOG_TAIL_BYTES = 2000
 
 # -P keeps the user's folder, which may hold a `jax.py` or a `random.py`, off the module path.
@@ -32,10 +36,14 @@ _COMMAND = (
     sys.executable,
     "-P",
     "-c",
-    "import os, runpy, sys; root = os.environ['PARADNN_ROOT'];"
-    "root in sys.path or sys.path.insert(0, root);"
+    "import json, os, runpy, sys; root, *rest = json.loads(os.environ['PARADNN_PATH']);"
+    "sys.path = [root][: root not in sys.path] + sys.path + rest;"
     "runpy.run_module('paradnn.engine', run_name='__main__')",
 )
+
+
+def memory_reserve(memory: Memory) -> int:
+    return max(MEMORY_RESERVE, memory.total // 20)
 
 
 class _Process:
@@ -44,10 +52,12 @@ class _Process:
     def __init__(self, launch: Launch) -> None:
         self.pipe, theirs = Pipe()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
+        # A killed worker cannot remove its temporary files itself.
+        self.scratch = tempfile.TemporaryDirectory(prefix="paradnn-", ignore_cleanup_errors=True)
         with theirs:
             self.popen = subprocess.Popen(
                 [*_COMMAND, str(theirs.fileno()), str(os.getpid())],
-                env=launch.variables,
+                env=launch.variables | {"TMPDIR": self.scratch.name},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
@@ -74,9 +84,10 @@ class _Process:
         self.popen.wait()
         self.pipe.close()
         self.log.close()
+        self.scratch.cleanup()
 
 
-class Worker:
+class Worker(Agent):
     """Runs tasks in a separate process, and turns whatever befalls it into a `Failure`."""
 
     def __init__(self, launch: Launch, tick: Callable[[], None] = lambda: None) -> None:
@@ -85,27 +96,28 @@ class Worker:
         self.memory = Memory()
         self.progress = Progress("starting")
         self._tick = tick
-        self._reserve = max(MEMORY_RESERVE, self.memory.total // 20)
+        self._reserve = memory_reserve(self.memory)
         self._process: _Process | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.popen.poll() is None
 
     def start(self) -> Hello:
-        """Make sure that a worker is running, and say what it found."""
-        if self._process is not None and self._process.popen.poll() is not None:
+        require_sound_stack()
+        patience = time.monotonic() + BUSY_SECONDS
+        while not self.running:
             self.stop()
-        if self._process is None:
             self.progress = Progress("starting")
-            self._process = _Process(self.launch)
             try:
+                self._process = _Process(self.launch)
                 self._hello: Hello = self._answer(self._process, START_SECONDS)
-            except Failure as failure:
+                break
+            except (Failure, OSError) as failure:
                 self.stop()
-                raise self.launch.cannot_start(failure.detail) from None
+                if "resource busy" not in str(failure).lower() or time.monotonic() > patience:
+                    raise self.launch.cannot_start(str(failure)) from None
+                time.sleep(BUSY_PAUSE_SECONDS)
         return self._hello
 
     def stop(self) -> None:
@@ -114,14 +126,12 @@ class Worker:
             process.kill()
 
     def free_bytes(self) -> int | None:
-        """The memory that the next variant may take on the device."""
         device = self.start().device
         if device.backend == "cpu":
             return max(self.memory.available() - self._reserve, 0)
         return device.memory_bytes
 
     def call(self, task: str, *arguments: object, seconds: float = math.inf) -> Any:
-        """The task's result. Afterwards `progress` holds how far it came."""
         self.start()
         assert self._process is not None
         process, self.progress = self._process, Progress("waiting")
@@ -136,7 +146,10 @@ class Worker:
         resident = process.resident_bytes()
         if task == "measure" and process.settled_bytes is None:
             process.settled_bytes = resident
-        if process.settled_bytes is not None and resident > process.settled_bytes + MEMORY_GROWTH:
+        if (
+            process.settled_bytes is not None
+            and resident > process.settled_bytes + MEMORY_GROWTH * self.memory.total
+        ):
             self.stop()
         return answer
 

@@ -1,5 +1,6 @@
 """The axes of the built-in families, and those that every family has."""
 
+import math
 from dataclasses import dataclass
 
 from paradnn.errors import InputError, suggest
@@ -9,68 +10,120 @@ Value = int | float | str | bool
 LARGEST_VALUE = 2**31 - 1
 DTYPES = ("float32", "bfloat16", "float16")
 SPELLINGS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_TRUTHS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
 class Axis:
-    """The values an axis takes: positive whole numbers, some words, or both."""
+    """The values an axis takes: any of `words`, and any value of the given `types`."""
 
+    types: tuple[type, ...] = (int,)
     words: tuple[str, ...] = ()
-    numeric: bool = True
     default: Value | None = None
+    # Sizes start at 1. A plug-in's numbers may mean anything, so it checks them itself.
+    positive: bool = True
+
+    @property
+    def numeric(self) -> bool:
+        return int in self.types or float in self.types
+
+    def __str__(self) -> str:
+        number = "a whole number" + " from 1" * self.positive
+        names = {int: number, float: "a number", bool: "true or false", str: "any text"}
+        return ", ".join([*(names[kind] for kind in self.types), *self.words])
 
     def parse(self, value: object) -> Value:
         """The canonical form of `value`. The caller adds the place to an error's message."""
-        if isinstance(value, str) and self.words:
-            word = value.strip().lower()
-            word = SPELLINGS.get(word, word)
-            if word in self.words:
-                return word
-            if not self.numeric:
-                raise InputError(f"unknown value {value!r}. {suggest(word, self.words)}")
-        if not self.numeric:
-            raise InputError(f"{value!r} is not one of its words. {suggest(value, self.words)}")
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        if isinstance(value, bool) or not isinstance(value, int):
-            others = "".join(f' or "{word}"' for word in self.words)
-            raise InputError(f"{value!r} is not a whole number. Write one such as 8{others}.")
-        if not 1 <= value <= LARGEST_VALUE:
-            raise InputError(f"{value} is out of range. Use 1 to {LARGEST_VALUE:,}.")
-        return value
+        if isinstance(value, str):
+            return self._parse_text(value)
+        if isinstance(value, bool):
+            if bool in self.types:
+                return value
+        elif isinstance(value, int | float) and self.numeric and abs(value) < math.inf:
+            whole = value == int(value) and (isinstance(value, int) or float not in self.types)
+            if int in self.types and whole:
+                least = 1 if self.positive else -LARGEST_VALUE
+                if not least <= value <= LARGEST_VALUE:
+                    raise InputError(
+                        f"{value} is out of range. Use {least:,} to {LARGEST_VALUE:,}."
+                    )
+                return int(value)
+            if float in self.types:
+                return float(value)
+        raise InputError(f"{value!r} has the wrong type. It takes: {self}.")
+
+    def _parse_text(self, text: str) -> Value:
+        plain = text.strip().lower()
+        words = {word.lower(): word for word in self.words}
+        if text in self.words:
+            return text
+        if word := words.get(plain) or words.get(SPELLINGS.get(plain, "")):
+            return word
+        if bool in self.types and str not in self.types and plain in _TRUTHS:
+            return _TRUTHS[plain]
+        if str in self.types:
+            return text
+        if not self.types:
+            raise InputError(f"unknown value {text!r}. {suggest(plain, self.words)}")
+        raise InputError(f"{text!r} has the wrong type. It takes, without quotes: {self}.")
 
 
-def _one_of(*words: str, default: str | None = None) -> Axis:
-    return Axis(words, numeric=False, default=default)
+def one_of(*words: str, default: str | None = None) -> Axis:
+    return Axis((), words, default)
 
 
 SIZE = Axis()
 
 COMMON_AXES: dict[str, Axis] = {
     "batch_size": SIZE,
-    "mode": _one_of("train", "infer", default="train"),
-    "dtype": _one_of("auto", *DTYPES, default="auto"),
-    "optimizer": _one_of("rmsprop", "sgd", "momentum", "adam", default="rmsprop"),
-    "devices": Axis(("all",), default=1),
+    "mode": one_of("train", "infer", default="train"),
+    "dtype": one_of("auto", *DTYPES, default="auto"),
+    "optimizer": one_of("rmsprop", "sgd", "momentum", "adam", default="rmsprop"),
+    "devices": Axis(words=("all",), default=1),
+    "parallelism": one_of("data", "fsdp", "pipeline", default="data"),
+    "microbatches": Axis(default=1),
+    "remat": Axis((bool,), default=False),
+    "feed": one_of("device", "host", default="device"),
 }
 
 # These say how a platform ran a workload, so they are no part of its id.
 PLATFORM_AXES = ("dtype", "devices")
 
+# The family of published architectures, which reports show as landmarks.
+LANDMARKS = "real"
+REAL_MODELS = (
+    "resnet-50",
+    "mobilenet-v1",
+    "densenet-121",
+    "squeezenet-1.1",
+    "retinanet",
+    "transformer-base",
+    "gpt2-small",
+)
+
 FAMILY_AXES: dict[str, dict[str, Axis]] = {
     "fc": {"layers": SIZE, "nodes": SIZE, "input_size": SIZE, "output_size": SIZE},
     "cnn": {
-        "block": _one_of("residual", "bottleneck"),
+        "block": one_of("residual", "bottleneck"),
         "blocks": SIZE,
         "filters": SIZE,
         "image_size": SIZE,
         "output_size": SIZE,
     },
     "rnn": {
-        "cell": _one_of("basic", "lstm", "gru"),
+        "cell": one_of("basic", "lstm", "gru"),
         "layers": SIZE,
         "embedding_size": SIZE,
         "length": SIZE,
         "vocab_size": SIZE,
     },
+    "transformer": {
+        "layers": SIZE,
+        "width": SIZE,
+        "heads": SIZE,
+        "length": SIZE,
+        "vocab_size": SIZE,
+        "causal": Axis((bool,), default=True),
+    },
+    LANDMARKS: {"model": one_of(*REAL_MODELS)},
 }

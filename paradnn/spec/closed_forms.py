@@ -1,4 +1,4 @@
-"""The costs of `fc`, `cnn` and `rnn` without JAX. A property test holds them equal to the trace."""
+"""The costs of the generated families without JAX. A property test holds them to the trace."""
 
 from collections.abc import Callable
 
@@ -78,7 +78,26 @@ def _rnn(variant: Variant, tally: _Tally) -> None:
     tally.dense(batch * length, width, variant["vocab_size"])
 
 
-_FORMS: dict[str, Callable[[Variant, _Tally], None]] = {"fc": _fc, "cnn": _cnn, "rnn": _rnn}
+def _transformer(variant: Variant, tally: _Tally) -> None:
+    batch, length, width = variant["batch_size"], variant["length"], variant["width"]
+    layers, tokens = variant["layers"], batch * length
+    # The embeddings of tokens and positions, and the layer norms.
+    tally.params += (variant["vocab_size"] + length) * width + (2 * layers + 1) * 2 * width
+    for inner, outer in ((1, 3), (1, 1), (1, 4), (4, 1)):
+        tally.dense(tokens, inner * width, outer * width, times=layers)
+    scores = tokens * length * variant["heads"]
+    tally.products.append(
+        Product(tokens * length * width, 2 * tokens * width + scores, 2, 2 * layers)
+    )
+    tally.multiply(tokens, width, variant["vocab_size"], times=1)
+
+
+_FORMS: dict[str, Callable[[Variant, _Tally], None]] = {
+    "fc": _fc,
+    "cnn": _cnn,
+    "rnn": _rnn,
+    "transformer": _transformer,
+}
 
 
 def closed_form(variant: Variant) -> Costs:

@@ -19,6 +19,8 @@ class Product(NamedTuple):
     elements: int  # in both operands and the result
     gradients: int = 2  # operands that depend on the parameters
     repeats: int = 1
+    # The bytes of an element of its wider operand, where it was traced.
+    width: int | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def total_costs(variant: Variant, params: int, products: Iterable[Product]) -> C
 
 
 def state_bytes(variant: Variant, params: int) -> int:
-    """The weights and optimizer state: a floor on the memory that a step needs."""
+    """The weights and optimizer state on one device: a floor on the memory that a step needs."""
     slots = OPTIMIZER_SLOTS[variant["optimizer"]] if variant["mode"] == "train" else 0
-    return params * WEIGHT_BYTES * (1 + slots)
+    shards = 1 if variant["parallelism"] == "data" else variant["devices"]
+    return int(params * WEIGHT_BYTES * (1 + slots) // shards)

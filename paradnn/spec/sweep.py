@@ -4,20 +4,26 @@ import itertools
 import math
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from paradnn.errors import InputError, suggest
 from paradnn.resources import shipped_sweeps
-from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, SIZE, Axis, Value
+from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, Axis, Value
+from paradnn.spec.plugin import Describe, Plugin, find_source
 from paradnn.spec.variant import Variant
 from paradnn.textfile import read_text
 
 MAX_VARIANTS = 1_000_000
+MAX_FRACTIONAL_VALUES = 1000
 _RANGE_KEYS = ("from", "to", "times", "step")
 _RANGE_EXAMPLE = "Write { from = 32, to = 1024, times = 2 } or { from = 1, to = 9, step = 4 }."
+
+# A file, the name of a shipped sweep, or the tables of one or more grids.
+SweepLike = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Grid:
 
     family: str
     values: dict[str, Sequence[Value]]
+    plugin: Plugin | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -34,11 +41,12 @@ class Grid:
     def at(self, point: Sequence[int]) -> Variant:
         """The variant with the given index on each axis."""
         pairs = zip(self.values.items(), point, strict=True)
-        return Variant(self.family, {name: values[index] for (name, values), index in pairs})
+        axes = {name: values[index] for (name, values), index in pairs}
+        return Variant(self.family, axes, self.plugin)
 
     def __iter__(self) -> Iterator[Variant]:
         for values in itertools.product(*self.values.values()):
-            yield Variant(self.family, dict(zip(self.values, values, strict=True)))
+            yield Variant(self.family, dict(zip(self.values, values, strict=True)), self.plugin)
 
 
 @dataclass(frozen=True)
@@ -61,8 +69,11 @@ def distinct(variants: Iterable[Variant]) -> Iterator[Variant]:
             yield variant
 
 
-def read_sweep(source: str | os.PathLike[str]) -> Sweep:
-    """The sweep in a file, or the shipped one of that name."""
+def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
+    """Check a sweep. `describe` loads a plug-in family, which runs the user's code."""
+    if not isinstance(source, str | os.PathLike):
+        document = source if isinstance(source, Mapping) and "grid" in source else {"grid": source}
+        return Sweep("sweep", _Parser(Path(), describe).grids(document, "the sweep"))
     path = Path(source)
     if not path.exists() or path.is_dir():
         shipped = shipped_sweeps()
@@ -78,65 +89,84 @@ def read_sweep(source: str | os.PathLike[str]) -> Sweep:
         last_line = f"line {len(text.splitlines())}, the end of the file"
         cause = str(error).replace("end of document", last_line)
         raise InputError(f"{path}: broken TOML: {cause}. Mend that line.") from None
-    return Sweep(path.stem, _parse_grids(document, str(path)))
+    return Sweep(path.stem, _Parser(path.parent, describe).grids(document, str(path)))
 
 
-def _parse_grids(document: dict[str, Any], place: str) -> tuple[Grid, ...]:
-    for key in document.keys() - {"grid"}:
-        raise InputError(f"{place}: {key!r} stands outside a grid. Put it under a [[grid]] line.")
-    tables = document.get("grid")
-    if isinstance(tables, dict):
-        tables = [tables]
-    if not tables or not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
-        raise InputError(f"{place}: no grid. Start each one with a [[grid]] line.")
-    grids = tuple(_parse_grid(table, f"{place}, grid {n}") for n, table in enumerate(tables, 1))
-    total = sum(math.prod(grid.shape) for grid in grids)
-    if total > MAX_VARIANTS:
-        raise InputError(
-            f"{place}: {total:,} variants, and the limit is {MAX_VARIANTS:,}. "
-            "Use fewer values or larger steps."
-        )
-    return grids
+class _Parser:
+    def __init__(self, folder: Path, describe: Describe | None) -> None:
+        self._folder, self._describe = folder, describe
+        self._plugins: dict[str, Plugin] = {}
 
+    def grids(self, document: Mapping[str, Any], place: str) -> tuple[Grid, ...]:
+        for key in document.keys() - {"grid"}:
+            raise InputError(
+                f"{place}: {key!r} stands outside a grid. Put it under a [[grid]] line."
+            )
+        tables: Any = document.get("grid")
+        tables = [tables] if isinstance(tables, Mapping) else tables
+        listed = tables and isinstance(tables, list | tuple)
+        if not listed or not all(isinstance(table, Mapping) for table in tables):
+            raise InputError(f"{place}: no grid. Start each one with a [[grid]] line.")
+        grids = tuple(self._grid(table, f"{place}, grid {n}") for n, table in enumerate(tables, 1))
+        total = sum(math.prod(grid.shape) for grid in grids)
+        if total > MAX_VARIANTS:
+            raise InputError(
+                f"{place}: {total:,} variants, and the limit is {MAX_VARIANTS:,}. "
+                "Use fewer values or larger steps."
+            )
+        return grids
 
-def _parse_grid(table: dict[str, Any], place: str) -> Grid:
-    if "family" not in table:
-        raise InputError(f'{place}: no family. Add a line such as family = "fc".')
-    family = str(table["family"]).strip().lower()
-    if family not in FAMILY_AXES:
-        raise InputError(
-            f"{place}: unknown family {table['family']!r}. {suggest(family, FAMILY_AXES)}"
-        )
-    axes = FAMILY_AXES[family] | COMMON_AXES
-    for name in table:
-        if name != "family" and name not in axes:
-            raise InputError(f"{place}: {family} has no axis {name!r}. {suggest(name, axes)}")
-    values = {}
-    for name, axis in axes.items():
-        if name in table:
+    def _grid(self, table: Mapping[str, Any], place: str) -> Grid:
+        if "family" not in table:
+            raise InputError(f'{place}: no family. Add a line such as family = "fc".')
+        family, plugin = str(table["family"]).strip().lower(), None
+        if family not in FAMILY_AXES:
             try:
-                values[name] = _parse_values(table[name], axis)
+                plugin = self._plugin(table["family"])
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
+            family = plugin.source.name
+        axes = {**(plugin.axes if plugin else FAMILY_AXES[family]), **COMMON_AXES}
+        for name in table:
+            if name != "family" and name not in axes:
+                raise InputError(f"{place}: {family} has no axis {name!r}. {suggest(name, axes)}")
+        values: dict[str, Sequence[Value]] = {}
+        for name, axis in axes.items():
+            try:
+                if name in table:
+                    values[name] = _parse_values(table[name], axis)
+                elif axis.default is not None:
+                    values[name] = [axis.default]
             except InputError as error:
                 raise InputError(f"{place}, axis {name}: {error}") from None
-    missing = [name for name, axis in axes.items() if name not in table and axis.default is None]
-    if missing:
-        raise InputError(
-            f"{place}: {family} needs {', '.join(missing)}. Give each a value, a list or a range."
-        )
-    defaults = {name: [axis.default] for name, axis in axes.items() if axis.default is not None}
-    return Grid(family, {name: values.get(name) or defaults[name] for name in axes})
+        if missing := [name for name in axes if name not in values]:
+            raise InputError(
+                f"{place}: {family} needs {', '.join(missing)}. Give each a value, a list or a range."
+            )
+        return Grid(family, values, plugin)
+
+    def _plugin(self, family: Any) -> Plugin:
+        source = find_source(family, self._folder)
+        if self._describe is None:
+            raise InputError(f"{source.name} is not a built-in family, and only those work here.")
+        if source.name not in self._plugins:
+            self._plugins[source.name] = self._describe(source)
+        if self._plugins[source.name].source != source:
+            raise InputError(f"two different families are called {source.name}. Rename one.")
+        return self._plugins[source.name]
 
 
 def _parse_values(given: object, axis: Axis) -> Sequence[Value]:
-    if isinstance(given, dict) and axis.numeric:
-        return _parse_range(given)
-    if given == []:
-        raise InputError("the list is empty. Give at least one value.")
-    listed = given if isinstance(given, list) else [given]
-    return list(dict.fromkeys(axis.parse(value) for value in listed))
+    if isinstance(given, Mapping) and axis.numeric:
+        return _parse_range(given, axis)
+    if not isinstance(given, list | tuple | range):
+        return [axis.parse(given)]
+    if not given or len(given) > MAX_VARIANTS:
+        raise InputError(f"the list has {len(given):,} values. Give 1 to {MAX_VARIANTS:,}.")
+    return list(dict.fromkeys(axis.parse(value) for value in given))
 
 
-def _parse_range(given: dict[str, Any]) -> Sequence[int]:
+def _parse_range(given: Mapping[str, Any], axis: Axis) -> Sequence[Value]:
     for key in given.keys() - set(_RANGE_KEYS):
         raise InputError(f"a range has no {key!r}. {suggest(key, _RANGE_KEYS)}")
     if set(given) not in ({"from", "to", "times"}, {"from", "to", "step"}):
@@ -144,14 +174,29 @@ def _parse_range(given: dict[str, Any]) -> Sequence[int]:
     for key, neutral in (("times", 1), ("step", 0)):
         if isinstance(given.get(key), int | float) and given[key] <= neutral:
             raise InputError(
-                f"with {key} = {given[key]} the range never ends. Use {neutral + 1} or more."
+                f"with {key} = {given[key]} the range never ends. Use more than {neutral}."
             )
-    ends = {key: int(SIZE.parse(value)) for key, value in given.items()}
+    numbers = Axis(
+        tuple(kind for kind in axis.types if kind in (int, float)), positive=axis.positive
+    )
+    ends: dict[str, Any] = {key: numbers.parse(value) for key, value in given.items()}
     if ends["from"] > ends["to"]:
         raise InputError(
             f"the range runs backwards, from {ends['from']} to {ends['to']}. Swap them."
         )
-    if "step" in ends:
+    if "times" in ends and ends["from"] <= 0:
+        raise InputError(f"multiplying from {ends['from']} never ends. Start above 0.")
+    kind = int if all(isinstance(value, int) for value in ends.values()) else float
+    if "step" in ends and kind is int:
         return range(ends["from"], ends["to"] + 1, ends["step"])
-    powers = (ends["from"] * ends["times"] ** n for n in itertools.count())
-    return list(itertools.takewhile(lambda value: value <= ends["to"], powers))
+    # In exact arithmetic, or 0.1 + 0.2 would miss the end 0.3.
+    start, end, stride = (Fraction(str(ends[key])) for key in _RANGE_KEYS if key in ends)
+    values: list[Value] = []
+    while start <= end:
+        if len(values) == MAX_FRACTIONAL_VALUES:
+            raise InputError(
+                f"the range has over {MAX_FRACTIONAL_VALUES:,} values. Use larger steps."
+            )
+        values.append(kind(start))
+        start = start * stride if "times" in ends else start + stride
+    return values

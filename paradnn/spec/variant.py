@@ -3,11 +3,12 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
+from paradnn.spec.plugin import Plugin
 
 _DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items() if axis.default is not None}
 _ID_LENGTH = 16
@@ -22,6 +23,7 @@ class Variant:
 
     family: str
     axes: Mapping[str, Any]
+    plugin: Plugin | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, family: str, /, **axes: Any) -> "Variant":
@@ -35,7 +37,7 @@ class Variant:
 
     def having(self, **axes: Any) -> "Variant":
         """A copy with some axes changed."""
-        return Variant(self.family, {**self.axes, **axes})
+        return Variant(self.family, {**self.axes, **axes}, self.plugin)
 
     @property
     def own_axes(self) -> dict[str, Any]:

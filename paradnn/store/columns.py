@@ -27,13 +27,19 @@ TRAILING = {
     "peak_bytes_per_second": "float64",
     "ceiling_bytes_per_second": "float64",
     "memory_bytes": "Int64",
+    "mean_watts": "float64",
+    "joules_per_example": "float64",
+    "feed_loss": "float64",
+    "formulations": "object",
+    "steps_per_call": "Int64",
+    "rounds": "Int64",
     "samples": "Int64",
     "outliers": "Int64",
     "noise_floor": "float64",
     "bound": "object",
 }
 # Columns that analyses add to the table.
-DERIVED = ("series", "intensity", "speedup", "verdict")
+DERIVED = ("series", "intensity", "speedup", "verdict", "fits", "fit_probability", "extrapolated")
 RESERVED = frozenset([*LEADING, *TRAILING, *DERIVED])
 
 # A spreadsheet runs a cell that starts with one of these as a formula.

@@ -4,6 +4,7 @@ import errno
 import os
 import time
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from paradnn.errors import InputError, RunError
@@ -28,6 +29,11 @@ def make_folder(folder: Path) -> None:
         raise kind(
             f"{folder}: cannot be made a folder: {error.strerror}. Choose another with --out."
         ) from None
+
+
+def write_closed(folder: Path, header: Header, records: Iterable[Record]) -> None:
+    """Add a finished results file to a folder."""
+    write_whole(folder / new_file_name(), b"".join([encode(header), *map(encode, records)]))
 
 
 def write_whole(path: Path, data: bytes) -> None:

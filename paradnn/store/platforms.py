@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from paradnn.errors import InputError
 from paradnn.spec.variant import Key
-from paradnn.store.reader import ResultsFile, RunPath, locate, read_folder
+from paradnn.store.extras import Probe, Profile
+from paradnn.store.reader import ResultsFile, read_extras, read_files
 from paradnn.store.records import Header, Record, describe
+from paradnn.store.source import RunPath, locate
 from paradnn.units import counted
 
 
@@ -17,6 +19,8 @@ class Platform:
     name: str
     headers: list[Header] = field(default_factory=list)
     records: dict[Key, Record] = field(default_factory=dict)
+    # The rounds after the first, by number.
+    later_rounds: dict[Key, dict[int, Record]] = field(default_factory=dict)
     references: list[Record] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
     # Variants that were measured more than once, as when two runs of one sweep are read together.
@@ -28,16 +32,26 @@ class Platform:
         return self.headers[-1]
 
     def add_file(self, file: ResultsFile) -> None:
-        self.headers.append(file.header)
+        if file.header not in self.headers[-1:]:
+            self.headers.append(file.header)
         if file.run not in self.runs:
             self.runs.append(file.run)
         for record in file.records:
             self.add(record)
 
+    def rounds(self, key: Key) -> list[Record]:
+        """A variant's measurements, one for each round that finished."""
+        later = self.later_rounds.get(key, {}).values()
+        return [self.records[key], *(record for record in later if record.status == "ok")]
+
     def add(self, record: Record) -> None:
         """A later record replaces an earlier one, but a failure never hides a measurement."""
         if record.role == "reference":
-            self.references.append(record)
+            if record not in self.references:
+                self.references.append(record)
+            return
+        if record.round > 1:
+            self.later_rounds.setdefault(record.key, {})[record.round] = record
             return
         earlier = self.records.get(record.key)
         if earlier is None or earlier.status != "ok":
@@ -53,16 +67,15 @@ class Results:
 
     platforms: list[Platform]
     notices: list[str]
+    profiles: list[Profile] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)
 
 
 def gather(files: Iterable[ResultsFile]) -> list[Platform]:
     """Files of one name and stack make one platform. Platforms keep the order of their files."""
     groups: dict[tuple[str, str], list[ResultsFile]] = {}
     for file in files:
-        group = groups.setdefault((file.header.platform, file.header.stack), [])
-        # A file may have been copied into two of the folders.
-        if not any(file.header == seen.header and file.records == seen.records for seen in group):
-            group.append(file)
+        groups.setdefault((file.header.platform, file.header.stack), []).append(file)
     platforms = []
     for (name, _), group in groups.items():
         platforms.append(Platform(name))
@@ -73,22 +86,29 @@ def gather(files: Iterable[ResultsFile]) -> list[Platform]:
 
 def read_runs(runs: Iterable[RunPath]) -> Results:
     """The platforms of some run folders, each under a name of its own."""
-    notices: list[str] = []
+    results = Results([], [])
+    notices = results.notices
     files: list[ResultsFile] = []
-    for run in runs:
-        found = list(read_folder(locate(run), notices))
-        if not found:
-            raise InputError(
-                " ".join([f"{run}: no results here. Name the --out folder of a run.", *notices])
-            )
-        files += found
-    if not files:
+    sources = [locate(run) for run in runs]
+    if not sources:
         raise InputError("No run was named. Give the --out folder of at least one.")
-    platforms = gather(files)
-    _tell_apart(platforms, notices)
-    for platform in platforms:
+    for source in sources:
+        found = list(read_files(source, notices))
+        profiles = list(read_extras(source, Profile, "profiles/*.json", notices))
+        probes = list(read_extras(source, Probe, "probes/*.json", notices))
+        if not (found or profiles or probes):
+            advice = f"{source.path}: no results here. Name the --out folder of a run."
+            raise InputError(" ".join([advice, *notices]))
+        headers = [extra.header for extra in profiles] + [extra.header for extra in probes]
+        known = {file.header.platform for file in found}
+        files += found + [ResultsFile(source.name, h) for h in headers if h.platform not in known]
+        results.profiles += profiles
+        results.probes += probes
+    results.platforms = gather(files)
+    _tell_apart(results.platforms, notices)
+    for platform in results.platforms:
         notices.extend(_mixtures(platform))
-    return Results(platforms, notices)
+    return results
 
 
 def _tell_apart(platforms: list[Platform], notices: list[str]) -> None:

@@ -1,19 +1,18 @@
 """Reading results files. A damaged line is reported and skipped; nothing in a file is run."""
 
-import codecs
 import json
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from paradnn.errors import InputError, suggest
-from paradnn.resources import reference_runs
+from paradnn.errors import InputError
 from paradnn.store.records import FORMAT_VERSION, Header, Record
+from paradnn.store.source import RunSource
 
-RunPath = str | os.PathLike[str]
+_Extra = TypeVar("_Extra", bound=BaseModel)
 # Damage beyond this many lines of one file is counted, not listed.
 LISTED_LINES = 5
 
@@ -25,37 +24,36 @@ class ResultsFile:
     records: list[Record] = field(default_factory=list)
 
 
-def locate(run: RunPath) -> Path:
-    """The folder that a RUN names: a path, or else a shipped reference run."""
-    path = Path(run)
-    if path.is_dir():
-        return path
-    if path.exists():
-        raise InputError(
-            f"{run}: a run is a folder, and this is a file. Name the folder that holds the .jsonl "
-            "files, or convert another tool's results with `paradnn import`."
-        )
-    shipped = reference_runs()
-    if str(run) not in shipped:
-        remedy = suggest(path.name, shipped) if shipped else "Check the path."
-        raise InputError(f"{run}: neither a folder nor a reference run. {remedy}")
-    return shipped[str(run)]
-
-
-def read_folder(folder: Path, notices: list[str]) -> Iterator[ResultsFile]:
-    """Every results file of a folder. What had to be skipped is added to `notices`."""
-    for path in sorted(folder.glob("[!.]*.jsonl")):
-        try:
-            with path.open("rb") as lines:
-                found = _parse(lines, folder.resolve().name, path, notices)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+def read_files(source: RunSource, notices: list[str]) -> Iterator[ResultsFile]:
+    """Every results file of a run. What had to be skipped is added to `notices`."""
+    for name in source.names("*.jsonl"):
+        with source.open(name) as lines:
+            found = _parse(lines, source.name, name, notices)
         if found:
             yield found
 
 
-def _parse(lines: Iterable[bytes], run: str, path: Path, notices: list[str]) -> ResultsFile | None:
-    place = f"{run}/{path.name}"
+def read_folder(folder: Path, notices: list[str]) -> list[ResultsFile]:
+    return list(read_files(RunSource(folder), notices))
+
+
+def read_extras(
+    source: RunSource, kind: type[_Extra], pattern: str, notices: list[str]
+) -> Iterator[_Extra]:
+    """A run's profiles or probes."""
+    for name in source.names(pattern):
+        with source.open(name) as file:
+            text = file.read()
+        try:
+            yield kind.model_validate(_versioned(text, f"{source.name}/{name}"))
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            notices.append(f"{source.name}/{name}: damaged ({_cause(error)}), so it was skipped.")
+
+
+def _parse(lines: Iterable[bytes], run: str, name: str, notices: list[str]) -> ResultsFile | None:
+    place = f"{run}/{name}"
     found = None
     damaged = []
     for number, line in enumerate(lines, 1):
@@ -63,7 +61,7 @@ def _parse(lines: Iterable[bytes], run: str, path: Path, notices: list[str]) -> 
             continue
         try:
             if found is None:
-                found = ResultsFile(run, _parse_header(line.removeprefix(codecs.BOM_UTF8), path))
+                found = ResultsFile(run, Header.model_validate(_versioned(line, place)))
             else:
                 found.records.append(Record.model_validate_json(line))
         except InputError:
@@ -89,17 +87,17 @@ def _parse(lines: Iterable[bytes], run: str, path: Path, notices: list[str]) -> 
     return found
 
 
-def _parse_header(line: bytes, path: Path) -> Header:
-    fields = json.loads(line)
+def _versioned(text: bytes, place: str) -> object:
+    fields = json.loads(text)
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if not isinstance(version, int):
         raise ValueError("no format_version")
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path}: written in results format {version}, and this paradnn reads up to "
+            f"{place}: written in results format {version}, and this paradnn reads up to "
             f"{FORMAT_VERSION}. Upgrade paradnn to open it."
         )
-    return Header.model_validate(fields)
+    return fields
 
 
 def _cause(error: Exception) -> str:

@@ -39,6 +39,7 @@ class Device(_Line):
     backend: str | None = None
     kind: str | None = None
     count: int | None = None
+    hosts: int = 1
     devices_per_chip: Annotated[int, Field(ge=1)] = 1
     memory_bytes: int | None = None
     capability: float | None = None
@@ -104,6 +105,19 @@ def describe(differences: dict[str, tuple[object, object]]) -> str:
     )
 
 
+class Conditions(_Line):
+    """What went on while a variant was timed. What could not be measured is None or absent."""
+
+    # By name, such as `power_watts`: the summary that `stats.summarise_series` gives.
+    series: dict[str, dict[str, float]] = {}
+    # From the energy counters of all the GPUs used.
+    mean_watts: Positive | None = None
+    # By reason, the share of the readings in which the clock was held down.
+    throttled: dict[str, float] | None = None
+    other_gpu_processes: int | None = None
+    other_cpu_share: float | None = None
+
+
 class Record(_Line):
     """One variant on one platform. Rates are derived on reading."""
 
@@ -113,6 +127,7 @@ class Record(_Line):
     status: Status
     # A `reference` record re-times one small variant, to find the run's noise floor.
     role: Literal["variant", "reference"] = "variant"
+    round: int = 1
     detail: str | None = None
     # The status was concluded from other measurements; the variant was never started.
     inferred: bool = False
@@ -125,6 +140,12 @@ class Record(_Line):
     # Seconds per step, each the mean of `steps_per_sample` steps.
     samples: list[Positive] = []
     steps_per_sample: int | None = None
+    # Above 1, the steps ran in a loop on the device.
+    steps_per_call: int = 1
+    formulations: list[str] = []
+    # With `feed = "host"`: the same step on a batch that stays on the device.
+    resident_samples: list[Positive] = []
+    conditions: Conditions | None = None
     # The interval that an imported file gave, in place of samples to derive it from.
     stated_interval: tuple[Positive, Positive] | None = None
     stated_warnings: list[str] = []
@@ -134,6 +155,10 @@ class Record(_Line):
     emulated: bool | None = None
     peak_flops_per_second: Positive | None = None
     peak_source: PeakSource | None = None
+
+    # Of a plug-in: digests of its code, and of the computation that this variant traced to.
+    source_digest: str | None = None
+    model_digest: str | None = None
 
     memory_bytes: Count | None = None
     trace_seconds: float | None = None

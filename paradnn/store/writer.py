@@ -3,7 +3,7 @@
 import errno
 import fcntl
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 from typing import Self
@@ -24,35 +24,41 @@ def _write(file: FileIO, data: bytes) -> None:
 
 
 class RunWriter:
-    """Holds a run folder against other runs, and writes one new file in it."""
+    """Holds a run folder against other runs, and writes one new file in it for each header.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._file: FileIO | None = None
+    Runs that name different `part`s, as shards do, may hold the folder together.
+    """
+
+    def __init__(self, folder: Path, part: str | None = None) -> None:
+        self.folder, self._part = folder, part
+        self._files: dict[bytes, FileIO] = {}
+        self._held = ExitStack()
 
     def __enter__(self) -> Self:
         make_folder(self.folder)
-        try:
-            self._lock = FileIO(self.folder / ".lock", "a")
-        except OSError as error:
-            raise self._cannot_write(error) from None
-        try:
-            # Some network drives cannot lock. Unique file names keep the folder whole even so.
-            with suppress(OSError):
-                self._take_lock()
+        with ExitStack() as held:
+            self._lock = held.enter_context(self._take(".lock", shared=self._part is not None))
+            if self._part is not None:
+                self._lock = held.enter_context(self._take(f".lock-{self._part}", shared=False))
             self._reserve()
-        except RunError:
-            self._lock.close()
-            raise
+            self._held = held.pop_all()
         return self
 
-    def _take_lock(self) -> None:
+    def _take(self, name: str, shared: bool) -> FileIO:
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RunError(
-                f"{self.folder}: another run is writing here. Wait for it, or choose another --out."
-            ) from None
+            file = FileIO(self.folder / name, "a+")
+        except OSError as error:
+            raise self._cannot_write(error) from None
+        # Some network drives cannot lock. Unique file names keep the folder whole even so.
+        with suppress(OSError):
+            try:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                file.close()
+                raise RunError(
+                    f"{self.folder}: another run is writing here. Wait for it, or choose another --out."
+                ) from None
+        return file
 
     def _reserve(self) -> None:
         try:
@@ -68,35 +74,31 @@ class RunWriter:
         with suppress(OSError):
             self._lock.truncate(0)
 
-    def append(self, header: Header, *records: Record) -> None:
-        """Put the records on the disk. The first call creates the file, which starts with `header`."""
-        data = b"".join(map(encode, records))
+    def append(self, header: Header, record: Record) -> None:
+        """Put the record on the disk, in the file that starts with `header`."""
+        lines = encode(header), encode(record)
         try:
-            self._append(header, data)
+            self._append(*lines)
         except OSError as error:
-            self._abandon_file()
             self._release_reserve()
-            try:
-                self._append(header, data)
-            except OSError:
-                self._abandon_file()
+            with suppress(OSError):
+                self._append(*lines)
             raise self._cannot_write(error) from None
 
-    def _append(self, header: Header, data: bytes) -> None:
-        if self._file is None:
-            self._file, self._whole = FileIO(self.folder / new_file_name(), "x"), 0
-            data = encode(header) + data
-        _write(self._file, data)
-        self._whole += len(data)
-
-    def _abandon_file(self) -> None:
-        """Close the file, without the part of a line that a failed write left in it."""
-        if self._file is not None:
-            with suppress(OSError), self._file as file:
-                file.truncate(self._whole)
-                if not self._whole:
+    def _append(self, header: bytes, record: bytes) -> None:
+        if header not in self._files:
+            self._files[header] = FileIO(self.folder / new_file_name(), "x")
+        file = self._files[header]
+        whole = file.tell()
+        try:
+            _write(file, record if whole else header + record)
+        except OSError:
+            # The file is given up, without the part of a line that the failed write left in it.
+            with suppress(OSError), self._files.pop(header):
+                file.truncate(whole)
+                if not whole:
                     Path(str(file.name)).unlink()
-            self._file = None
+            raise
 
     def _cannot_write(self, error: OSError) -> RunError:
         return RunError(
@@ -105,7 +107,7 @@ class RunWriter:
         )
 
     def __exit__(self, *exception: object) -> None:
-        if self._file is not None:
-            self._file.close()
+        for file in self._files.values():
+            file.close()
         self._release_reserve()
-        self._lock.close()
+        self._held.close()

@@ -1,0 +1,95 @@
+"""Listing, starting and checking families."""
+
+import json
+import keyword
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from string import Template
+
+from paradnn.api.common import announce
+from paradnn.errors import InputError
+from paradnn.protocol import Failure
+from paradnn.runner.environment import plan_launch
+from paradnn.runner.helper import TASK_SECONDS, describe_plugin, open_sweep
+from paradnn.runner.worker import Worker
+from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, Axis, Value
+from paradnn.spec.plugin import find_source, installed_families
+from paradnn.spec.sweep import read_sweep
+from paradnn.spec.variant import Variant
+from paradnn.store.files import write_whole
+
+CHECK_BATCH = 4
+# What an axis without a default is given, when a family is checked without a sweep.
+_GUESSES: dict[type, Value] = {int: 8, float: 0.1, bool: True}
+_SMALL: dict[str, Value] = {
+    "layers": 2,
+    "blocks": 1,
+    "heads": 2,
+    "image_size": 32,
+    "model": "squeezenet-1.1",
+}
+
+
+def list_families() -> dict[str, Mapping[str, Axis]]:
+    """The axes of the built-in and installed families, and last those that all of them have."""
+    found: dict[str, Mapping[str, Axis]] = dict(FAMILY_AXES)
+    for name in installed_families():
+        try:
+            found[name] = describe_plugin(find_source(name, Path())).axes
+        except InputError as error:
+            announce(f"{name} is installed, but {error}")
+    return found | {"(every family)": COMMON_AXES}
+
+
+def new_family(name: str, folder: Path) -> tuple[Path, Path]:
+    """Write a module and a sweep, and return their paths. Nothing is overwritten."""
+    words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Za-z][a-z]*\d*|\d+", name)
+    stem, title = "_".join(words).lower(), "".join(word[0].upper() + word[1:] for word in words)
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name) or keyword.iskeyword(title):
+        raise InputError(f"{name!r} cannot name a class. Use letters and digits, such as MyNet.")
+    paths = folder / f"{stem}.py", folder / f"{stem}.toml"
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists already. Choose another name, or another --out.")
+    for path in paths:
+        template = Path(__file__).with_name("templates") / f"family{path.suffix}.txt"
+        write_whole(
+            path, Template(template.read_text()).substitute(title=title, stem=stem).encode()
+        )
+    return paths
+
+
+def check_family(
+    family: str, axes: Mapping[str, str]
+) -> Iterator[tuple[Variant, list[tuple[str, bool, str]]]]:
+    """The contract's results on one variant of a family, or on the first of each grid of a sweep."""
+    if family.lower().endswith(".toml"):
+        variants = [next(iter(grid)) for grid in open_sweep(family).grids]
+    else:
+        variants = [_small_variant(family, axes)]
+    with Worker(plan_launch("cpu")) as worker:
+        for variant in variants:
+            try:
+                yield variant, worker.call("contract", variant, seconds=TASK_SECONDS)
+            except Failure as failure:
+                yield variant, [("runs", False, f"{failure.status}: {failure.detail}")]
+
+
+def _small_variant(family: str, given: Mapping[str, str]) -> Variant:
+    plugin = None if family.lower() in FAMILY_AXES else describe_plugin(find_source(family, Path()))
+    grid: dict[str, object] = {"family": family, "batch_size": CHECK_BATCH}
+    for name, axis in (plugin.axes if plugin else FAMILY_AXES[family.lower()]).items():
+        guesses = [*axis.words, *(_GUESSES[kind] for kind in _GUESSES if kind in axis.types)]
+        if axis.default is None and guesses:
+            grid[name] = guesses[0] if plugin else _SMALL.get(name, guesses[0])
+    for name, text in given.items():
+        try:
+            grid[name] = json.loads(text)
+        except ValueError:
+            grid[name] = text
+    try:
+        return next(iter(read_sweep(grid, lambda _: plugin)))  # type: ignore[arg-type,return-value]
+    except InputError as error:
+        cause = str(error).removeprefix("the sweep, grid 1").lstrip(":, ")
+        raise InputError(f"{cause} Set an axis here with --axis NAME=VALUE.") from None

@@ -1,0 +1,97 @@
+"""From a variant to an executable, one at a time or several at once."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from paradnn.engine.counting import count_costs
+from paradnn.engine.device_loop import looped
+from paradnn.engine.formulations import reformulate
+from paradnn.engine.model import build_model
+from paradnn.engine.placement import Placement, pick_devices
+from paradnn.engine.step import TIMING_LEARNING_RATE, Step, build_step
+from paradnn.protocol import Job, Progress
+from paradnn.spec.variant import Key
+
+Tell = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A lowered or compiled step, and the fields of its record that are known before it runs."""
+
+    step: Step
+    code: Any
+    devices: Sequence[Any]
+    fields: dict[str, Any]
+
+
+def trace(
+    job: Job, devices: Sequence[Any] | None = None, learning_rate: float = TIMING_LEARNING_RATE
+) -> Program:
+    """`devices` may be those of a topology that is not here."""
+    start, variant = time.perf_counter(), job.variant
+    devices = devices or pick_devices(variant["devices"])
+    model = build_model(variant)
+    fields = count_costs(variant, model)
+    used: set[str] = set()
+    if job.formulations:
+        model = reformulate(model, devices[0], used)
+    step = build_step(model, Placement(devices, variant), learning_rate)
+    if job.steps_per_call > 1:
+        step = looped(step, job.steps_per_call)
+    lowered = step.lower()
+    fields |= {"formulations": sorted(used), "steps_per_call": job.steps_per_call}
+    return Program(step, lowered, devices, fields | {"trace_seconds": time.perf_counter() - start})
+
+
+def finish(traced: Program, options: dict[str, Any] | None = None) -> Program:
+    start = time.perf_counter()
+    executable = traced.code.compile(compiler_options=options)
+    known = {"compile_seconds": time.perf_counter() - start, "memory_bytes": _memory(executable)}
+    return Program(traced.step, executable, traced.devices, traced.fields | known)
+
+
+def _memory(executable: Any) -> int | None:
+    """The bytes that a step holds on one device, by the compiler's account."""
+    sizes = executable.memory_analysis()
+    if sizes is None:
+        return None
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+    return int(held - sizes.alias_size_in_bytes)
+
+
+class Compiler:
+    """Gives each job its program, from those compiled ahead if it is there."""
+
+    def __init__(self, tell: Tell) -> None:
+        self._tell = tell
+        self._ready: dict[Key, Program] = {}
+
+    def program(self, job: Job) -> Program:
+        if job.variant.key in self._ready:
+            return self._ready.pop(job.variant.key)
+        self._tell(Progress("tracing"))
+        traced = trace(job)
+        self._tell(Progress("compiling", traced.fields))
+        return finish(traced)
+
+    def prepare(self, jobs: list[Job], threads: int) -> None:
+        """Compile on several threads, and return only when all are idle: nothing is timed meanwhile.
+
+        A failure is dropped here. The job is then compiled alone, which tells its real cause.
+        """
+        self._ready.clear()
+        self._tell(Progress("compiling ahead"))
+
+        def keep(key: Key, traced: Program) -> None:
+            self._ready[key] = finish(traced)
+
+        # Tracing holds the interpreter's lock and compiling does not, so only the latter is spread.
+        with ThreadPoolExecutor(threads) as pool:
+            for job in jobs:
+                with suppress(Exception):
+                    pool.submit(keep, job.variant.key, trace(job))

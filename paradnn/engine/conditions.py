@@ -1,0 +1,118 @@
+"""The conditions of a measurement: memory, energy, clocks, and who else used the machine.
+
+Readings are taken between blocks of steps, never inside one, so they add nothing to a sample.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import psutil
+
+from paradnn.hardware import nvml
+from paradnn.stats import summarise_series
+from paradnn.store.records import Conditions
+
+EVERY_SECONDS = 0.1
+# The energy counter moves every 20 to 100 ms, so a shorter window would be mostly rounding.
+ENERGY_WINDOW_SECONDS = 1.0
+# The kernel counts processor time in hundredths of a second.
+LOAD_WINDOW_SECONDS = 0.4
+_SUMMED = ("power_watts",)
+
+
+@cache
+def _gpu(ordinal: int) -> nvml.Gpu | None:
+    uuid = nvml.cuda_uuid(ordinal)
+    return nvml.Gpu(uuid) if uuid else None
+
+
+def gpus_of(devices: Sequence[Any]) -> list[nvml.Gpu]:
+    found = [_gpu(d.local_hardware_id) if d.platform == "gpu" else None for d in devices]
+    return [gpu for gpu in found if gpu] if all(found) else []
+
+
+def _others_cpu_seconds() -> tuple[float, int]:
+    """The time that our cores have given to other processes or virtual machines, and their count."""
+    per_core = psutil.cpu_times(percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(per_core))
+    ours = [times for number, times in enumerate(per_core) if number in allowed] or per_core
+    busy = sum(t.user + t.nice + t.system + getattr(t, "steal", 0) for t in ours)
+    return busy - time.process_time(), len(ours)
+
+
+class Sampler:
+    """Call it after each block. `whole` says that `devices` are all that the variant uses."""
+
+    def __init__(
+        self,
+        devices: Sequence[Any],
+        gpus: Sequence[nvml.Gpu],
+        whole: bool = True,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        self._devices, self._gpus, self._whole, self._clock = devices, gpus, whole, clock
+        self._series: dict[str, list[float]] = {}
+        self._throttled: Counter[str] | None = None
+        self._marks: list[tuple[float, float | None, float]] = []
+        self._readings, self._due = 0, 0.0
+
+    def _mark(self) -> None:
+        joules = [gpu.joules() for gpu in self._gpus]
+        known = self._whole and joules and None not in joules
+        others, self._cores = _others_cpu_seconds()
+        self._marks.append((self._clock(), sum(filter(None, joules)) if known else None, others))
+
+    def __call__(self) -> None:
+        if not self._marks:
+            self._mark()
+        if self._clock() < self._due:
+            return
+        self._readings += 1
+        each = [gpu.readings() for gpu in self._gpus]
+        values = {
+            name: sum(found[name] for found in each) / (1 if name in _SUMMED else len(each))
+            for name in (each[0] if each else ())
+            if all(name in found for found in each)
+        }
+        if (memory := self._memory()) is not None:
+            values["memory_bytes"] = memory
+        for name, value in values.items():
+            self._series.setdefault(name, []).append(value)
+        reasons = [found for gpu in self._gpus if (found := gpu.throttle_reasons()) is not None]
+        if reasons:
+            self._throttled = self._throttled or Counter()
+            self._throttled.update({reason for found in reasons for reason in found})
+        self._due = self._clock() + EVERY_SECONDS
+
+    def _memory(self) -> float | None:
+        if self._devices[0].platform == "cpu":
+            return float(psutil.Process().memory_info().rss)
+        used = [(device.memory_stats() or {}).get("bytes_in_use") for device in self._devices]
+        return None if None in used else float(max(filter(None, used), default=0))
+
+    def finish(self) -> Conditions:
+        self._mark()
+        (start, joules_before, load_before), (end, joules, load) = self._marks[0], self._marks[-1]
+        window = end - start
+        watts = busy = None
+        if joules and joules_before and joules > joules_before and window >= ENERGY_WINDOW_SECONDS:
+            watts = (joules - joules_before) / window
+        if window >= LOAD_WINDOW_SECONDS:
+            busy = round(min(max(load - load_before, 0) / (window * self._cores), 1), 3)
+        counts = [count for gpu in self._gpus if (count := gpu.processes()) is not None]
+        return Conditions(
+            series={
+                name: {key: float(f"{v:.5g}") for key, v in summarise_series(values).items()}
+                for name, values in self._series.items()
+            },
+            mean_watts=watts,
+            throttled=None
+            if self._throttled is None
+            else {reason: round(n / self._readings, 3) for reason, n in self._throttled.items()},
+            other_gpu_processes=max(max(counts) - 1, 0) if counts else None,
+            other_cpu_share=busy,
+        )

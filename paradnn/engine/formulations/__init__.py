@@ -1,0 +1,39 @@
+"""A backend's own way of computing a layer: the same function and gradients, faster.
+
+Costs are always counted on the plain model. Each formulation that a step uses is named in its record.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from flax import linen as nn
+
+from paradnn.engine.formulations.attention import fused_attention
+from paradnn.engine.model import Model, Tree
+
+# Given a module, the name of the method being called, its arguments and the device: the name of
+# the formulation and a function that gives the method's result, or None to leave the call alone.
+Rule = Callable[[nn.Module, str, tuple[Any, ...], Any], tuple[str, Callable[[], Any]] | None]
+
+RULES: dict[str, tuple[Rule, ...]] = {
+    "cpu": (),
+    "gpu": (fused_attention,),
+}
+
+
+def reformulate(model: Model, device: Any, used: set[str]) -> Model:
+    """`model` under the rules for `device`. Tracing it adds their names to `used`."""
+
+    def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        for rule in RULES.get(device.platform, ()):
+            if not kwargs and (found := rule(context.module, context.method_name, args, device)):
+                used.add(found[0])
+                return found[1]()
+        return call(*args, **kwargs)
+
+    def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        with nn.intercept_methods(intercept):
+            return model.apply(params, state, inputs)
+
+    return dataclasses.replace(model, apply=apply)

@@ -1,0 +1,37 @@
+"""cuDNN's fused attention, which never stores the matrix of scores."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from flax import linen as nn
+
+from paradnn.families.layers import Attention
+from paradnn.hardware.arithmetic import AMPERE
+
+WIDEST_HEAD = 128
+
+
+def fused_attention(
+    module: nn.Module, method: str, args: tuple[Any, ...], device: Any
+) -> tuple[str, Callable[[], Any]] | None:
+    if not isinstance(module, Attention) or method != "__call__":
+        return None
+    query, key, _ = args
+    capability = str(getattr(device, "compute_capability", ""))
+    head = query.shape[-1]
+    if (
+        not re.fullmatch(r"\d+\.\d+", capability)
+        or float(capability) < AMPERE
+        or query.dtype.itemsize != 2
+        or head % 8
+        or head > WIDEST_HEAD
+        or query.shape[1] % 2
+        or key.shape[1] % 2
+    ):
+        return None
+    causal = module.causal
+    return "cudnn-attention", lambda: jax.nn.dot_product_attention(
+        *args, is_causal=causal, implementation="cudnn"
+    )

@@ -1,0 +1,82 @@
+"""Profiling one variant."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import jax
+
+from paradnn.engine.compiling import Tell, finish, trace
+from paradnn.engine.feeding import FedStepper
+from paradnn.engine.measure import load
+from paradnn.engine.profiling.events import WINDOW, read_events, share_time
+from paradnn.engine.profiling.hlo import Operation, read_program
+from paradnn.engine.timing import Rules, time_steps
+from paradnn.protocol import Failure, Job, Progress
+from paradnn.store.extras import OperationTime
+
+TRACED_SECONDS = 0.3
+TRACED_STEPS = (2, 20)
+# Inside a CUDA graph all kernels bear one name, so graphs are off while profiling.
+_GPU_OPTIONS = {"xla_gpu_enable_command_buffer": ""}
+
+
+def profile(job: Job, tell: Tell) -> tuple[dict[str, Any], bytes]:
+    """The fields of a `Profile`, and the trace as Perfetto opens it."""
+    tell(Progress("compiling"))
+    program = finish(trace(job), _GPU_OPTIONS if jax.default_backend() == "gpu" else None)
+    stepper = load(program, job, tell)
+    if job.variant["feed"] == "host":
+        stepper = FedStepper(program.step, stepper)
+    tell(Progress("stepping"))
+    untraced = median(time_steps(stepper, Rules(most_seconds=1), job.seconds).samples)
+    steps = min(max(round(TRACED_SECONDS / untraced), TRACED_STEPS[0]), TRACED_STEPS[1])
+
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with tempfile.TemporaryDirectory() as folder:
+        with (
+            jax.profiler.trace(folder, profiler_options=options),
+            jax.profiler.TraceAnnotation(WINDOW),
+        ):
+            stepper(steps)
+        recorded = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+        perfetto = next(Path(folder).rglob("*.trace.json.gz")).read_bytes()
+    fields = attribute(recorded, program.code.as_text(), steps)
+    return fields | {"untraced_step_seconds": untraced, "steps": steps}, perfetto
+
+
+def attribute(recorded: Any, program_text: str, steps: int) -> dict[str, Any]:
+    """The seconds per step of each operation. With the idle time they add up to `step_seconds`."""
+    events, (start, end) = read_events(recorded)
+    if not events:
+        raise Failure(
+            "error", "the trace holds no operations. On a GPU, check that CUPTI is installed"
+        )
+    operations = read_program(program_text)
+    shares = share_time(events, {name for name, found in operations.items() if found.container})
+    calls = Counter(event.name for event in events)
+    per_step = 1e-9 / steps
+    rows = []
+    for name, nanoseconds in shares.most_common():
+        moves = "memcpy" in name.lower() or "memset" in name.lower()
+        found = operations.get(name) or Operation(
+            "data movement" if moves else "other", "(no layer)"
+        )
+        # Outside a loop, several events of one name are the kernels of a single call.
+        repeats = calls[name] / steps if found.in_loop else 1
+        rows.append(
+            OperationTime(
+                name=name,
+                kind=found.kind,
+                layer=found.layer,
+                seconds=nanoseconds * per_step,
+                flops=found.flops and found.flops * repeats,
+                bytes=found.bytes and found.bytes * repeats,
+            )
+        )
+    idle = max(end - start - shares.total(), 0) * per_step
+    rows.append(OperationTime(name="idle", kind="idle", layer="(idle)", seconds=idle))
+    return {"step_seconds": (end - start) * per_step, "operations": rows}

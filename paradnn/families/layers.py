@@ -1,0 +1,66 @@
+"""Layers that several families share. As modules, they can be given a backend's own formulation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+
+class Stack(nn.Module):
+    """`count` layers of one shape in a row: the part of a model that a pipeline splits."""
+
+    layer: Callable[..., nn.Module]
+    count: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for number in range(self.count):
+            x = self.layer(name=f"layer_{number}")(x)
+        return x
+
+
+class MaxPool(nn.Module):
+    """A 3x3 max pool of stride 2. `padding` is before and after each side."""
+
+    padding: tuple[int, int] = (1, 1)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return nn.max_pool(x, (3, 3), (2, 2), padding=(self.padding, self.padding))  # type: ignore[no-any-return]
+
+
+class ConvNorm(nn.Module):
+    """A square convolution without bias, then batch norm. A stride of 2 gives ceil(side / 2)."""
+
+    width: int
+    kernel: int
+    stride: int = 1
+    dtype: Any = jnp.float32
+    groups: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        x = nn.Conv(
+            self.width,
+            (self.kernel, self.kernel),
+            self.stride,
+            padding=self.kernel // 2,
+            feature_group_count=self.groups,
+            use_bias=False,
+            dtype=self.dtype,
+        )(x)
+        return nn.BatchNorm(use_running_average=not train, dtype=self.dtype)(x)
+
+
+class Attention(nn.Module):
+    """Scaled dot-product attention on arrays of (batch, length, heads, head width)."""
+
+    causal: bool
+
+    def __call__(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+        scores = jnp.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key)
+        scores = scores.astype(jnp.float32)
+        if self.causal:
+            scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+        return jnp.einsum("bhqk,bkhd->bqhd", nn.softmax(scores).astype(value.dtype), value)

@@ -1,0 +1,82 @@
+"""What runs on a Dask worker: the same isolated worker as ever, one call per device at a time."""
+
+import fcntl
+import hashlib
+import os
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from paradnn.errors import ParadnnError
+from paradnn.hardware import nvml
+from paradnn.protocol import Failure, Progress
+from paradnn.runner.environment import plan_launch
+from paradnn.runner.worker import Worker
+from paradnn.version import __version__
+
+_lock = threading.Lock()
+_workers: dict[str, Worker] = {}
+
+
+def resources(device: str) -> frozenset[str]:
+    """Names for the hardware that a measurement here takes up. Nodes that share one take turns."""
+    launch = plan_launch(device)
+    if launch.platform == "cuda" and (
+        gpus := nvml.visible_uuids(os.getenv("CUDA_VISIBLE_DEVICES"))
+    ):
+        return frozenset(gpus)
+    # Containers on one machine have their own host names, but the same boot id.
+    machine = socket.gethostname()
+    with suppress(OSError):
+        machine = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    if launch.platform in (None, "cpu") and hasattr(os, "sched_getaffinity"):
+        return frozenset(f"{machine} core {core}" for core in os.sched_getaffinity(0))
+    return frozenset([f"{machine} {launch.platform}"])
+
+
+def introduce(device: str) -> tuple[str, frozenset[str]]:
+    """This node's version and resources. It also ends a worker that a lost client left behind."""
+    release()
+    return __version__, resources(device)
+
+
+def release() -> None:
+    with _lock:
+        for worker in _workers.values():
+            worker.stop()
+        _workers.clear()
+
+
+@contextmanager
+def _exclusive(names: frozenset[str]) -> Iterator[None]:
+    """Keep other processes on this machine off the same hardware, such as a second client's."""
+    folder = Path(tempfile.gettempdir(), f"paradnn-locks-{os.getuid()}")
+    folder.mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        for name in sorted(names):
+            path = folder / hashlib.sha256(name.encode()).hexdigest()[:16]
+            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
+        yield
+
+
+def perform(
+    device: str,
+    names: frozenset[str],
+    method: str,
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
+) -> tuple[Any, Progress, int | None]:
+    """A method of this node's worker: its result or error, its progress, and the free memory."""
+    with _lock, _exclusive(names):
+        if device not in _workers:
+            _workers[device] = Worker(plan_launch(device))
+        worker = _workers[device]
+        try:
+            answer = getattr(worker, method)(*arguments, **options)
+        except (Failure, ParadnnError) as error:
+            answer = error.with_traceback(None)
+        return answer, worker.progress, worker.free_bytes() if worker.running else None

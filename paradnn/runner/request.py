@@ -1,0 +1,73 @@
+"""A run's checked arguments."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from paradnn.errors import InputError
+from paradnn.hardware.catalogue import UserPeaks
+from paradnn.runner.budget import Budget
+from paradnn.runner.pod import Pod
+from paradnn.spec.variant import Variant
+from paradnn.store.source import RunSource
+
+LOOPS = ("host", "device")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The `number`th of `count` parts, from 1."""
+
+    number: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+        if not found or not 1 <= int(found[1]) <= int(found[2]):
+            raise InputError(
+                f"--shard: cannot use {text!r}. Write I/N with I from 1 to N, as in 2/4."
+            )
+        return cls(int(found[1]), int(found[2]))
+
+    def of(self, variants: list[Variant]) -> list[Variant]:
+        """Each family's variants are dealt out in turn, so every shard is a fair sample too."""
+        dealt = Counter(variant.family for variant in variants)
+        mine = []
+        # A family's deal starts where the last one's ends, which evens out the shards' sizes.
+        turn = {family: sum(list(dealt.values())[:n]) for n, family in enumerate(dealt)}
+        for variant in variants:
+            if turn[variant.family] % self.count == self.number - 1:
+                mine.append(variant)
+            turn[variant.family] += 1
+        return mine
+
+
+@dataclass(frozen=True)
+class Request:
+    sweep: str
+    variants: list[Variant]
+    folder: Path
+    name: str | None
+    device: str
+    budget: Budget
+    retry: frozenset[str]
+    allow_mixed: bool
+    user_peaks: UserPeaks
+    rounds: int
+    formulations: bool
+    loop: str
+    compile_jobs: int | None
+    in_process: bool | None
+    mirror: Path | None
+    resume_from: list[RunSource]
+    shard: Shard | None
+    cluster: str | None
+    pod: Pod | None
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The options that affect speed, where they are off their defaults."""
+        plain = {} if self.formulations else {"formulations": "off"}
+        return plain | ({} if self.loop == "host" else {"loop": self.loop})
