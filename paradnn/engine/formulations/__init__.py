@@ -10,14 +10,15 @@ from typing import Any
 from flax import linen as nn
 
 from paradnn.engine.formulations.attention import fused_attention
+from paradnn.engine.formulations.cpu_convolution import convolution
+from paradnn.engine.formulations.cpu_norm import batch_norm
+from paradnn.engine.formulations.cpu_pooling import max_pool
+from paradnn.engine.formulations.recurrence import recurrence
+from paradnn.engine.formulations.rule import Rule
 from paradnn.engine.model import Model, Tree
 
-# Given a module, the name of the method being called, its arguments and the device: the name of
-# the formulation and a function that gives the method's result, or None to leave the call alone.
-Rule = Callable[[nn.Module, str, tuple[Any, ...], Any], tuple[str, Callable[[], Any]] | None]
-
 RULES: dict[str, tuple[Rule, ...]] = {
-    "cpu": (),
+    "cpu": (convolution, batch_norm, max_pool, recurrence),
     "gpu": (fused_attention,),
 }
 
@@ -28,8 +29,8 @@ def reformulate(model: Model, device: Any, used: set[str]) -> Model:
     def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         for rule in RULES.get(device.platform, ()):
             if not kwargs and (found := rule(context.module, context.method_name, args, device)):
-                used.add(found[0])
-                return found[1]()
+                used.add(found.name)
+                return found.apply()
         return call(*args, **kwargs)
 
     def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:

@@ -1,12 +1,13 @@
 """cuDNN's fused attention, which never stores the matrix of scores."""
 
 import re
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 from flax import linen as nn
 
+from paradnn.engine.formulations.rule import Formulation
 from paradnn.families.layers import Attention
 from paradnn.hardware.arithmetic import AMPERE
 
@@ -15,7 +16,7 @@ WIDEST_HEAD = 128
 
 def fused_attention(
     module: nn.Module, method: str, args: tuple[Any, ...], device: Any
-) -> tuple[str, Callable[[], Any]] | None:
+) -> Formulation | None:
     if not isinstance(module, Attention) or method != "__call__":
         return None
     query, key, _ = args
@@ -31,7 +32,5 @@ def fused_attention(
         or key.shape[1] % 2
     ):
         return None
-    causal = module.causal
-    return "cudnn-attention", lambda: jax.nn.dot_product_attention(
-        *args, is_causal=causal, implementation="cudnn"
-    )
+    fused = partial(jax.nn.dot_product_attention, is_causal=module.causal, implementation="cudnn")
+    return Formulation("cudnn-attention", lambda: fused(*args))

@@ -1,6 +1,7 @@
 """Profiling one variant."""
 
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 from statistics import median
@@ -11,7 +12,7 @@ import jax
 from paradnn.engine.compiling import Tell, finish, trace
 from paradnn.engine.feeding import FedStepper
 from paradnn.engine.measure import load
-from paradnn.engine.profiling.events import WINDOW, read_events, share_time
+from paradnn.engine.profiling.events import CLOCK_SLACK, WINDOW, read_events, share_time
 from paradnn.engine.profiling.hlo import Operation, read_program
 from paradnn.engine.timing import Rules, time_steps
 from paradnn.protocol import Failure, Job, Progress
@@ -37,11 +38,12 @@ def profile(job: Job, tell: Tell) -> tuple[dict[str, Any], bytes]:
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with tempfile.TemporaryDirectory() as folder:
-        with (
-            jax.profiler.trace(folder, profiler_options=options),
-            jax.profiler.TraceAnnotation(WINDOW),
-        ):
-            stepper(steps)
+        with jax.profiler.trace(folder, profiler_options=options):
+            # The first step under the profiler is slow, so it stays outside the window.
+            stepper(1)
+            time.sleep(2e-9 * CLOCK_SLACK)
+            with jax.profiler.TraceAnnotation(WINDOW):
+                stepper(steps)
         recorded = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
         perfetto = next(Path(folder).rglob("*.trace.json.gz")).read_bytes()
     fields = attribute(recorded, program.code.as_text(), steps)

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 WINDOW = "paradnn_steps"
+# Nanoseconds by which a device's clock may differ from the host's.
+CLOCK_SLACK = 20e6
 
 
 class Event(NamedTuple):
@@ -24,23 +26,32 @@ def read_events(trace: Any) -> tuple[list[Event], tuple[float, float]]:
     events = list(_operations(planes[devices[0]] if devices else host))
     marks = [e for line in (host.lines if host else ()) for e in line.events if e.name == WINDOW]
     ends = [time for e in marks for time in (e.start_ns, e.start_ns + e.duration_ns)]
-    # The device's clock is only roughly the host's, so the window is widened to hold every event.
+    events = [event for event in events if event.start >= min(ends, default=0) - CLOCK_SLACK]
     ends += [time for event in events for time in (event.start, event.end)]
     return events, (min(ends, default=0), max(ends, default=0))
 
 
 def _operations(plane: Any) -> Iterator[Event]:
-    for line in plane.lines if plane else ():
-        on_tpu, on_gpu = "TPU" in plane.name, "GPU" in plane.name
-        if (on_tpu and line.name != "XLA Ops") or (on_gpu and not line.name.startswith("Stream")):
-            continue
-        for event in line.events:
-            if on_tpu:
-                name = event.name.partition(" = ")[0].lstrip("%")
-            else:
-                name = dict(event.stats).get("hlo_op") or (event.name if on_gpu else None)
-            if name and event.duration_ns > 0:
-                yield Event(str(name), event.start_ns, event.start_ns + event.duration_ns)
+    if plane is None:
+        return
+    on_tpu, on_gpu = "TPU" in plane.name, "GPU" in plane.name
+    wanted = "XLA Ops" if on_tpu else "Stream" if on_gpu else ""
+    events = [
+        (e, dict(e.stats))
+        for line in plane.lines
+        if line.name.startswith(wanted)
+        for e in line.events
+    ]
+    # On a CPU an operation may hand its work to other threads and return. A marker has its real end.
+    ends = {stats.get("_c"): e.start_ns for e, stats in events if e.name.startswith("end: ")}
+    for event, stats in events:
+        if on_tpu:
+            name = event.name.partition(" = ")[0].lstrip("%")
+        else:
+            name = stats.get("hlo_op") or (event.name if on_gpu else None)
+        end = max(event.start_ns + event.duration_ns, ends.get(stats.get("_p", ""), 0))
+        if name and end > event.start_ns:
+            yield Event(str(name), event.start_ns, end)
 
 
 def share_time(events: list[Event], containers: Collection[str]) -> Counter[str]:
