@@ -22,9 +22,9 @@ class FedStepper(Stepper):
         fed = {n: leaf for n, (path, leaf) in enumerate(leaves) if path[0].key in _FED}
         self._shardings = {n: leaf.sharding for n, leaf in fed.items()}
         batch = {n: _on_host(self.fixed[n]) for n in fed}
-        # More batches than are in flight, so that no transfer reads the memory that the last did.
+        # More copies than are in flight, so that no transfer reads the memory that the last did.
         ring = [
-            {n: np.roll(part, turn) for n, part in batch.items()} for turn in range(PREFETCH + 1)
+            {n: part.copy() for n, part in batch.items()} for _ in range(PREFETCH + 1)
         ]
         self._batches = itertools.cycle(ring)
         self._queue = deque(self._send() for _ in range(PREFETCH))

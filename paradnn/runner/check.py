@@ -32,7 +32,8 @@ SMALL = (
     ),
 )
 STEPS = 4
-LEARNING_RATE = 0.003
+# Each makes the loss fall by far more than rounding moves it.
+LEARNING_RATES = {"fc": 0.05, "cnn": 0.003, "rnn": 1.0, "transformer": 0.03}
 # How far a loss may lie from the CPU's float32 one, by the arithmetic that ran.
 LOSS_TOLERANCE = {"float32": 1e-3, "tf32": 5e-3, "float16": 1e-2, "bfloat16": 3e-2}
 # The fall of the loss is what shows that gradients and updates are right.
@@ -64,7 +65,7 @@ def judge_losses(found: list[float], expected: list[float], tolerance: float) ->
 
 def _losses(worker: Worker, variant: Variant) -> list[float]:
     plain = variant.having(optimizer="sgd")
-    return list(worker.call("losses", plain, STEPS, LEARNING_RATE, seconds=TASK_SECONDS))
+    return list(worker.call("losses", plain, STEPS, LEARNING_RATES[variant.family], seconds=TASK_SECONDS))
 
 
 def _failed(name: str, failure: Failure) -> Result:
