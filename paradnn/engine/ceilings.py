@@ -46,7 +46,9 @@ def compiled_stepper(
 ) -> Stepper:
     arrays = jax.device_put((carried, fixed), may_alias=False)
     jitted = jax.jit(function, donate_argnums=(0,) if donate else (), keep_unused=True)
-    return Stepper(jitted.lower(*arrays).compile(), *arrays)
+    # For a plain product cuBLAS is the ceiling, and tuning Triton's kernels takes seconds.
+    options = {"xla_gpu_enable_triton_gemm": False} if jax.default_backend() == "gpu" else None
+    return Stepper(jitted.lower(*arrays).compile(compiler_options=options), *arrays)
 
 
 def matmul_samples(shape: tuple[int, int, int], dtype: str, rules: Rules) -> list[float]:

@@ -14,7 +14,7 @@ from paradnn.engine.model import build_model
 from paradnn.engine.placement import Placement, pick_devices
 from paradnn.engine.step import TIMING_LEARNING_RATE, Step, build_step
 from paradnn.protocol import Job, Progress
-from paradnn.spec.variant import Key
+from paradnn.spec.variant import Key, Variant
 
 Tell = Callable[[Progress], None]
 
@@ -70,8 +70,15 @@ class Compiler:
     def __init__(self, tell: Tell) -> None:
         self._tell = tell
         self._ready: dict[Key, Program] = {}
+        self._kept: tuple[Variant, Program] | None = None
+
+    def keep(self, job: Job) -> None:
+        """Hold on to the program of a job that will come again."""
+        self._kept = job.variant, self.program(job)
 
     def program(self, job: Job) -> Program:
+        if self._kept and self._kept[0] == job.variant:
+            return self._kept[1]
         if job.variant.key in self._ready:
             return self._ready.pop(job.variant.key)
         self._tell(Progress("tracing"))
@@ -87,11 +94,11 @@ class Compiler:
         self._ready.clear()
         self._tell(Progress("compiling ahead"))
 
-        def keep(key: Key, traced: Program) -> None:
+        def store(key: Key, traced: Program) -> None:
             self._ready[key] = finish(traced)
 
         # Tracing holds the interpreter's lock and compiling does not, so only the latter is spread.
         with ThreadPoolExecutor(threads) as pool:
             for job in jobs:
                 with suppress(Exception):
-                    pool.submit(keep, job.variant.key, trace(job))
+                    pool.submit(store, job.variant.key, trace(job))

@@ -23,9 +23,7 @@ class FedStepper(Stepper):
         self._shardings = {n: leaf.sharding for n, leaf in fed.items()}
         batch = {n: _on_host(self.fixed[n]) for n in fed}
         # More copies than are in flight, so that no transfer reads the memory that the last did.
-        ring = [
-            {n: part.copy() for n, part in batch.items()} for _ in range(PREFETCH + 1)
-        ]
+        ring = [{n: part.copy() for n, part in batch.items()} for _ in range(PREFETCH + 1)]
         self._batches = itertools.cycle(ring)
         self._queue = deque(self._send() for _ in range(PREFETCH))
 

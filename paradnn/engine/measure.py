@@ -84,6 +84,12 @@ def measure(job: Job, compiler: Compiler, tell: Tell, rules: Rules | None = None
     }
 
 
+def reference(job: Job, compiler: Compiler, tell: Tell) -> dict[str, Any]:
+    """A brief measurement of the variant that is timed again and again."""
+    compiler.keep(job)
+    return measure(job, compiler, tell, REFERENCE_RULES)
+
+
 def _rounded(seconds_per_call: list[float], steps_per_call: int) -> list[float]:
     return [float(f"{seconds / steps_per_call:.6g}") for seconds in seconds_per_call]
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from paradnn.engine.model import Tree
 from paradnn.spec.variant import Variant
@@ -31,15 +32,13 @@ class Placement:
     devices: Sequence[Any]
     variant: Variant
 
-    @property
+    @cached_property
     def mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (AXIS,))
 
     def split(self, dimension: int | None) -> Any:
         """Divided along one dimension, or with None, whole on every device."""
-        if len(self.devices) == 1:
-            return SingleDeviceSharding(self.devices[0])
-        spec = () if dimension is None else (*[None] * dimension, AXIS)
+        spec = () if dimension is None or len(self.devices) == 1 else (*[None] * dimension, AXIS)
         return NamedSharding(self.mesh, PartitionSpec(*spec))
 
     def _batch_dimension(self, shape: tuple[int, ...]) -> int | None:

@@ -32,7 +32,7 @@ class Tasks:
             "ceilings": measure_ceilings,
             "prepare": compiler.prepare,
             "measure": lambda job: measure.measure(job, compiler, tell),
-            "reference": lambda job: measure.measure(job, compiler, tell, measure.REFERENCE_RULES),
+            "reference": lambda job: measure.reference(job, compiler, tell),
             "losses": measure.losses,
             "describe": plugins.describe,
             "count": lambda variant: count_costs(variant, build_model(variant)),

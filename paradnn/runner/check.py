@@ -65,7 +65,9 @@ def judge_losses(found: list[float], expected: list[float], tolerance: float) ->
 
 def _losses(worker: Worker, variant: Variant) -> list[float]:
     plain = variant.having(optimizer="sgd")
-    return list(worker.call("losses", plain, STEPS, LEARNING_RATES[variant.family], seconds=TASK_SECONDS))
+    return list(
+        worker.call("losses", plain, STEPS, LEARNING_RATES[variant.family], seconds=TASK_SECONDS)
+    )
 
 
 def _failed(name: str, failure: Failure) -> Result:

@@ -30,7 +30,7 @@ def convolution(
         name, compute = "conv-as-product", partial(_pointwise, stride=stride)
     elif not isinstance(padding, int):
         return None
-    elif kernel.shape[3] >= WIDE and not THIN < kernel.shape[2] < WIDE:
+    elif kernel.shape[3] >= WIDE:
         name, compute = "conv-gradient-as-product", partial(_wide, stride=stride, padding=padding)
     elif kernel.shape[2] <= THIN and stride == 2:
         name, compute = "paired-pixels", partial(_paired, padding=padding)
@@ -97,7 +97,14 @@ def _backward(
     stride: int, padding: int, saved: Any, grad: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
-    (x_grad,) = jax.linear_transpose(lambda x: _convolve(x, kernel, stride, padding), x)(grad)
+    if (len(kernel), stride, padding) == (3, 2, 1):
+        x_grad = _strided_input_gradient(grad, kernel)[:, : x.shape[1], : x.shape[2]]
+    else:
+        (x_grad,) = jax.linear_transpose(lambda x: _convolve(x, kernel, stride, padding), x)(grad)
+    if THIN < x.shape[3] < WIDE:
+        return x_grad, *jax.linear_transpose(lambda w: _convolve(x, w, stride, padding), kernel)(
+            grad
+        )
     padded = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
     batch, height, width, features = grad.shape
     divisors = (n for n in range(batch, 0, -1) if batch % n == 0)
@@ -114,6 +121,32 @@ def _backward(
         lambda sum_, pair: (sum_ + product(*pair), None), jnp.zeros_like(kernel), chunks
     )
     return x_grad, total
+
+
+def _strided_input_gradient(grad: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Of a 3x3 convolution of stride 2, without multiplying the zeros that XLA would insert.
+
+    An even row of the input met only the kernel's middle row. An odd one met its last row in one
+    output, and its first in the next. Likewise for columns, so each parity is a small convolution.
+    """
+    taps = (slice(1, 2), slice(2, None, -2))
+    flipped = kernel.swapaxes(2, 3)
+    parities = [
+        [
+            jax.lax.conv_general_dilated(
+                grad,
+                flipped[taps[row], taps[column]],
+                (1, 1),
+                ((0, row), (0, column)),
+                dimension_numbers=_LAYOUT,
+            )
+            for column in (0, 1)
+        ]
+        for row in (0, 1)
+    ]
+    batch, height, width, _ = grad.shape
+    rows = jnp.stack([jnp.concatenate(pair, axis=-1) for pair in parities], axis=2)
+    return rows.reshape(batch, 2 * height, 2 * width, -1)
 
 
 def _patches(x: jax.Array, size: int, stride: int, result: tuple[int, int]) -> jax.Array:

@@ -1,0 +1,78 @@
+"""What paradnn adds to a tiny step, and what its readings of the conditions add to a larger one."""
+
+import argparse
+import os
+import sys
+import time
+from statistics import median
+
+from paradnn.runner.environment import plan_launch
+from paradnn.spec.variant import Variant
+
+TINY = Variant.of("fc", layers=4, nodes=32, input_size=32, output_size=10, batch_size=8)
+MEDIUM = Variant.of("fc", layers=4, nodes=512, input_size=2000, output_size=1000, batch_size=64)
+STEPS_PER_CALL = 32
+
+
+def main(pairs):
+    import jax
+
+    from paradnn.engine.compiling import finish, trace
+    from paradnn.engine.conditions import Sampler, gpus_of
+    from paradnn.engine.measure import load
+    from paradnn.engine.timing import Rules, time_steps
+    from paradnn.protocol import Job
+
+    brief = Rules(least_seconds=0.25, most_seconds=0.25)
+    device = jax.devices()[0]
+    print(device.device_kind, "jax", jax.__version__)
+
+    def stepper(variant, **options):
+        job = Job(variant.having(dtype="float32"), **options)
+        return load(finish(trace(job)), job, lambda _: None)
+
+    def ours(run, **options):
+        return median(time_steps(run, brief, **options).samples)
+
+    def bare(run, steps):
+        call, carried, fixed = run.function, run.carried, run.fixed
+        start = time.perf_counter()
+        for _ in range(steps):
+            carried = call(carried, fixed)
+        run.carried = jax.block_until_ready(carried)
+        return (time.perf_counter() - start) / steps
+
+    for mode in ("train", "infer"):
+        single = stepper(TINY.having(mode=mode))
+        looped = stepper(TINY.having(mode=mode), steps_per_call=STEPS_PER_CALL)
+        steps = round(0.25 / ours(single))
+        rounds = [(ours(single), bare(single, steps), ours(looped)) for _ in range(pairs // 5)]
+        host, call, loop = (median(times) for times in zip(*rounds, strict=True))
+        print(
+            f"{mode}: {1e6 * host:.1f} us per step, {median(a / b for a, b, _ in rounds):.3f} of a "
+            f"bare call's {1e6 * call:.1f} us; {1e6 * loop / STEPS_PER_CALL:.1f} us in a device loop"
+        )
+
+    run, ratios = stepper(MEDIUM), []
+    for number in range(pairs):
+        options = [{"between": Sampler([device], gpus_of([device]))}, {}]
+        order = 1 if number % 2 else -1
+        sampled, plain = [ours(run, **option) for option in options[::order]][::order]
+        ratios.append(sampled / plain)
+    from paradnn.stats import estimate
+
+    found = estimate(ratios)
+    print(f"with readings over without: {found.median:.4f} ({found.low:.4f} to {found.high:.4f})")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
+    parser.add_argument("--pairs", type=int, default=40)
+    options = parser.parse_args()
+    if "PARADNN_PATH" not in os.environ:
+        # The allocator's settings only count when a process starts with them.
+        os.execve(
+            sys.executable, [sys.executable, *sys.argv], plan_launch(options.device).variables
+        )
+    main(options.pairs)

@@ -1,0 +1,56 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Before anything imports JAX. Workers inherit these unless a test says otherwise.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+
+import jax
+
+jax.devices()
+del os.environ["JAX_NUM_CPU_DEVICES"]
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def published():
+    """The folder of the original authors' TPU and GPU results."""
+    folder = os.getenv("PARADNN_PUBLISHED_DATA")
+    if not folder:
+        pytest.skip("set PARADNN_PUBLISHED_DATA to the folder with tpu_fc.json and gpu_fc.json")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def published_runs(published, tmp_path_factory):
+    import paradnn
+
+    gpu, tpu = (tmp_path_factory.mktemp(name) for name in ("gpu", "tpu"))
+    paradnn.import_results(
+        published / "gpu_fc.json", out=gpu, name="V100", hardware="NVIDIA V100 SXM2", dtype="fp16"
+    )
+    paradnn.import_results(
+        published / "tpu_fc.json", out=tpu, name="TPU", hardware="TPU v2", chips=4, dtype="bf16"
+    )
+    return gpu, tpu
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        pytest.skip("needs chromium on the PATH")
+    return path
