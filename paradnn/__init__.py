@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from paradnn.api.importing import import_results
     from paradnn.api.inspecting import probe, profile
     from paradnn.api.planning import plan
+    from paradnn.api.predicting import predict, recommend
     from paradnn.api.reading import export, load, pack
     from paradnn.api.reports import report
     from paradnn.api.running import run
@@ -23,6 +24,8 @@ _VERBS = {
     "load": "reading",
     "pack": "reading",
     "plan": "planning",
+    "predict": "predicting",
+    "recommend": "predicting",
     "probe": "inspecting",
     "profile": "inspecting",
     "report": "reports",
@@ -40,8 +43,10 @@ __all__ = [
     "load",
     "pack",
     "plan",
+    "predict",
     "probe",
     "profile",
+    "recommend",
     "report",
     "run",
 ]

@@ -12,9 +12,6 @@ from typing import Any
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Device, Status
 
-# A warm-up step, and the fewest samples that the timer takes.
-FEWEST_SAMPLES = 3
-FEWEST_STEPS = 1 + FEWEST_SAMPLES
 DETAIL_LENGTH = 500
 
 _OUT_OF_MEMORY = re.compile(

@@ -42,6 +42,12 @@ def si(value: float, unit: str = "") -> str:
     power = 0
     while abs(value) >= 999.5 and power < len(_PREFIXES) - 1:
         value, power = value / 1000, power + 1
+    if 0 < abs(value) < 0.01:
+        return (
+            f"{value * 1e3:.3g} m{unit}"
+            if abs(value) >= 0.9995e-3
+            else f"{value * 1e6:.3g} µ{unit}"
+        )
     return f"{value:.3g} {_PREFIXES[power]}{unit}".rstrip()
 
 

@@ -52,8 +52,21 @@ def with_series(table: pd.DataFrame) -> pd.DataFrame:
     if "series" in table:
         return table
     series = table["platform"].astype(object)
-    for axis, noun in zip(PLATFORM_AXES, ("", " dev."), strict=True):
-        label = table[axis].astype(object).fillna("unknown").astype(str)
+    # Failures too are of virtual devices, if any measurement of their platform is.
+    virtual = (
+        table["warnings"]
+        .str.contains("virtual_devices")
+        .groupby(table["platform"])
+        .transform("any")
+    )
+    for axis in PLATFORM_AXES:
+        label = table[axis].astype(object).fillna("unknown").astype(str).astype(object)
         several = label.groupby(table["platform"]).transform("nunique") > 1
-        series = series.where(~several, series + ", " + label.astype(object) + noun)
+        if axis == "devices":
+            several |= virtual.astype(bool)
+            noun = pd.Series(" devices", index=table.index, dtype=object).mask(
+                virtual.astype(bool), " virtual devices"
+            )
+            label = label + noun.mask(label == "1", " device")
+        series = series.where(~several, series + ", " + label)
     return table.assign(series=series)

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from paradnn.analysis.axes import axes_of, finished
+from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.sides import Side
 from paradnn.analysis.speedup import SIDES, Comparison, pair, summarise
@@ -43,6 +44,10 @@ def compare_sides(
         *(note for side in sides.values() for note in noise_notes(side.platform)),
         *_flagged(pairs),
     ]
+    if is_virtual(baseline.table).any() or is_virtual(other.table).any():
+        warnings.append(
+            "Virtual CPU devices share the same cores: their speedups are no scaling results."
+        )
     if pairs.empty:
         warnings.append(
             "No variant finished on both sides. Run the same sweep with the same --seed on both, "
@@ -97,7 +102,10 @@ def _side(side: Side, price: float | None) -> dict[str, Any]:
 
 
 def setup_differences(comparison: Comparison) -> Iterator[str]:
-    """The precisions and chip counts in which the paired variants differ."""
+    """The precisions and chip counts in which the paired variants differ, and unequal models."""
+    sizes = comparison.pairs[[f"{side}_params" for side in SIDES]].dropna()
+    if unequal := int((sizes.iloc[:, 0] != sizes.iloc[:, 1]).sum()):
+        yield f"In {counted(unequal, 'pair')} the parameter counts differ: one name stands for two models."
     for column, noun in (("dtype", "precision"), ("chips", "number of chips")):
         here, there = (
             comparison.pairs[f"{side}_{column}"].map(

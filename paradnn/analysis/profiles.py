@@ -9,11 +9,21 @@ def operation_table(profile: Profile) -> pd.DataFrame:
     """One row per operation. The shares add up to 1, idle time included."""
     table = pd.DataFrame([operation.model_dump() for operation in profile.operations])
     table = table.astype({"flops": float, "bytes": float})
-    return table.assign(
+    table = table.assign(
         share=table["seconds"] / profile.step_seconds,
         flops_per_second=table["flops"] / table["seconds"],
         intensity=table["flops"] / table["bytes"],
     )
+    record, header = profile.record, profile.header
+    devices = 1 if header.device.backend == "cpu" else int(record.axes["devices"] or 1)
+    table.attrs = {
+        "variant": str(record.variant),
+        "platform": header.platform,
+        "step_seconds": profile.step_seconds,
+        "untraced_step_seconds": record.samples[0],
+        "roof": ((record.peak_flops_per_second or 1) / devices, header.peak_bytes_per_second or 1),
+    }
+    return table
 
 
 def totals(operations: pd.DataFrame, by: str, most: int | None = None) -> pd.DataFrame:

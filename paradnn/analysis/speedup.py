@@ -17,6 +17,7 @@ VERDICTS = ("faster", "slower", "within noise")
 _PER_SIDE = [
     *PLATFORM_AXES,
     "chips",
+    "params",
     "status",
     "detail",
     "warnings",

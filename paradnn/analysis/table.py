@@ -60,11 +60,12 @@ def _column(values: list[Any], dtype: str | None) -> pd.Series:
 
 def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
     header = platform.header
-    ceilings = header.ceilings
+    ceilings, rates = header.ceilings, platform.matmul_ceilings()
     shared = {
         "platform": platform.name,
         "imported": header.imported_from is not None,
         "hardware": header.device.kind,
+        "device_memory_bytes": header.device.memory_bytes,
         "noise_floor": noise_floor(platform),
     }
     for key, record in platform.records.items():
@@ -78,11 +79,19 @@ def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
             if header.peak_bytes_per_second:
                 row["peak_bytes_per_second"] = header.peak_bytes_per_second * units
             if ceilings:
-                rates = ceilings.matmul_flops_per_second
                 rate = rates.get(str(record.arithmetic)) or rates.get(str(axes["dtype"]))
                 row["ceiling_flops_per_second"] = rate and rate * units
+                if rate and record.peak_source == "measured":
+                    row["peak_flops_per_second"] = max(
+                        rate * units, record.peak_flops_per_second or 0
+                    )
+                    row["ceiling_flops_per_second"] = row["peak_flops_per_second"]
                 row["ceiling_bytes_per_second"] = ceilings.bytes_per_second * units
-        yield row | _timed(platform.rounds(key), header) if record.status == "ok" else row
+        yield (
+            row | _timed(platform.rounds(key), header, row["peak_flops_per_second"])
+            if record.status == "ok"
+            else row
+        )
 
 
 def _stored(record: Record) -> dict[str, Any]:
@@ -102,11 +111,14 @@ def _stored(record: Record) -> dict[str, Any]:
         "emulated": record.emulated,
         "peak_source": record.peak_source,
         "memory_bytes": record.memory_bytes,
+        "products": record.products,
+        "activations": record.activations,
+        "adaptive": record.adaptive,
         "formulations": ";".join(record.formulations),
     }
 
 
-def _timed(rounds: list[Record], header: Header) -> dict[str, Any]:
+def _timed(rounds: list[Record], header: Header, peak: float | None) -> dict[str, Any]:
     record = rounds[0]
     estimates = [stats.estimate(measured.samples) for measured in rounds]
     estimate = estimates[0]
@@ -118,7 +130,6 @@ def _timed(rounds: list[Record], header: Header) -> dict[str, Any]:
     sampled = len(record.samples) > 1
     has_interval = sampled or record.stated_interval is not None
     rate = None if record.flops is None else record.flops / estimate.median
-    peak = record.peak_flops_per_second
     utilization = rate / peak if rate is not None and peak else None
     examples = int(record.axes["batch_size"] or 0) / estimate.median
     outliers = [stats.count_outliers(measured.samples) for measured in rounds]

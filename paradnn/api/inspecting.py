@@ -66,8 +66,7 @@ def profile(
     write_whole(folder / f"{stem}.trace.json.gz", trace)
     write_whole(folder / f"{stem}.json", found.model_dump_json(exclude_none=True).encode())
     table = operation_table(found)
-    table.attrs |= {"variant": str(chosen), "trace": str(folder / f"{stem}.trace.json.gz")}
-    table.attrs |= {"step_seconds": found.step_seconds, "untraced_step_seconds": untraced}
+    table.attrs["trace"] = str(folder / f"{stem}.trace.json.gz")
     return table
 
 

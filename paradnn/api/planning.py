@@ -39,7 +39,7 @@ def plan(
     if costs:
         trailing |= dict.fromkeys(("params", "flops", "bytes"), "Int64")
         for row, found in zip(rows, costs_of(variants, announce), strict=True):
-            row |= vars(found)
+            row |= {name: getattr(found, name) for name in trailing}
     if target:
         trailing |= {"fits": "boolean", "memory_bytes": "Int64", "detail": "object"}
         for row, verdict in zip(rows, fitting.fit_on(variants, target, Display()), strict=True):

@@ -6,19 +6,22 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paradnn.api.common import flattened
+from paradnn.api.common import flattened, open_runs
 from paradnn.errors import InputError, suggest
 from paradnn.hardware.catalogue import UserPeaks
 from paradnn.runner.budget import Budget
+from paradnn.runner.campaign import Campaign
 from paradnn.runner.environment import plan_launch
-from paradnn.runner.helper import open_sweep
+from paradnn.runner.helper import costs_of, open_sweep
 from paradnn.runner.pod import Pod
 from paradnn.runner.progress import Display
 from paradnn.runner.request import LOOPS, Request, Shard
 from paradnn.runner.resume import parse_retry
 from paradnn.runner.run import run_sweep
+from paradnn.spec.axes import FAMILY_AXES
 from paradnn.spec.order import sampled
-from paradnn.spec.sweep import SweepLike
+from paradnn.spec.sweep import SweepLike, distinct
+from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform, read_runs
 from paradnn.store.source import RunPath, locate
 from paradnn.units import parse_duration
@@ -33,7 +36,7 @@ REPORT_SECONDS_PER_FAMILY = 1.0
 
 
 def run(
-    sweep: SweepLike = "quick",
+    sweep: SweepLike | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     name: str | None = None,
@@ -47,6 +50,9 @@ def run(
     allow_mixed: bool = False,
     peak_tflops: Mapping[str, float] | None = None,
     peak_gbs: float | None = None,
+    adaptive: bool = False,
+    target_error: str | float | None = None,
+    like: RunPath | None = None,
     rounds: int = 1,
     formulations: bool = True,
     loop: str = "host",
@@ -61,7 +67,7 @@ def run(
     host_index: int | None = None,
     quiet: bool = False,
 ) -> "pd.DataFrame":
-    """Measure a sweep into the folder `out`, going on from whatever that already holds.
+    """Measure a sweep (by default `quick`) into the folder `out`, going on from whatever that already holds.
 
     Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the page's path,
     or None) and `unmeasured` (a count by platform). Durations are seconds or text such as `"30m"`.
@@ -81,19 +87,19 @@ def run(
         timeout=parse_duration(timeout, "--timeout"),
         started=started,
     )
-    grids = open_sweep(sweep)
-    folder = Path("results", grids.name) if out is None else Path(out)
+    target = _parse_share(target_error, adaptive)
+    title, variants = _variants(sweep, like, sample, seed)
+    folder = Path("results", title) if out is None else Path(out)
     if folder.suffix.lower() == ".zip":
         raise InputError(f"{folder}: a run cannot write into a zip. Use --resume-from {folder}.")
     if mirror is not None and Path(mirror).resolve() == folder.resolve():
         raise InputError(f"--mirror: {mirror} is the run's own folder. Name one that outlives it.")
-    families = len({grid.family for grid in grids.grids})
+    families = len({variant.family for variant in variants})
     time_allowed.reserve = TABLE_SECONDS + report * (
         REPORT_SECONDS + REPORT_SECONDS_PER_FAMILY * families
     )
-    variants = list(sampled(grids, sample, seed))
     request = Request(
-        sweep=grids.name,
+        sweep=title,
         variants=part.of(variants) if part else variants,
         folder=folder,
         name=name,
@@ -114,8 +120,62 @@ def run(
         pod=pod,
     )
     with Display(quiet) as display:
-        outcomes = [campaign.outcome() for campaign in run_sweep(request, display)]
+
+        def prepare(campaign: Campaign) -> None:
+            if adaptive:
+                from paradnn.runner.adaptive import Steering
+
+                Steering(campaign, target, lambda some: costs_of(some, display.announce))
+
+        outcomes = [campaign.outcome() for campaign in run_sweep(request, display, prepare)]
     return _conclude(outcomes, folder, report)
+
+
+def _variants(
+    sweep: SweepLike | None, like: RunPath | None, sample: int | None, seed: int
+) -> tuple[str, list[Variant]]:
+    """The run's name for its sweep, and the variants in the order in which to measure them."""
+    if like is None:
+        grids = open_sweep("quick" if sweep is None else sweep)
+        return grids.name, list(sampled(grids, sample, seed))
+    records = [r for platform in open_runs([like]).platforms for r in platform.records.values()]
+    tried = [record for record in records if not (record.inferred and record.status == "timeout")]
+    if sweep is None:
+        title = f"like-{locate(like).name}"
+        usable = [
+            r for r in tried if r.family in FAMILY_AXES and None not in r.variant.own_axes.values()
+        ]
+        if len(usable) < len(tried):
+            raise InputError(
+                f"--like: {like} has variants that only a sweep file can describe. Name that too."
+            )
+        variants = list(
+            distinct(record.variant.having(dtype="auto", devices=1) for record in usable)
+        )
+    else:
+        grids, places = open_sweep(sweep), {record.variant_id: n for n, record in enumerate(tried)}
+        title = grids.name
+        variants = sorted((v for v in grids if v.id in places), key=lambda v: places[v.id])
+    if not variants:
+        raise InputError(
+            f"--like: {like} tried none of this sweep's variants. Name the sweep that it ran."
+        )
+    return title, variants[: max(sample, 0) if sample else None]
+
+
+def _parse_share(error: str | float | None, adaptive: bool) -> float | None:
+    if error is None:
+        return None
+    text = str(error).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = 0
+    if not 0 < share < 1:
+        raise InputError(f"--target-error: cannot use {error!r}. Write it as 5% or 0.05.")
+    if not adaptive:
+        raise InputError("--target-error ends an adaptive run. Add --adaptive.")
+    return share
 
 
 def _check(name: str | None, rounds: int, loop: str, compile_jobs: int | None) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from paradnn.cli import checking, families, inspecting, measuring, reading
+from paradnn.cli import checking, families, inspecting, measuring, predicting, reading
 from paradnn.cli.options import guarded
 from paradnn.version import __version__
 
@@ -26,6 +26,8 @@ for _name, _command in {
     "report": reading.report,
     "compare": reading.compare,
     "import": reading.import_results,
+    "predict": predicting.predict,
+    "recommend": predicting.recommend,
     "pack": reading.pack,
     "profile": inspecting.profile,
     "probe": inspecting.probe,

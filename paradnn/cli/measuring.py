@@ -12,7 +12,12 @@ from paradnn.cli import options
 
 
 def run(
-    sweep: options.Sweep = "quick",
+    sweep: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[SWEEP]", help="A sweep file, or a shipped sweep's name.  [default: quick]"
+        ),
+    ] = None,
     out: options.Out = None,
     name: options.Name = None,
     device: options.Device = "auto",
@@ -34,6 +39,15 @@ def run(
     ] = False,
     peak_tflops: options.PeakTflops = None,
     peak_gbs: options.PeakGbs = None,
+    adaptive: Annotated[
+        bool, Option("--adaptive", help="Measure next what teaches most per second.")
+    ] = False,
+    target_error: Annotated[
+        str | None, Option(metavar="SHARE", help="With --adaptive: stop at this error, such as 5%.")
+    ] = None,
+    like: Annotated[
+        str | None, Option(metavar="RUN", help="Measure just the variants that this run did.")
+    ] = None,
     rounds: Annotated[
         int, Option(metavar="N", help="Measure the sweep N times over, each in a fresh worker.")
     ] = 1,
@@ -84,6 +98,9 @@ def run(
         allow_mixed=allow_mixed,
         peak_tflops=options.peaks(peak_tflops),
         peak_gbs=peak_gbs,
+        adaptive=adaptive,
+        target_error=target_error,
+        like=like,
         rounds=rounds,
         formulations=formulations,
         loop=loop,

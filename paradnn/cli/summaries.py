@@ -1,5 +1,6 @@
 """What `run` and `compare` print for people."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from paradnn.analysis.axes import finished
+from paradnn.analysis.export import plain_rows
 from paradnn.analysis.validity import ADVICE
 from paradnn.analysis.wording import causes, times
 from paradnn.cli.tables import aligned
@@ -88,3 +90,27 @@ def _speedup_row(name: str, group: dict[str, Any]) -> tuple[Any, ...]:
     ratios = map(ratio, ("geomean_per_chip", "min", "median", "max"))
     verdicts = (group[key] for key in ("faster", "slower", "within_noise"))
     return name, group["matched"], ratio("geomean"), interval, *ratios, *verdicts
+
+
+def recommendation_summary(table: pd.DataFrame, goal: str) -> str:
+    return "\n\n".join(
+        "\n".join(_ranking_lines(model, rows, goal))
+        for model, rows in table.groupby("model", sort=False)
+    )
+
+
+def _ranking_lines(model: str, rows: pd.DataFrame, goal: str) -> Iterator[str]:
+    column = {"throughput": "second", "cost": "dollar", "energy": "joule"}[goal]
+    yield f"{model}, by predicted {goal}:"
+    heading = ("platform", "rank", f"examples/{column}", "90% interval", "at batch")
+    lines: list[tuple[Any, ...]] = [(*heading, "90% from batch", "largest that fits", "")]
+    for row in plain_rows(rows):
+        value = row[f"examples_per_{column}"]
+        figures = (si(value), f"{si(row['low'])} to {si(row['high'])}") if value else ("", "")
+        note = row["detail"] or "extrapolated" * bool(row["extrapolated"])
+        batches = (row[name] for name in ("batch_size", "efficient_batch", "largest_batch"))
+        lines.append((row["platform"], row["rank"], *figures, *batches, note))
+    yield aligned(list(zip(*lines, strict=True)))
+    for first, second in itertools.pairwise(plain_rows(rows[rows["rank"].notna()])):
+        if second["high"] >= first["low"]:
+            yield f"The intervals cannot separate {first['platform']} from {second['platform']}."

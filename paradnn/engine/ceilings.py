@@ -41,6 +41,14 @@ def measure_ceilings(seconds: float) -> Ceilings:
     )
 
 
+def matmul_ceiling(dtype: str, rate: float) -> float:
+    """The matrix rate once more, in brief. `rate` is an earlier one, which gives the size."""
+    on_cpu = jax.default_backend() == "cpu"
+    side = _side_for(rate) if on_cpu else ACCELERATOR_SIDE
+    found = _matmul_rate(side, dtype, _BRIEF)
+    return max(found, _numpy_rate(side, _BRIEF)) if on_cpu and dtype == "float32" else found
+
+
 def compiled_stepper(
     function: Callable[[Any, Any], Any], carried: Any, fixed: Any, donate: bool = True
 ) -> Stepper:
@@ -71,7 +79,10 @@ def _matmul_rate(side: int, dtype: str, rules: Rules) -> float:
 
 
 def _cpu_side(dtype: str) -> int:
-    rate = _matmul_rate(CPU_FIRST_SIDE, dtype, _BRIEF)
+    return _side_for(_matmul_rate(CPU_FIRST_SIDE, dtype, _BRIEF))
+
+
+def _side_for(rate: float) -> int:
     side = (rate * CPU_PRODUCT_SECONDS / 2) ** (1 / 3)
     return min(max(round(side / CPU_FIRST_SIDE), 1) * CPU_FIRST_SIDE, ACCELERATOR_SIDE)
 

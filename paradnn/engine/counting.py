@@ -86,10 +86,12 @@ def _visit(equation: Any, learned: list[bool]) -> tuple[list[Product], list[bool
     name = equation.primitive.name
     outputs = [any(learned) and name != "stop_gradient"] * len(equation.outvars)
     if name in _MULTIPLY_ADDS:
-        arrays = (*equation.invars, *equation.outvars)
-        elements = sum(math.prod(var.aval.shape) for var in arrays)
+        left, right, result = (
+            math.prod(v.aval.shape) for v in (*equation.invars, *equation.outvars)
+        )
         width = max(var.aval.dtype.itemsize for var in equation.invars)
-        return [Product(_MULTIPLY_ADDS[name](equation), elements, sum(learned), 1, width)], outputs
+        work = _MULTIPLY_ADDS[name](equation)
+        return [Product(work, left + right, result, sum(learned), width=width)], outputs
     if any(word in name for word in _OPAQUE):
         raise Uncountable(f"{name} is an opaque kernel")
     if name == "while":

@@ -12,8 +12,9 @@ from paradnn.engine.conditions import ENERGY_WINDOW_SECONDS, Sampler, gpus_of
 from paradnn.engine.feeding import FedStepper
 from paradnn.engine.timing import Rules, Stepper, time_steps
 from paradnn.engine.values import fill
-from paradnn.protocol import FEWEST_STEPS, Failure, Job, Progress
+from paradnn.protocol import Failure, Job, Progress
 from paradnn.spec.variant import Variant
+from paradnn.stats import FEWEST_STEPS
 from paradnn.units import duration, si
 
 # XLA's CPU kernels take scratch memory that its analysis does not show.

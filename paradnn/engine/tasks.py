@@ -9,7 +9,7 @@ import jax
 
 from paradnn.engine import measure, plugins
 from paradnn.engine.blame import as_failure
-from paradnn.engine.ceilings import measure_ceilings
+from paradnn.engine.ceilings import matmul_ceiling, measure_ceilings
 from paradnn.engine.compiling import Compiler, Tell
 from paradnn.engine.contract import check_family
 from paradnn.engine.counting import count_costs
@@ -30,6 +30,7 @@ class Tasks:
         self._done = 0
         self._by_name: dict[str, Callable[..., Any]] = {
             "ceilings": measure_ceilings,
+            "matmul": matmul_ceiling,
             "prepare": compiler.prepare,
             "measure": lambda job: measure.measure(job, compiler, tell),
             "reference": lambda job: measure.reference(job, compiler, tell),

@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
-from paradnn.protocol import FEWEST_SAMPLES, Failure
-from paradnn.stats import estimate
+from paradnn.protocol import Failure
+from paradnn.stats import FEWEST_SAMPLES, estimate
 from paradnn.units import duration
 
 # A first step pays for page faults and library set-up, so later ones may be this much faster.

@@ -2,19 +2,49 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch, Rectangle
 
-from paradnn.analysis.axes import varying_axes
+from paradnn.analysis.axes import axes_of, varying_axes
 from paradnn.analysis.cells import Cells
+from paradnn.analysis.prediction.workloads import COSTS
 from paradnn.figures import style
 
 OUT_OF_MEMORY: dict[str, Any] = {"facecolor": "#f6ddd0", "edgecolor": "#D55E00", "hatch": "////"}
 FAILED: dict[str, Any] = {"facecolor": style.FAINT, "edgecolor": style.GREY, "hatch": "..."}
 UNMEASURED: dict[str, Any] = {"facecolor": "white", "edgecolor": style.GREY}
+PREDICTED: dict[str, Any] = {"facecolor": "#eeeeee", "edgecolor": style.GREY, "linestyle": "--"}
 CELL_INCHES = 0.5
+
+
+def with_predictions(
+    table: pd.DataFrame, predicted: pd.DataFrame | None
+) -> tuple[pd.DataFrame, Any]:
+    """`table`, then the predictions for its families and series that fit, and a mask of the latter."""
+    if predicted is None:
+        return table, np.zeros(len(table), dtype=bool)
+    setup = ["platform", "family", "dtype", "devices"]
+    known = ["series", "peak_flops_per_second", "noise_floor"]
+    usable = predicted[
+        predicted["step_seconds"].notna() & predicted["fits"].fillna(True).astype(bool)
+    ]
+    same = {name: table[name].dtype for name in usable if name in table and name in axes_of(table)}
+    extra = usable.astype(same).merge(table[setup + known].drop_duplicates(setup), on=setup)
+    rate = extra["flops"] / extra["step_seconds"]
+    extra = extra.assign(
+        status="ok",
+        inferred=False,
+        flops_per_second=rate,
+        utilization=rate / extra["peak_flops_per_second"],
+    )
+    kept = [
+        name for name in table if name in extra and extra[name].notna().any() and name not in COSTS
+    ]
+    both = pd.concat([table, extra[kept]], ignore_index=True)
+    return both, np.arange(len(both)) >= len(table)
 
 
 def panel_size(cells: Cells, beside: float = 0.0) -> tuple[float, float]:
@@ -46,6 +76,18 @@ def paint(axes: Axes, column: int, row: int, text: str = "", **look: Any) -> Non
         ink = "white" if 0.3 * red + 0.59 * green + 0.11 * blue < 0.5 else "black"
         place: Any = {"ha": "center", "va": "center", "in_layout": False}
         axes.text(column + 0.5, row + 0.5, text, color=ink, fontsize=7.5, **place)
+
+
+def paint_predicted(axes: Axes, column: int, row: int, text: str, colour: Any) -> None:
+    """Pale, dashed and marked with a tilde, so that it cannot be taken for a measurement."""
+    pale = tuple(0.3 * part + 0.7 for part in to_rgb(colour))
+    paint(axes, column, row, facecolor=pale)
+    inset = Rectangle((column + 0.07, row + 0.1), 0.86, 0.8, fill=False, in_layout=False)
+    axes.add_artist(inset).set(edgecolor=style.GREY, linestyle="--", linewidth=0.6)
+    place: Any = {"ha": "center", "va": "center", "in_layout": False}
+    axes.text(
+        column + 0.5, row + 0.5, f"~{text}", color="#444444", fontsize=6.5, style="italic", **place
+    )
 
 
 def key(look: dict[str, Any], label: str) -> tuple[Patch, str]:

@@ -30,8 +30,12 @@ def heat_map(
     family: str | None = None,
     platform: str | None = None,
     axes: Sequence[str] | None = None,
+    predicted: pd.DataFrame | None = None,
 ) -> Chart:
-    """Utilisation beside throughput. `axes` replaces the two that move utilisation most."""
+    """Utilisation beside throughput. `axes` replaces the two that move utilisation most.
+
+    `predicted`, from `paradnn.predict`, fills the cells that hold no measurement.
+    """
     platform, table = pick(table, "series", platform)
     family, table = pick(table, "family", family)
     for axis in set(axes or ()) - set(axes_of(table)):
@@ -39,14 +43,24 @@ def heat_map(
     rates = [name for name in ("utilization", "flops_per_second") if table[name].notna().any()]
     values = [*rates[:1], "examples_per_second"]
     chosen = list(axes) if axes else leading_axes(table, values[0])
-    cells = make_cells(table, chosen, counts=~table["inferred"] | (table["status"] == "oom"))
-    summary = summarise(table, cells, values)
+    both, guessed = grid.with_predictions(table, predicted)
+    cells = make_cells(both, chosen, counts=~both["inferred"] | (both["status"] == "oom"))
+    summary = summarise(table, cells.of(~guessed), values).assign(predicted=False)
+    if guessed.any():
+        guesses = summarise(both[guessed], cells.of(guessed), values).assign(
+            predicted=True, finished=0
+        )
+        solid = (summary["finished"] > 0) | (summary["out_of_memory"] > 0)
+        summary = pd.concat([summary[solid], guesses, summary[~solid]]).drop_duplicates(
+            ["_column", "_row"]
+        )
 
     size = grid.panel_size(cells, beside=1.0)
     figure, panels = style.panels(len(values), f"{family} on {platform}", size)
     for panel, value in zip(panels, values, strict=True):
         _draw(panel, cells, summary, value)
     keys = [grid.key(grid.OUT_OF_MEMORY, "out of memory"), grid.key(grid.FAILED, "other failure")]
+    keys += [grid.key(grid.PREDICTED, "~ predicted")] * bool(summary["predicted"].any())
     style.legend(figure, [*keys, grid.key(grid.UNMEASURED, "not measured")])
 
     caption = grid.other_axes_note(table, cells, "the median")
@@ -77,7 +91,10 @@ def _draw(axes: Axes, cells: Cells, summary: pd.DataFrame, value: str) -> None:
         if cell[value] > 0:
             text = _percent(cell[value]) if share else si(cell[value]).replace(" ", "")
             text += "*" * bool(cell["out_of_memory"])
-            grid.paint(*place, text, facecolor=scale.to_rgba(cell[value]))
+            if cell["predicted"]:
+                grid.paint_predicted(*place, text, scale.to_rgba(cell[value]))
+            else:
+                grid.paint(*place, text, facecolor=scale.to_rgba(cell[value]))
         elif not cell["finished"]:
             grid.paint(*place, **(grid.OUT_OF_MEMORY if cell["out_of_memory"] else grid.FAILED))
 

@@ -15,39 +15,58 @@ _FITS, _PARTLY = {"facecolor": style.PALETTE[0]}, {"facecolor": style.PALETTE[1]
 
 
 @style.styled()
-def winner_map(table: pd.DataFrame, family: str | None = None) -> Chart:
-    """The fastest platform in each cell of the two axes that move the speedup most."""
+def winner_map(
+    table: pd.DataFrame, family: str | None = None, predicted: pd.DataFrame | None = None
+) -> Chart:
+    """The fastest platform in each cell of the two axes that move the speedup most.
+
+    `predicted`, from `paradnn.predict`, fills the cells that no measurement decides.
+    """
     table = with_series(table)
     palette = style.colours(table["series"])
     family, table = pick(table, "family", family)
     contested = table[table.groupby("variant_id")["series"].transform("size") > 1]
-    if contested.empty:
+    everything, guessed = grid.with_predictions(table, predicted)
+    both = everything[guessed | (everything["variant_id"].isin(contested["variant_id"]))]
+    guessed = guessed[both.index] if predicted is not None else np.zeros(len(both), dtype=bool)
+    if both["series"].nunique() < 2:
         raise NothingToDraw(f"No {family} variant was tried on two platforms.")
-    pairs = max((comparison.pairs for comparison in comparisons(contested)), key=len)
-    axes = leading_axes(pairs, "speedup") + varying_axes(contested)
-    cells = make_cells(contested, list(dict.fromkeys(axes))[:2])
-    won = winners(contested, cells)
+    pairs = max((comparison.pairs for comparison in comparisons(table)), key=len)
+    axes = leading_axes(pairs, "speedup") + varying_axes(both)
+    cells = make_cells(both, list(dict.fromkeys(axes))[:2])
+    won = winners(contested, cells.of(~guessed)).assign(predicted=False)
+    if guessed.any():
+        guesses = winners(both[guessed], cells.of(guessed)).assign(predicted=True)
+        won = pd.concat([part for part in (won, guesses) if len(part)] or [won]).drop_duplicates(
+            ["_column", "_row"]
+        )
     if won.empty:
         raise NothingToDraw(f"No {family} variant that two platforms tried was finished.")
 
     width, height = grid.panel_size(cells)
     figure, (panel,) = style.panels(1, f"Fastest platform for {family}", (width, height + 0.3))
     grid.frame(panel, cells)
-    for cell in summarise(contested, cells, []).query("finished == 0").to_dict("records"):
+    for cell in (
+        summarise(contested, cells.of(~guessed), []).query("finished == 0").to_dict("records")
+    ):
         grid.paint(panel, cell["_column"], cell["_row"], **grid.FAILED)
     for cell in won.to_dict("records"):
         text = "only" if np.isnan(cell["lead"]) else f"{cell['lead']:.1f}×"
         colour = palette[cell["winner"]] if cell["clear"] else style.FAINT
         text = text if cell["clear"] else "tie"
-        grid.paint(panel, cell["_column"], cell["_row"], text, facecolor=colour)
-    entries = [grid.key({"facecolor": palette[n]}, n) for n in contested["series"].unique()]
+        if cell["predicted"]:
+            grid.paint_predicted(panel, cell["_column"], cell["_row"], text, colour)
+        else:
+            grid.paint(panel, cell["_column"], cell["_row"], text, facecolor=colour)
+    entries = [grid.key({"facecolor": palette[n]}, n) for n in both["series"].unique()]
+    entries += [grid.key(grid.PREDICTED, "~ predicted")] * bool(won["predicted"].any())
     blanks = [grid.key(grid.FAILED, "none finished"), grid.key(grid.UNMEASURED, "not compared")]
     style.legend(figure, entries + blanks)
     caption = (
         "A number is the winner's lead over the runner-up, on the variants that the cell's "
         "platforms all finished. “only”: the others failed there. “tie”: within the noise floor. "
     )
-    note = grid.other_axes_note(contested, cells, "a geometric mean")
+    note = grid.other_axes_note(both, cells, "a geometric mean")
     return Chart(figure, cells.label(won), caption + note)
 
 

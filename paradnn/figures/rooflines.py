@@ -9,6 +9,8 @@ from paradnn.analysis.axes import axes_of, finished, numbers, with_series
 from paradnn.analysis.roofline import BOUNDS, OVERHEAD_BELOW
 from paradnn.figures import style
 from paradnn.figures.chart import Chart, NothingToDraw, pick
+from paradnn.figures.landmarks import mark_landmarks
+from paradnn.spec.axes import LANDMARKS
 from paradnn.units import si
 
 _ROOFS = {"peak": "-", "ceiling": "--"}
@@ -53,6 +55,8 @@ def roofline(table: pd.DataFrame, platform: str | None = None) -> Chart:
             _draw_roofs(axes, roofs[name], span, palette[name] if overlaid else style.INK)
         axes.set(title=style.short(family), xlabel="Arithmetic intensity (FLOP/byte)")
         axes.set_ylabel("Achieved rate (FLOP/s)")
+        if family == LANDMARKS:
+            mark_landmarks(axes, points, "intensity", "flops_per_second")
 
     entries = [(style.dot(palette[name]), name) for name in names if overlaid]
     for bound, marker in _MARKERS.items():

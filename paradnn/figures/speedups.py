@@ -15,6 +15,8 @@ from paradnn.analysis.speedup import Comparison, comparisons, geometric_mean
 from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw
+from paradnn.figures.landmarks import mark_landmarks
+from paradnn.spec.axes import LANDMARKS
 
 
 def _paired(table: pd.DataFrame) -> list[Comparison]:
@@ -50,12 +52,14 @@ def draw_speedup_by_size(comparison: Comparison, colour: str | None = None) -> C
     title = f"{style.short(comparison.other)} over {style.short(comparison.baseline)}"
     figure, panels = style.panels(len(families), title, (4.4, 3.6))
     for axes, (family, rows) in zip(panels, families, strict=True):
-        style.log_scale(axes, "x", numbers(rows["params"]))
+        style.log_scale(axes, "x", numbers((pairs if family == LANDMARKS else rows)["params"]))
         style.log_scale(axes, "y", [1, *pairs["speedup"].agg(["min", "max"])], "×")
         axes.axhline(1, color=style.INK, linewidth=0.8)
         chosen = [colour] if colour in axes_of(rows) else leading_axes(rows, "speedup", 1)
-        _coloured_points(axes, rows, chosen)
+        _coloured_points(axes, rows, [] if family == LANDMARKS else chosen)
         axes.set(title=style.short(family), xlabel="Parameters (count)", ylabel="Speedup (×)")
+        if family == LANDMARKS:
+            mark_landmarks(axes, pairs, "params", "speedup")
     caption = f"Above the line {comparison.other} is faster, and below it {comparison.baseline}."
     shown = ["variant_id", "family", *axes_of(pairs), "params", "speedup", "speedup_per_chip"]
     caption = " ".join([caption, *setup_differences(comparison)])

@@ -115,7 +115,9 @@ def log_ticks(axis: Axis, low: float, high: float, suffix: str = "") -> None:
     steps = (1,) if decades > 2.3 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 5, 7)
     axis.set_major_locator(LogLocator(subs=steps, numticks=8 if decades > 2.3 else 12))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda v, _: si(v).replace(" ", "") + suffix))
+    axis.set_major_formatter(
+        FuncFormatter(lambda v, _: f"{v:g}{suffix}" if suffix else si(v).replace(" ", ""))
+    )
 
 
 def log_scale(axes: Axes, which: str, values: Any, suffix: str = "") -> tuple[float, float]:

@@ -5,15 +5,18 @@ from typing import Any
 
 import pandas as pd
 
-from paradnn.analysis.axes import axes_of, describe_row
+from paradnn.analysis.axes import axes_of
 from paradnn.analysis.compare import SECONDS_PER_HOUR
 from paradnn.analysis.export import plain_values
+from paradnn.analysis.scaling import recomputation
 from paradnn.analysis.speedup import Comparison
 from paradnn.analysis.validity import ADVICE, FEWEST_REFERENCES, noise_floor
+from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
 from paradnn.units import counted, duration, si
 
 LISTED_FAILURES = 10
+LISTED_TRADEOFFS = 40
 # Column: its heading, and how the page's script writes its numbers.
 _MEASURES = {
     "status": ("status", None),
@@ -25,6 +28,8 @@ _MEASURES = {
     "speedup": ("speedup", "times"),
     "verdict": ("verdict", None),
     "examples_per_dollar": ("examples/$", "si"),
+    "joules_per_example": ("J/example", "si"),
+    "memory_bytes": ("memory (B)", "si"),
     "bound": ("bound", None),
     "warnings": ("warnings", None),
     "detail": ("detail", None),
@@ -67,14 +72,41 @@ def failure_groups(table: pd.DataFrame) -> list[dict[str, Any]]:
     groups = []
     for (name, status), rows in table[table["status"] != "ok"].groupby(["series", "status"]):
         listed = rows.sort_values(["inferred", "flops"]).head(LISTED_FAILURES)
-        axes = axes_of(listed)
-        shown = axes[: axes.index("batch_size") + 1]
         examples = [
-            (f"{row['family']}: {describe_row(row, shown)}", row["detail"])
+            (str(_variant(row, axes_of(listed))), row["detail"])
             for _, row in listed.fillna({"detail": "no cause recorded"}).iterrows()
         ]
         groups.append({"series": name, "status": status, "count": len(rows), "examples": examples})
     return groups
+
+
+def tradeoffs(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """What recomputation saves and costs, and what feeding from the host costs, as small tables."""
+
+    def listed(rows: pd.DataFrame, *columns: str) -> list[list[str]]:
+        return [
+            [
+                row["series"],
+                str(_variant(row, axes_of(rows))),
+                *("" if pd.isna(row[c]) else f"{row[c]:.1%}" for c in columns),
+            ]
+            for _, row in rows.head(LISTED_TRADEOFFS).iterrows()
+        ]
+
+    remat, fed = recomputation(table), table[table["feed_loss"].notna()]
+    found = [
+        ("Recomputation", ["memory saved", "time added"], remat, ("memory_saved", "time_added")),
+        ("Feeding from the host", ["share of the step lost"], fed, ("feed_loss",)),
+    ]
+    return [
+        {"title": title, "headings": headings, "rows": listed(rows, *columns), "count": len(rows)}
+        for title, headings, rows, columns in found
+        if len(rows)
+    ]
+
+
+def _variant(row: pd.Series, axes: list[str]) -> Variant:
+    return Variant.of(row["family"], **row[axes].dropna().to_dict())
 
 
 def warning_counts(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -106,7 +138,7 @@ def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
         bandwidth = si(header.peak_bytes_per_second, "B/s")
         facts["Bandwidth per device"] = f"{bandwidth} ({header.peak_bytes_source})"
     if ceilings:
-        rates = ceilings.matmul_flops_per_second.items()
+        rates = sorted(platform.matmul_ceilings().items())
         facts["Measured ceilings"] = (
             ", ".join(f"{dtype} {si(rate, 'FLOP/s')}" for dtype, rate in rates)
             + f"; memory {si(ceilings.bytes_per_second, 'B/s')}"

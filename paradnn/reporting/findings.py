@@ -175,7 +175,7 @@ def _alone(rows: pd.DataFrame) -> Iterator[str]:
         )
     yield text
     for family, members in rows.groupby("family", sort=False):
-        if sentences := [*_best(members), *_memory(members)]:
+        if sentences := [*_best(members), *_energy(members), *_memory(members)]:
             yield f"{family}: {' '.join(sentences)}"
 
 
@@ -202,6 +202,16 @@ def _best(members: pd.DataFrame) -> Iterator[str]:
                 for w in weights.itertuples()
             ]
         )
+
+
+def _energy(members: pd.DataFrame) -> Iterator[str]:
+    known = members[members["joules_per_example"].notna()]
+    if len(known):
+        least, most = (
+            si(joules, "J") for joules in known["joules_per_example"].agg(["min", "max"])
+        )
+        span = least if least == most else f"{least} to {most}"
+        yield f"An example takes {span}, at a median of {known['mean_watts'].median():.0f} W."
 
 
 def _memory(members: pd.DataFrame) -> Iterator[str]:

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
+import pandas as pd
 
 from paradnn.analysis.axes import with_series
 from paradnn.analysis.compare import noise_notes, stack_differences
+from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.speedup import comparisons
 from paradnn.analysis.table import to_table
 from paradnn.analysis.wording import CAUSES
@@ -43,10 +45,15 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def write_report(results: Results, folder: Path, prices: Mapping[str, float]) -> Path:
+def write_report(
+    results: Results,
+    folder: Path,
+    prices: Mapping[str, float],
+    predicted: pd.DataFrame | None = None,
+) -> Path:
     """Write the report of `results`, and return its page. `prices` are per hour, by platform."""
     try:
-        return _write(results, folder, prices)
+        return _write(results, folder, prices, predicted)
     except OSError as error:
         raise InputError(
             f"{folder}: cannot write the report: {error.strerror}. "
@@ -54,9 +61,11 @@ def write_report(results: Results, folder: Path, prices: Mapping[str, float]) ->
         ) from None
 
 
-def _write(results: Results, folder: Path, prices: Mapping[str, float]) -> Path:
+def _write(
+    results: Results, folder: Path, prices: Mapping[str, float], predicted: pd.DataFrame | None
+) -> Path:
     table = with_series(to_table(results.platforms))
-    paired = list(comparisons(table))
+    paired = list(comparisons(table[~is_virtual(table)]))
     series = table.drop_duplicates("series").set_index("series")["platform"]
     series_prices = series.map(prices).dropna().to_dict()
     first, *others = results.platforms
@@ -69,7 +78,7 @@ def _write(results: Results, folder: Path, prices: Mapping[str, float]) -> Path:
     figures = folder / "figures"
     figures.mkdir(parents=True, exist_ok=True)
     _remove_stale(figures)
-    sections = draw_sections(plan_sections(table, paired), figures)
+    sections = draw_sections(plan_sections(table, paired, results, predicted), figures)
     stems = [picture.stem for section in sections for picture in section.pictures]
     (figures / _MANIFEST).write_text("\n".join(stems))
 
@@ -82,6 +91,8 @@ def _write(results: Results, folder: Path, prices: Mapping[str, float]) -> Path:
         "sections": sections,
         "columns": details.variant_columns(table, paired, series_prices),
         "failures": details.failure_groups(table),
+        "tradeoffs": details.tradeoffs(table),
+        "predictions": [] if predicted is None else predicted.attrs["notes"],
         "causes": CAUSES,
         "warnings": details.warning_counts(table),
         "platforms": {

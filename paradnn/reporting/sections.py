@@ -10,8 +10,13 @@ from pathlib import Path
 import pandas as pd
 
 from paradnn import figures
+from paradnn.analysis.axes import finished
+from paradnn.analysis.probes import probe_table
+from paradnn.analysis.profiles import operation_table
+from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.speedup import Comparison
 from paradnn.figures.speedups import draw_speedup_by_size
+from paradnn.store.platforms import Results
 
 # The words of a figure's file name, and how to draw it.
 Plan = tuple[tuple[str, ...], Callable[[], figures.Chart]]
@@ -43,13 +48,19 @@ def slug(*words: str) -> str:
     return "-".join(filter(None, parts))
 
 
-def plan_sections(table: pd.DataFrame, comparisons: list[Comparison]) -> dict[str, list[Plan]]:
+def plan_sections(
+    table: pd.DataFrame,
+    comparisons: list[Comparison],
+    results: Results,
+    predicted: pd.DataFrame | None,
+) -> dict[str, list[Plan]]:
     names = table["series"].unique().tolist()
     families = table["family"].unique().tolist()
-    several = len(names) > 1
+    real = table[~is_virtual(table)]
+    several = bool(comparisons)
 
     def rooflines() -> Iterator[Plan]:
-        if several:
+        if len(names) > 1:
             yield ("roofline", "overlaid"), partial(figures.roofline, table)
         for name in names:
             yield ("roofline", name), partial(figures.roofline, table, name)
@@ -57,24 +68,54 @@ def plan_sections(table: pd.DataFrame, comparisons: list[Comparison]) -> dict[st
     def heat_maps() -> Iterator[Plan]:
         for family in families:
             for name in table.loc[table["family"] == family, "series"].unique():
-                yield ("heat-map", family, name), partial(figures.heat_map, table, family, name)
+                yield (
+                    ("heat-map", family, name),
+                    partial(figures.heat_map, table, family, name, predicted=predicted),
+                )
 
     def weights() -> Iterator[Plan]:
-        yield ("sensitivity", "utilization"), partial(figures.sensitivity, table, "utilization")
+        if names:
+            yield ("sensitivity", "utilization"), partial(figures.sensitivity, table, "utilization")
         if several:
-            yield ("sensitivity", "speedup"), partial(figures.sensitivity, table, "speedup")
+            yield ("sensitivity", "speedup"), partial(figures.sensitivity, real, "speedup")
 
     def speedups() -> Iterator[Plan]:
         for comparison in comparisons:
             yield ("speedup", comparison.other), partial(draw_speedup_by_size, comparison)
         if several:
-            yield ("speedup-distribution",), partial(figures.speedup_distribution, table)
+            yield ("speedup-distribution",), partial(figures.speedup_distribution, real)
 
     def maps() -> Iterator[Plan]:
         for family in families:
             if several:
-                yield ("winner-map", family), partial(figures.winner_map, table, family)
+                yield ("winner-map", family), partial(figures.winner_map, real, family, predicted)
             yield ("fit-map", family), partial(figures.fit_map, table, family)
+
+    def spread() -> Iterator[Plan]:
+        done = finished(table)
+        for how in (
+            done.loc[done.groupby("platform")["devices"].transform("nunique") > 1, "parallelism"]
+            .isin(["pipeline"])
+            .unique()
+        ):
+            yield (
+                (("pipeline-efficiency",), partial(figures.pipeline_efficiency, table))
+                if how
+                else (("scaling",), partial(figures.scaling, table))
+            )
+
+    def energy() -> Iterator[Plan]:
+        if table["joules_per_example"].notna().any():
+            yield ("energy",), partial(figures.energy, table)
+
+    def profiles() -> Iterator[Plan]:
+        for profile in results.profiles:
+            words = ("profile", profile.record.family, profile.record.variant_id[:8])
+            yield words, partial(figures.profile, operation_table(profile))
+
+    def probes() -> Iterator[Plan]:
+        if results.probes:
+            yield ("probes",), partial(figures.probes, probe_table(results.probes))
 
     planned = {
         "Rooflines": rooflines(),
@@ -82,6 +123,10 @@ def plan_sections(table: pd.DataFrame, comparisons: list[Comparison]) -> dict[st
         "Sensitivity": weights(),
         "Speedups": speedups(),
         "What wins and what fits" if several else "What fits": maps(),
+        "Scaling": spread(),
+        "Energy": energy(),
+        "Profiles": profiles(),
+        "Probes": probes(),
     }
     return {title: found for title, plans in planned.items() if (found := list(plans))}
 

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from paradnn.protocol import FEWEST_STEPS, Job
+from paradnn.protocol import Job
 from paradnn.runner import resume
 from paradnn.runner.agent import Agent
 from paradnn.runner.bench import CEILING_SECONDS, Bench, describe_worker, measure_ceilings
@@ -16,7 +16,8 @@ from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.costs import state_bytes
 from paradnn.spec.sweep import distinct
 from paradnn.spec.validity import why_invalid
-from paradnn.spec.variant import Variant
+from paradnn.spec.variant import Key, Variant
+from paradnn.stats import FEWEST_STEPS
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Header, Record
 from paradnn.units import counted, duration, si
@@ -58,7 +59,8 @@ class Campaign:
         waiting = {variant.key for variant in self.pending}
         standing = (r for key, r in self.platform.records.items() if key not in waiting)
         self.forecast = Forecast(self.bench, (r for r in standing if r.status not in request.retry))
-        # Called before the pending variants are looked at, to reorder or to drop them.
+        # Called before the pending variants are looked at, to add to them. `chosen` are its picks.
+        self.chosen: set[Key] = set()
         self.steer: Callable[[], None] = lambda: None
         self._closing = False
         self._introduce()
@@ -104,7 +106,8 @@ class Campaign:
         self.display.expect(len(self.pending), self.request.budget.left)
 
     def keep(self, record: Record) -> None:
-        self._ledger.keep(self.bench.header, self.platform, record.having(round=self.round))
+        marked = record.having(round=self.round, adaptive=record.key in self.chosen)
+        self._ledger.keep(self.bench.header, self.platform, marked)
         if record.role == "variant":
             self.forecast.learn(record)
 

@@ -65,4 +65,4 @@ def _traced(variant: Variant, worker: Worker, announce: Callable[[str], None]) -
             write_whole(file, json.dumps(fields).encode())
     if fields.get("flops") is None:
         announce(f"{variant}: {fields.get('detail')}")
-    return Costs(fields.get("params"), fields.get("flops"), fields.get("bytes"))
+    return Costs(**{name: fields.get(name) for name in vars(Costs())})

@@ -58,9 +58,10 @@ class Session:
         spent = time.monotonic() - self._started
         pace = (spent + FIRST_GUESS_SECONDS) / (self._measured + 1)
         count = max(min(self._jobs, self._budget.left() / (1.5 * pace)), 1)
-        campaign.steer()
         with suppress(IndexError):
             while len(self.in_hand) + 1 <= count and self._has_time():
+                if not self.in_hand:
+                    campaign.steer()
                 if campaign.is_worth_starting(variant := campaign.pending.popleft()):
                     self.in_hand.append(variant)
         return bool(self.in_hand) and self._has_time()
@@ -100,6 +101,22 @@ class Session:
             reference = REFERENCE.having(devices=hosts, batch_size=hosts * REFERENCE["batch_size"])
             record = self._measure(bench.resolve(reference), "reference")
             if record is not None and record.status == "ok":
-                self._campaign.keep(record.having(role="reference", conditions=None))
+                marks = {"conditions": None, "ceiling_flops_per_second": self._ceiling(record)}
+                self._campaign.keep(record.having(role="reference", **marks))
             gap = REFERENCE_GAPS[min(self._references, len(REFERENCE_GAPS) - 1)]
             self._references, self._reference_due = self._references + 1, time.monotonic() + gap
+
+    def _ceiling(self, reference: Record) -> float | None:
+        """A shared machine's speed wanders, and a ceiling from a slow moment would flatter it."""
+        if reference.peak_source != "measured":
+            return None
+        dtype = reference.variant["dtype"]
+        seconds = min(self._budget.limit, self._budget.left())
+        try:
+            return float(
+                self._worker.call(
+                    "matmul", dtype, self._campaign.bench.ceiling(dtype), seconds=seconds
+                )
+            )
+        except Failure:
+            return None

@@ -16,8 +16,10 @@ class _Tally:
         self.products: list[Product] = []
 
     def multiply(self, rows: int, inner: int, columns: int, times: int, gradients: int = 2) -> None:
-        elements = rows * inner + inner * columns + rows * columns
-        self.products.append(Product(rows * inner * columns, elements, gradients, times))
+        operands = rows * inner + inner * columns
+        self.products.append(
+            Product(rows * inner * columns, operands, rows * columns, gradients, times)
+        )
 
     def dense(self, rows: int, inner: int, width: int, times: int = 1, gradients: int = 2) -> None:
         self.params += (inner + 1) * width * times
@@ -36,9 +38,9 @@ class _Tally:
         batch, side, channels = shape
         new_side = -(-side // stride)
         weights = kernel * kernel * channels * width
-        elements = batch * (side**2 * channels + new_side**2 * width) + weights
+        operands, pixels = batch * side**2 * channels + weights, batch * new_side**2
         self.params += (weights + 2 * width) * times
-        self.products.append(Product(batch * new_side**2 * weights, elements, gradients, times))
+        self.products.append(Product(pixels * weights, operands, pixels * width, gradients, times))
         return batch, new_side, width
 
 
@@ -85,10 +87,9 @@ def _transformer(variant: Variant, tally: _Tally) -> None:
     tally.params += (variant["vocab_size"] + length) * width + (2 * layers + 1) * 2 * width
     for inner, outer in ((1, 3), (1, 1), (1, 4), (4, 1)):
         tally.dense(tokens, inner * width, outer * width, times=layers)
-    scores = tokens * length * variant["heads"]
-    tally.products.append(
-        Product(tokens * length * width, 2 * tokens * width + scores, 2, 2 * layers)
-    )
+    heads, scores = tokens * width, tokens * length * variant["heads"]
+    for operands, results in ((2 * heads, scores), (heads + scores, heads)):
+        tally.products.append(Product(heads * length, operands, results, repeats=layers))
     tally.multiply(tokens, width, variant["vocab_size"], times=1)
 
 

@@ -16,7 +16,8 @@ class Product(NamedTuple):
     """A matrix product or convolution of the forward pass."""
 
     multiply_adds: int
-    elements: int  # in both operands and the result
+    operands: int  # elements
+    results: int  # elements
     gradients: int = 2  # operands that depend on the parameters
     repeats: int = 1
     # The bytes of an element of its wider operand, where it was traced.
@@ -30,23 +31,28 @@ class Costs:
     params: int | None = None
     flops: int | None = None
     bytes: int | None = None
+    # For predicting: how many products the forward pass runs, and the elements of their results.
+    products: int | None = None
+    activations: int | None = None
 
 
 def total_costs(variant: Variant, params: int, products: Iterable[Product]) -> Costs:
     """Add up the forward products, and in training their gradients and the optimizer's traffic."""
     training = variant["mode"] == "train"
-    flops = elements = 0
+    flops = elements = depth = activations = 0
     for product in products:
         passes = product.repeats * (1 + product.gradients if training else 1)
         flops += 2 * product.multiply_adds * passes
-        elements += product.elements * passes
+        elements += (product.operands + product.results) * passes
+        depth += product.repeats
+        activations += product.results * product.repeats
     if variant["dtype"] is None:
-        return Costs(params, flops)
+        return Costs(params, flops, None, depth, activations)
     moved = elements * ELEMENT_BYTES[variant["dtype"]]
     if training:
         # The gradient is read; the weight and each slot are read and written.
         moved += params * WEIGHT_BYTES * (3 + 2 * OPTIMIZER_SLOTS[variant["optimizer"]])
-    return Costs(params, flops, moved)
+    return Costs(params, flops, moved, depth, activations)
 
 
 def state_bytes(variant: Variant, params: int) -> int:

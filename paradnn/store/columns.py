@@ -18,6 +18,7 @@ TRAILING = {
     "detail": "object",
     "inferred": "bool",
     "imported": "bool",
+    "adaptive": "bool",
     "hardware": "object",
     "chips": "float64",
     "arithmetic": "object",
@@ -27,6 +28,9 @@ TRAILING = {
     "peak_bytes_per_second": "float64",
     "ceiling_bytes_per_second": "float64",
     "memory_bytes": "Int64",
+    "device_memory_bytes": "Int64",
+    "products": "Int64",
+    "activations": "Int64",
     "mean_watts": "float64",
     "joules_per_example": "float64",
     "feed_loss": "float64",
@@ -39,7 +43,16 @@ TRAILING = {
     "bound": "object",
 }
 # Columns that analyses add to the table.
-DERIVED = ("series", "intensity", "speedup", "verdict", "fits", "fit_probability", "extrapolated")
+DERIVED = (
+    "series",
+    "intensity",
+    "speedup",
+    "verdict",
+    "fits",
+    "fit_probability",
+    "extrapolated",
+    "cv_error",
+)
 RESERVED = frozenset([*LEADING, *TRAILING, *DERIVED])
 
 # A spreadsheet runs a cell that starts with one of these as a formula.

@@ -39,6 +39,17 @@ class Platform:
         for record in file.records:
             self.add(record)
 
+    def matmul_ceilings(self) -> dict[str, float]:
+        """The best matrix rate of one device that was measured at any time, by dtype."""
+        rates = [
+            item
+            for h in self.headers
+            if h.ceilings
+            for item in h.ceilings.matmul_flops_per_second.items()
+        ]
+        rates += [(str(r.axes["dtype"]), r.ceiling_flops_per_second or 0) for r in self.references]
+        return {dtype: rate for dtype, rate in sorted(rates, key=lambda item: item[1]) if rate}
+
     def rounds(self, key: Key) -> list[Record]:
         """A variant's measurements, one for each round that finished."""
         later = self.later_rounds.get(key, {}).values()

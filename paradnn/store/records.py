@@ -128,6 +128,8 @@ class Record(_Line):
     # A `reference` record re-times one small variant, to find the run's noise floor.
     role: Literal["variant", "reference"] = "variant"
     round: int = 1
+    # Picked by `--adaptive`, and so no fair test of a prediction.
+    adaptive: bool = False
     detail: str | None = None
     # The status was concluded from other measurements; the variant was never started.
     inferred: bool = False
@@ -136,6 +138,8 @@ class Record(_Line):
     params: Count | None = None
     flops: Count | None = None
     bytes: Count | None = None
+    products: Count | None = None
+    activations: Count | None = None
 
     # Seconds per step, each the mean of `steps_per_sample` steps.
     samples: list[Positive] = []
@@ -155,6 +159,8 @@ class Record(_Line):
     emulated: bool | None = None
     peak_flops_per_second: Positive | None = None
     peak_source: PeakSource | None = None
+    # Of a reference record: the matrix rate just then, on a device whose peak is its measured ceiling.
+    ceiling_flops_per_second: Positive | None = None
 
     # Of a plug-in: digests of its code, and of the computation that this variant traced to.
     source_digest: str | None = None

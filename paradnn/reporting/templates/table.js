@@ -14,7 +14,7 @@
     return `${digits(value / size)} ${unit}`.trim();
   };
   const styles = {
-    si: (v) => scaled(v, [[1e15, "P"], [1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""]]),
+    si: (v) => scaled(v, [[1e15, "P"], [1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""], [1e-3, "m"], [1e-6, "µ"]]),
     seconds: (v) => scaled(v, [[1, "s"], [1e-3, "ms"], [1e-6, "µs"]]),
     percent: (v) => `${digits(100 * v)}%`,
     times: (v) => `${digits(v)}×`,

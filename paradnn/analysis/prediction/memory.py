@@ -1,0 +1,79 @@
+"""Whether a variant fits: its weights and activations, against what has fitted and what has not."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import nnls
+from scipy.special import expit, ndtr
+
+from paradnn.analysis.axes import numbers
+from paradnn.spec.costs import OPTIMIZER_SLOTS, WEIGHT_BYTES
+
+FEWEST_SIZES = 5
+LEAST_DEVIATION = 0.05
+# The grids that the boundary is sought on: bytes per activation, and how sharp it is in log size.
+_BYTES_PER_ACTIVATION = np.geomspace(0.05, 200, 40)
+_SHARPNESS = (3.0, 8.0, 20.0)
+
+
+def _parts(table: pd.DataFrame) -> Any:
+    """The bytes of weights and optimizer state, and the count of activations that are kept."""
+    training = (table["mode"] == "train").to_numpy()
+    slots = numbers(table["optimizer"].map(OPTIMIZER_SLOTS))
+    state = numbers(table["params"]) * WEIGHT_BYTES * np.where(training, 1 + slots, 1)
+    # Inference keeps a layer's activations only until the next.
+    kept = np.where(training, 1, np.minimum(3 / np.maximum(numbers(table["products"]), 1), 1))
+    return np.column_stack([state, np.nan_to_num(numbers(table["activations"]) * kept)])
+
+
+def fit_probability(measured: pd.DataFrame, variants: pd.DataFrame) -> Any:
+    """For each of `variants`, from one platform's records. NaN where they say nothing."""
+    measured = measured[measured["params"].notna()]
+    status = measured["status"]
+    # An imported file may not say why a variant failed, and memory is the usual cause.
+    failed = ((status == "oom") | ((status == "error") & measured["imported"])).to_numpy()
+    fitted = (status == "ok").to_numpy()
+    known, wanted = _parts(measured), _parts(variants)
+    needs, capacity = (
+        numbers(measured["memory_bytes"]),
+        numbers(measured["device_memory_bytes"].dropna()),
+    )
+    sized = needs > 0
+    if sized.sum() >= FEWEST_SIZES and len(capacity):
+        return _by_compiler(known[sized], needs[sized], capacity.max(), wanted)
+    if failed.any() and fitted.any():
+        return _by_boundary(known[failed | fitted], fitted[failed | fitted], wanted)
+    covered = np.zeros(len(wanted), dtype=bool)
+    for state, activations in known[fitted]:
+        covered |= (wanted[:, 0] <= state) & (wanted[:, 1] <= activations)
+    return np.where(covered, 1.0, np.nan)
+
+
+def _by_compiler(known: Any, needs: Any, capacity: float, wanted: Any) -> Any:
+    """Where records hold the compiler's own account of their memory, that is what is learnt."""
+    weights = nnls(known / needs[:, None], np.ones(len(needs)))[0]
+    errors = np.log(np.maximum(known @ weights, 1) / needs)
+    deviation = max(float(np.sqrt(np.mean(errors**2))), LEAST_DEVIATION)
+    return ndtr(np.log(capacity / np.maximum(wanted @ weights, 1)) / deviation)
+
+
+def _by_boundary(known: Any, fitted: Any, wanted: Any) -> Any:
+    """A logistic boundary in log size, averaged over all boundaries by how well they explain."""
+    sign = np.where(fitted, 1, -1)
+    candidates = []
+    for ratio in _BYTES_PER_ACTIVATION:
+        sizes = np.log(known @ (1, ratio))
+        limits = np.linspace(sizes[~fitted].min() - 1, sizes[fitted].max() + 1, 80)
+        for sharpness in _SHARPNESS:
+            evidence = -np.logaddexp(0, -sharpness * sign * (limits[:, None] - sizes)).sum(axis=1)
+            candidates += [
+                (e, ratio, sharpness, limit) for e, limit in zip(evidence, limits, strict=True)
+            ]
+    best = sorted(candidates, reverse=True)[:200]
+    weights = np.exp([candidate[0] - best[0][0] for candidate in best])
+    chances = [
+        expit(sharpness * (limit - np.log(wanted @ (1, ratio))))
+        for _, ratio, sharpness, limit in best
+    ]
+    return np.average(chances, axis=0, weights=weights)

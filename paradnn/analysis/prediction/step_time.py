@@ -1,0 +1,151 @@
+"""A platform's step time: a sum of physical costs, corrected by a Gaussian process."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import cho_solve, solve_triangular
+from scipy.optimize import least_squares
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+
+from paradnn.analysis.axes import numbers
+from paradnn.analysis.prediction.workloads import Encoding, log_costs
+
+COVERAGE = 0.9
+# The fewest errors that a 90% bound can be read from.
+FEWEST_RECORDS = 9
+# The kernel's few parameters are fitted on this many records, and the process on that many.
+TUNING_RECORDS, MOST_RECORDS = 250, 3000
+CHUNK = 2000
+# In standard deviations of a feature. Shorter ones would fit the noise of a small sample.
+SHORTEST_SCALE = 1.0
+
+
+class CostModel:
+    """Seconds as a fixed part plus a part for each cost, all non-negative.
+
+    The parts are added as a p-norm: at p = 1 they follow each other, and at a large p they overlap,
+    which is the roofline. Unlike a regression on the axes, this form holds outside the data.
+    """
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        terms, target = self._terms(table), np.log(numbers(table["step_seconds"]))
+        # Each part starts out as large as it can be without exceeding most of the steps.
+        start = np.append(np.quantile(target[:, None] - terms, 0.1, axis=0) - 1, 1.5)
+        bounds = ([*(start[:-1] - 15), 1], [*(start[:-1] + 5), 4])
+        self._weights = least_squares(
+            lambda weights: self._combine(terms, weights) - target,
+            start,
+            bounds=bounds,
+            loss="soft_l1",
+            f_scale=0.1,
+        ).x
+
+    @staticmethod
+    def _terms(table: pd.DataFrame) -> Any:
+        batch = np.log(numbers(table["batch_size"]))
+        return np.column_stack([np.zeros(len(table)), batch, log_costs(table)])
+
+    @staticmethod
+    def _combine(terms: Any, weights: Any) -> Any:
+        return np.logaddexp.reduce(weights[-1] * (terms + weights[:-1]), axis=1) / weights[-1]
+
+    def log_seconds(self, table: pd.DataFrame) -> Any:
+        return self._combine(self._terms(table), self._weights)
+
+
+class StepTimeModel:
+    """`errors` holds, for each record, the log error of a prediction made without it."""
+
+    def __init__(
+        self, table: pd.DataFrame, axes: list[str] | None = None, kernel: Any = None
+    ) -> None:
+        """`axes` limits those used as features. `kernel` is that of an earlier fit, to be kept."""
+        order = np.random.RandomState(0).permutation(len(table))
+        self.table = table = table.iloc[order[:MOST_RECORDS]]
+        self.encoding, self._costs = Encoding.of(table, axes), CostModel(table)
+        raw = self._raw_features(table)
+        self._centre, self._scale = (
+            raw.mean(axis=0),
+            np.where(np.ptp(raw, axis=0) > 1e-9, raw.std(axis=0), 1),
+        )
+        inputs = (raw - self._centre) / self._scale
+        rest = np.log(numbers(table["step_seconds"])) - self._costs.log_seconds(table)
+        if kernel is None or len(kernel.theta) != inputs.shape[1] + 2:
+            kernel = _tune(inputs[:TUNING_RECORDS], rest[:TUNING_RECORDS])
+        self.kernel = kernel
+        self._process = GaussianProcessRegressor(kernel, optimizer=None).fit(inputs, rest)
+        # Leave-one-out in closed form (Rasmussen and Williams, 2006, equation 5.12).
+        precision = np.diag(cho_solve((self._process.L_, True), np.eye(len(table))))
+        self.errors = self._process.alpha_ / precision
+        self._scores = np.abs(self.errors) * np.sqrt(precision)
+
+    def _raw_features(self, table: pd.DataFrame) -> Any:
+        base = self._costs.log_seconds(table)
+        rate = np.log1p(np.nan_to_num(numbers(table["flops"]))) - base
+        return np.column_stack([self.encoding.features(table), base, rate])
+
+    def _inputs(self, table: pd.DataFrame) -> Any:
+        return (self._raw_features(table) - self._centre) / self._scale
+
+    def _fair(self) -> Any:
+        """The records that were not chosen by the model, if there are enough to judge it on."""
+        fair = ~self.table["adaptive"].to_numpy(dtype=bool)
+        return fair if fair.sum() >= FEWEST_RECORDS else np.ones(len(fair), dtype=bool)
+
+    @property
+    def error(self) -> float:
+        """The median relative error on records that a prediction did not see."""
+        return float(np.median(np.abs(np.expm1(-self.errors[self._fair()]))))
+
+    def predict(self, table: pd.DataFrame) -> tuple[Any, Any]:
+        """Log seconds, and half the width of their 90% interval.
+
+        The process gives the width's shape, and the leave-one-out errors its size.
+        """
+        inputs = self._inputs(table)
+        parts = [
+            self._process.predict(inputs[n : n + CHUNK], return_std=True)
+            for n in range(0, len(table), CHUNK)
+        ]
+        mean, deviation = (np.concatenate(values) for values in zip(*parts, strict=True))
+        return self._costs.log_seconds(table) + mean, deviation * conformal_bound(
+            self._scores[self._fair()]
+        )
+
+    def most_instructive(self, candidates: pd.DataFrame, seconds: Any, count: int) -> list[int]:
+        """Positions of the candidates that most reduce the uncertainty of all, for their cost."""
+        inputs, signal = self._inputs(candidates), self.kernel.k1
+        known = solve_triangular(
+            self._process.L_, signal(self._process.X_train_, inputs), lower=True
+        )
+        covariance = signal(inputs) - known.T @ known
+        chosen: list[int] = []
+        for _ in range(min(count, len(candidates))):
+            variance = np.diag(covariance) + self.kernel.k2.noise_level
+            gain = (covariance**2).sum(axis=0) / variance / seconds
+            gain[chosen] = -1
+            chosen.append(best := int(gain.argmax()))
+            covariance = covariance - np.outer(covariance[best], covariance[best]) / variance[best]
+        return chosen
+
+
+def conformal_bound(scores: Any) -> float:
+    """The size that a new score stays under nine times in ten."""
+    rank = min(math.ceil((len(scores) + 1) * COVERAGE), len(scores))
+    return float(np.sort(scores)[rank - 1])
+
+
+def _tune(inputs: Any, rest: Any) -> Any:
+    shape = Matern(np.full(inputs.shape[1], 3.0), (SHORTEST_SCALE, 100), nu=1.5)
+    kernel = ConstantKernel(max(rest.var(), 1e-3), (1e-4, 10)) * shape + WhiteKernel(
+        1e-3, (1e-4, 1)
+    )
+    with warnings.catch_warnings():
+        # A feature that does not matter runs into its bound, as it should.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return GaussianProcessRegressor(kernel).fit(inputs, rest).kernel_

@@ -1,0 +1,98 @@
+"""Figures of single operations: a profile, and the probes."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from paradnn.analysis.probes import KINDS, describe_curve, saturation
+from paradnn.analysis.profiles import totals
+from paradnn.figures import style
+from paradnn.figures.chart import Chart, NothingToDraw
+from paradnn.store.extras import KINDS as OPERATION_KINDS
+from paradnn.units import duration
+
+LISTED_LAYERS = 11
+
+
+@style.styled()
+def profile(operations: pd.DataFrame) -> Chart:
+    """Time by kind and by layer, and a roofline of the products, from `paradnn.profile`'s table."""
+    about, palette = operations.attrs, style.colours(OPERATION_KINDS) | {"idle": style.GREY}
+    rated = operations[(operations["flops_per_second"] > 0) & (operations["intensity"] > 0)]
+    figure, panels = style.panels(2 + bool(len(rated)), f"Profile on {about['platform']}")
+    for axes, by in zip(panels, ("kind", "layer"), strict=False):
+        summed = totals(operations, by, LISTED_LAYERS)
+        colour = (
+            [palette.get(name, style.GREY) for name in summed[by]] if by == "kind" else style.GREY
+        )
+        bars = axes.barh(range(len(summed)), 100 * summed["share"], color=colour)
+        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
+        axes.set_yticks(range(len(summed)), [style.short(name, 30) for name in summed[by]])
+        axes.set(
+            title=f"By {by}", xlabel="Share of the step (%)", xlim=(0, 118 * summed["share"].max())
+        )
+        axes.invert_yaxis()
+    if len(rated):
+        _roofline(panels[2], rated, about["roof"], palette)
+    caption = (
+        f"{about['variant']}: {duration(about['step_seconds'])} per step under the profiler, and "
+        f"{duration(about['untraced_step_seconds'])} without. Operations that ran at once share that "
+        "time evenly, and a fused one counts as its weightiest part. In the roofline a point's area "
+        "is its share of the step."
+    )
+    return Chart(figure, operations, caption)
+
+
+def _roofline(
+    axes: Axes, rated: pd.DataFrame, roof: tuple[float, float], palette: dict[str, str]
+) -> None:
+    rate, bandwidth = roof
+    low, high = style.log_scale(axes, "x", [*rated["intensity"], rate / bandwidth])
+    style.log_scale(axes, "y", [*rated["flops_per_second"], rate])
+    x = np.array([low, rate / bandwidth, high])
+    axes.plot(x, np.minimum(rate, x * bandwidth), color=style.INK, linewidth=1.2)
+    colour = [palette[kind] for kind in rated["kind"]]
+    area = 6 + 900 * rated["share"]
+    axes.scatter(
+        rated["intensity"], rated["flops_per_second"], area, colour, alpha=0.7, linewidths=0
+    )
+    axes.set(title="Products and convolutions", xlabel="Arithmetic intensity (FLOP/byte)")
+    axes.set_ylabel("Achieved rate (FLOP/s)")
+
+
+@style.styled()
+def probes(table: pd.DataFrame) -> Chart:
+    """Each probe's rate against size, from `paradnn.probe`'s table."""
+    if table.empty:
+        raise NothingToDraw("No probe finished.")
+    table = table.assign(line=table["platform"] + ", " + table["dtype"])
+    palette = style.colours(table["line"])
+    groups = list(table.groupby("probe", sort=False))
+    figure, panels = style.panels(len(groups), "Single operations against their size", (3.9, 3))
+    for axes, (name, rows) in zip(panels, groups, strict=True):
+        style.log_scale(axes, "x", rows["size"])
+        style.log_scale(axes, "y", rows["rate"])
+        for line, curve in rows.sort_values("size").groupby("line", sort=False):
+            axes.plot(
+                curve["size"],
+                curve["rate"],
+                color=palette[line],
+                marker="o",
+                markersize=3,
+                linewidth=1,
+            )
+            axes.axvline(saturation(curve)["size"], color=palette[line], linestyle=":")
+        kind = KINDS[name]
+        title = kind.title + " (virtual devices)" * bool(rows["virtual"].all())
+        axes.set(title=title, xlabel=kind.size, ylabel=f"Rate ({kind.rate})")
+    entries = [(style.dot(colour), line) for line, colour in palette.items()]
+    style.legend(
+        figure, [*entries, (Line2D([], [], color=style.INK, linestyle=":"), "90% of the best")]
+    )
+    caption = " ".join(
+        f"{line}. "
+        + " ".join(describe_curve(curve) for _, curve in rows.groupby("probe", sort=False))
+        for line, rows in table.groupby("line", sort=False)
+    )
+    return Chart(figure, table.drop(columns="line"), caption)
