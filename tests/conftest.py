@@ -54,3 +54,32 @@ def chromium():
     if not path:
         pytest.skip("needs chromium on the PATH")
     return path
+
+
+@pytest.fixture(scope="session")
+def _started_run(tmp_path_factory):
+    from helpers import CEILINGS
+
+    from paradnn.runner.bench import describe_worker
+    from paradnn.runner.environment import plan_launch
+    from paradnn.runner.worker import Worker
+    from paradnn.store.files import write_closed
+
+    folder = tmp_path_factory.mktemp("started")
+    with Worker(plan_launch("cpu")) as worker:
+        write_closed(folder, describe_worker(worker, None, None).having(ceilings=CEILINGS), [])
+    return folder
+
+
+@pytest.fixture
+def out(_started_run):
+    """A run folder of this machine that has its ceilings already, which saves measuring them."""
+    return Path(shutil.copytree(_started_run, "out"))
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """A scripted worker in place of the real one, on a clock that only its tasks move."""
+    from fake_worker import FakeWorker
+
+    return FakeWorker.install(monkeypatch)

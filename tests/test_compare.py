@@ -1,0 +1,100 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import cli, record, variant, write_run
+from scipy import stats
+
+import paradnn
+
+
+def fc(nodes, **common):
+    return variant("fc", 2, nodes, 8, 8, 8, **common)
+
+
+def summary(*arguments, status=0):
+    return json.loads(cli("compare", *arguments, "--format", "json", status=status).stdout)
+
+
+def test_the_published_right_answers(published_runs):
+    found = summary(*published_runs)
+    assert (found["matched"], found["faster"], found["only_other"]["why"]["error"]) == (
+        176,
+        136,
+        57,
+    )
+    assert [round(found[key], 4) for key in ("min", "median", "geomean", "max")] == [
+        0.2120,
+        3.7948,
+        2.7796,
+        11.6955,
+    ]
+    extremes = [
+        [found[end][axis] for axis in ("layers", "nodes", "batch_size")]
+        for end in ("lowest", "highest")
+    ]
+    assert extremes == [[8, 8192, 64], [8, 512, 16384]]
+    assert found["families"]["fc"]["sensitivity"] == pytest.approx(
+        {"batch_size": 0.641, "nodes": -0.660, "layers": -0.076}, abs=6e-4
+    )
+    best = [found[side]["best_flops_per_second"] / 1e12 for side in ("other", "baseline")]
+    assert best == pytest.approx([110.6, 85.3], abs=0.05)
+    assert found["geomean_per_chip"] == pytest.approx(2.7796 / 4, abs=1e-4)
+    text = cli("compare", *published_runs).stdout
+    assert "float16 on V100, bfloat16 on TPU" in text and "1 on V100, 4 on TPU" in text
+
+
+def test_verdicts_the_interval_failures_prices_and_the_gate():
+    steady = [record(fc(1), 1 + n / 100, role="reference") for n in range(5)]
+    write_run("a", [*steady, *(record(fc(n), 1.0) for n in (1, 2, 3, 4, 5)), record(fc(6), "oom")])
+    write_run(
+        "b",
+        [*steady, *(record(fc(n), t) for n, t in enumerate([0.25, 2.0, 1.03, "timeout"], 1))],
+        software={"jax": "2.0"},
+        timing_method=2,
+    )
+    found = summary("a", "b", "--price", "A=1", "--price", "other=2")
+    assert [row["verdict"] for row in found["variants"]] == ["faster", "slower", "within noise"]
+    logs = np.log([4, 0.5, 1 / 1.03])
+    expected = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
+    assert [found["geomean_low"], found["geomean_high"]] == pytest.approx(expected)
+    assert (found["only_baseline"]["why"], found["neither"]) == ({"timeout": 1, "missing": 1}, 1)
+    assert found["variants"][0]["other_examples_per_dollar"] == 32 * 3600 / 2
+    assert found["geomean_per_dollar"] == pytest.approx(np.exp(logs.mean()) / 2)
+    assert all(
+        words in " ".join(found["warnings"])
+        for words in ("jax 1.0 against 2.0", "different methods")
+    )
+    cli("compare", "a", "b", "--fail-below", 1.2)
+    cli("compare", "a", "b", "--fail-below", 1.3, status=1)
+
+
+def test_like_is_paired_with_like_and_where_picks_sides():
+    write_run("a", [record(fc(8), 4.0), record(fc(8, dtype="bfloat16"), 2.0), record(fc(9), 1.0)])
+    write_run(
+        "b",
+        [
+            record(fc(8), 1.0),
+            record(fc(8, dtype="bfloat16"), 1.0),
+            record(fc(9, dtype="bfloat16"), 1.0),
+        ],
+    )
+    assert list(paradnn.compare("a", "b")["speedup"]) == [4, 2]
+    assert summary("a", "b", "--where", "dtype=BF16")["geomean"] == 2
+    assert summary("a", "a", "--where", "dtype=fp32", "--where", "dtype=bf16")["geomean"] == 2
+    assert (
+        "Did you mean 'bfloat16'"
+        in cli("compare", "a", "b", "--where", "dtype=bfloat", status=2).stderr
+    )
+    write_run("a", [record(fc(9), 0.5)], software={"jax": "2.0"})
+    assert "several platforms" in cli("compare", "a", "b", status=2).stderr
+    assert list(paradnn.compare("a", "a", where={"jax": ("1.0", "2.0")})["speedup"]) == [2]
+
+
+def test_no_overlap_is_said_and_fails_a_gate():
+    write_run("a", [record(fc(8), 1.0)]), write_run("b", [record(fc(9), 1.0)])
+    assert [summary("a", "b")[key] for key in ("matched", "geomean")] == [0, None]
+    assert (
+        "No variant finished on both"
+        in cli("compare", "a", "b", "--fail-below", 0.1, status=1).stdout
+    )

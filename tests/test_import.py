@@ -1,0 +1,109 @@
+import csv
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import cli, record, variant, write_run
+from hypothesis import given
+from hypothesis import strategies as st
+
+import paradnn
+from paradnn.store.columns import as_text_cell, from_text_cell
+from paradnn.store.importing.numbers import read_number
+
+HEADER = "family;layers;nodes;input_size;output_size;batch_size;step_seconds\n"
+
+
+def imported(text, name="in.csv", **options):
+    Path(name).write_bytes(text.encode())
+    return paradnn.import_results(name, out="imported", **options)
+
+
+def test_all_three_label_forms_and_what_they_leave_unknown(capsys):
+    labels = [
+        "layer_4-node_128-input_2000-output_1000-bs_64",
+        "block_1-filtersz_16-input_200-output_500-batchsize_64",
+    ]
+    failed = ["layer_5-maxlength_10-vocabsize_32-embeddingsize_100-batchsize_16"]
+    text = json.dumps(
+        {"labels": labels, "step_per_sec": [4, 2], "err_jobs": failed, "states": ["OOM"]}
+    )
+    table = imported(text, "in.json")
+    assert list(table["status"]) == ["ok", "ok", "oom"] and table["imported"].all()
+    assert (
+        list(table["flops"].fillna(0)) == [133_562_368, 0, 0] and table["step_seconds"][0] == 0.25
+    )
+    assert (
+        table[["dtype", "devices", "utilization", "step_seconds_low", "bytes"]].isna().all().all()
+    )
+    assert "--axis block=residual|bottleneck" in capsys.readouterr().err
+    known = imported(text, "in.json", axes={"block": "residual", "cell": "LSTM"})
+    assert list(known["params"]) == [434_664, 374_244, 408_432]
+    assert known["variant_id"][1] == variant("cnn", "residual", 1, 16, 200, 500, 64).id
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_an_export_comes_back_however_a_spreadsheet_saved_it(delimiter):
+    records = [
+        record(variant("fc", 4, 8192, 2000, 10, 64), [1.234, 1.2, 1.3]),
+        record(variant("rnn", "gru", 1, 8, 4, 4, 2), "oom"),
+    ]
+    expected = paradnn.export(write_run("run", records, "=mine"), out="t.csv")
+    rows = list(csv.reader(Path("t.csv").read_text().splitlines()))
+    rows[0] = [name.upper() for name in rows[0]]
+    rows[1] = [cell.replace(".", ",").replace("fc", "FC") for cell in rows[1]]
+    with Path("t.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(
+            [["My results"], [], *rows[:2], ["", ""], rows[2]]
+        )
+    same = expected.columns[: expected.columns.get_loc("detail")]
+    pd.testing.assert_frame_equal(paradnn.import_results("t.csv", out="back")[same], expected[same])
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("fc;1;8;8;8;8;1.234", "line 2, column step_seconds: '1.234' is ambiguous"),
+        ("fc;1;8;8;8;8;0.5\nfc;2;8;8;8;8;0,5", "Write all numbers in one way"),
+        ("fc;1;8;8;8;8;12 ms", "without a unit"),
+        ("fc;1;8;8;8;8;0", "not a positive number"),
+        ("fc;1;8;8;8;8;", "no step_seconds"),
+        ("fc;1;;8;8;8;1", "needs nodes"),
+        ("fc;1;8;8;8;8;1\nfc;1;8;8;8;8;2", "line 3: a second step time"),
+        ("fc;1;8;8;8;8;1;2", "8 cells under 7 columns"),
+        ("", "holds no results"),
+    ],
+)
+def test_a_bad_table_names_the_place_and_imports_nothing(rows, words):
+    Path("in.csv").write_text(HEADER + rows)
+    assert words in cli("import", "in.csv", "--out", "run", status=2).stderr
+    assert not Path("run").exists()
+
+
+def test_a_whole_number_or_a_flag_settles_the_decimal_mark():
+    assert list(imported(HEADER + "fc;1;8.192;8;8;8;1,234").loc[0, ["nodes", "step_seconds"]]) == [
+        8192,
+        1.234,
+    ]
+    assert imported(HEADER + "fc;1;8;8;8;8;1,234", decimal="point")["step_seconds"][0] == 1234
+
+
+def test_another_tools_family_keeps_its_own_axes():
+    table = imported("Family,Depth,batch_size,examples_per_second,flops\nNet,3,10,50,1e9\n")
+    assert list(table.loc[0, ["Depth", "step_seconds", "flops_per_second"]]) == [3, 0.2, 5e9]
+
+
+@given(st.decimals(0, 10**9, places=4), st.sampled_from(["f", ",f", "E"]))
+def test_numbers_survive_either_convention(number, style):
+    text = format(number, style)
+    assert (
+        read_number(text, ".")
+        == read_number(text.translate(str.maketrans(".,", ",.")), ",")
+        == number
+    )
+
+
+@given(st.text("'=+-@a", max_size=4))
+def test_text_cells_are_never_formulas_and_come_back(text):
+    assert as_text_cell(text)[:1] not in list("=+-@") and from_text_cell(as_text_cell(text)) == text

@@ -1,0 +1,120 @@
+"""Sharding, pipelines, recomputation, feeding and the device loop change no result."""
+
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+from helpers import variant
+
+from paradnn.engine.compiling import finish, trace
+from paradnn.engine.feeding import FedStepper
+from paradnn.engine.pipeline import in_stages
+from paradnn.engine.timing import Stepper
+from paradnn.engine.values import fill
+from paradnn.protocol import Job
+from paradnn.spec.validity import why_invalid
+
+MODELS = {
+    "fc": ("fc", 8, 16, 8, 4, 8),
+    "cnn": ("cnn", "residual", 1, 4, 33, 4, 8),
+    "rnn": ("rnn", "lstm", 2, 8, 3, 4, 8),
+    "transformer": ("transformer", 4, 8, 2, 4, 8, True, 8),
+}
+
+
+def job_of(family, steps_per_call=1, **axes):
+    return Job(
+        variant(*MODELS[family], optimizer="momentum", **axes),
+        formulations=False,
+        steps_per_call=steps_per_call,
+    )
+
+
+@functools.cache
+def start(family):
+    return jax.tree.map(np.array, fill(trace(job_of(family)).step)[0]["params"])
+
+
+@functools.cache
+def after(family, calls=2, **axes):
+    job = job_of(family, **axes)
+    program = finish(trace(job, learning_rate=0.02))
+    carried, fixed = fill(program.step)
+    if job.variant["parallelism"] == "pipeline":
+        shardings = jax.tree.map(lambda leaf: leaf.sharding, carried["params"])
+        carried["params"] = jax.device_put(in_stages(start(family), 4), shardings)
+    stepper = Stepper(program.code, *map(jax.tree.leaves, (carried, fixed)))
+    stepper = FedStepper(program.step, stepper) if job.variant["feed"] == "host" else stepper
+    stepper(calls)
+    return jax.tree.unflatten(jax.tree.structure(carried), list(map(np.array, stepper.carried)))
+
+
+def assert_same(found, expected):
+    assert jax.tree.structure(found) == jax.tree.structure(expected)
+    for pair in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-3, atol=2e-4)
+
+
+@pytest.mark.parametrize("family", MODELS)
+def test_four_devices_give_one_devices_loss_and_weights(family):
+    assert not np.allclose(
+        *(jax.tree.leaves(p)[0] for p in (after(family)["params"], start(family))), atol=1e-5
+    )
+    assert_same(after(family, devices=4), after(family))
+    assert_same(after(family, devices=4, parallelism="fsdp", remat=True), after(family))
+
+
+@pytest.mark.parametrize(("family", "remat"), [("fc", False), ("fc", True), ("transformer", True)])
+def test_a_pipeline_does_too(family, remat):
+    found = after(family, devices=4, parallelism="pipeline", microbatches=2, remat=remat)
+    expected = jax.tree.map(np.array, in_stages(after(family)["params"], 4))
+    if family == "fc":
+        # The slot of the first layer, which is outside the stack, holds an unused copy.
+        for unused, leaf in zip(
+            *(jax.tree.leaves(p["stages"][0]) for p in (found["params"], expected)), strict=True
+        ):
+            leaf[0] = unused[0]
+    assert_same((found["result"], found["params"]), (after(family)["result"], expected))
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [{"remat": True}, {"feed": "host", "devices": 2}, {"steps_per_call": 2, "calls": 1}],
+    ids=str,
+)
+def test_recomputing_feeding_and_looping_do_too(axes):
+    assert_same(after("fc", **axes), after("fc"))
+
+
+def test_an_inference_loop_keeps_every_product_inside():
+    assert_same(after("fc", mode="infer", steps_per_call=3), after("fc", mode="infer"))
+    text = finish(trace(job_of("fc", steps_per_call=5, mode="infer"))).code.as_text()
+    products = re.findall(r' dot\(.*op_name="([^"]*)"', text)
+    assert len(products) == 9 and all("while/body" in scope for scope in products)
+    assert '"n":"5"' in text
+
+
+def test_fsdp_divides_the_state():
+    def held(**axes):
+        leaves = jax.tree.leaves(trace(job_of("fc", devices=4, **axes)).step.carried["slots"])
+        return sum(np.prod(leaf.sharding.shard_shape(leaf.shape)) for leaf in leaves)
+
+    assert held(parallelism="fsdp") == held() / 4
+
+
+@pytest.mark.parametrize(
+    ("family", "axes", "words"),
+    [
+        ("fc", {"devices": 8}, "JAX has 4"),
+        ("fc", {"devices": 3}, "does not divide among 3 devices"),
+        ("fc", {"microbatches": 2}, "need parallelism"),
+        ("fc", {"parallelism": "pipeline", "microbatches": 3}, "3 microbatches"),
+        ("fc", {"parallelism": "pipeline", "devices": 4, "layers": 6}, "6 layers"),
+        ("cnn", {"parallelism": "pipeline"}, "only fc and transformer"),
+    ],
+)
+def test_what_does_not_divide_is_invalid(family, axes, words):
+    assert why_invalid(variant(*MODELS[family]), 4) is None
+    assert words in why_invalid(variant(*MODELS[family]).having(**axes), 4)

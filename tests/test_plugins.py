@@ -1,0 +1,154 @@
+import sys
+from pathlib import Path
+
+import cloudpickle
+import pytest
+from helpers import cli
+
+import paradnn
+from paradnn.engine.contract import check_family
+from paradnn.engine.measure import losses
+from paradnn.engine.plugins import describe
+from paradnn.protocol import Failure
+from paradnn.spec.sweep import read_sweep
+
+HEAD = """
+from typing import Any, Literal
+import flax.linen as nn, jax, jax.numpy as jnp
+"""
+INPUTS = """
+    def inputs(self, key, batch_size):
+        return jax.random.normal(key, (batch_size, 6))
+"""
+BUSY = """
+class Net(nn.Module):
+    rate: float
+    kind: Literal["Wide", "slim"] = "slim"
+    act: Any = nn.relu
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, image, tokens, train: bool):
+        x = nn.Dense(8, dtype=self.dtype)(image) + nn.Embed(5, 8, dtype=self.dtype)(tokens)
+        x = nn.BatchNorm(use_running_average=not train, dtype=self.dtype)(x)
+        return nn.Dense(6, dtype=self.dtype)(nn.Dropout(self.rate, deterministic=not train)(x))
+
+    def inputs(self, key, batch_size):
+        return jax.random.normal(key, (batch_size, 6)), jax.random.randint(key, (batch_size,), 0, 5)
+
+    def loss(self, outputs, inputs):
+        return (outputs - inputs[0]) ** 2
+"""
+NNX = """
+from flax import nnx
+
+class Net(nnx.Module):
+    def __init__(self, width: int = 8, *, dtype=jnp.float32, rngs):
+        self.first = nnx.Linear(6, width, dtype=dtype, rngs=rngs)
+        self.norm = nnx.BatchNorm(width, dtype=dtype, rngs=rngs)
+        self.drop = nnx.Dropout(0.01, rngs=rngs)
+        self.last = nnx.Linear(width, 3, dtype=dtype, rngs=rngs)
+
+    def __call__(self, x):
+        return self.last(self.drop(self.norm(self.first(x))))
+"""
+
+
+def simple(body, fields="width: int = 4"):
+    return f"{HEAD}\nclass Net(nn.Module):\n    {fields}\n    dtype: Any = jnp.float32\n\n    @nn.compact\n    def __call__(self, x):\n        return {body}\n{INPUTS}"
+
+
+def variants(code, family="m.py:Net", **axes):
+    Path("m.py").write_text(code)
+    return list(
+        read_sweep({"family": family, "batch_size": 8, "dtype": "float32"} | axes, describe)
+    )
+
+
+@pytest.fixture(autouse=True)
+def own_module_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def test_dropout_state_several_inputs_and_a_loss_work_on_one_device_and_on_four():
+    found = variants(HEAD + BUSY, rate={"from": 0.1, "to": 0.3, "step": 0.1}, kind="WIDE")
+    assert [v.own_axes for v in found] == [{"rate": r, "kind": "Wide"} for r in (0.1, 0.2, 0.3)]
+    drawn = losses(found[2], 3, 0.0)
+    assert len(set(drawn)) == 3
+    assert losses(
+        found[2].having(devices=4, parallelism="fsdp", remat=True), 3, 0.0
+    ) == pytest.approx(drawn)
+    assert all(passed for _, passed, _ in check_family(found[0].having(rate=0.0)))
+
+
+def test_an_nnx_module_passes_the_contract():
+    (found,) = variants(HEAD + NNX + INPUTS)
+    results = check_family(found)
+    assert all(passed for _, passed, _ in results) and results[0][2] == "99 parameters", results
+
+
+@pytest.mark.parametrize(
+    ("body", "check", "words"),
+    [
+        ("nn.Dense(3)(x)", "precision", "pass that to every layer"),
+        ("x", "builds", "no parameters"),
+        ("nn.Dense(3)(x).sum()", "builds", "array of logits"),
+        ("nn.Dense(3)(x.nothing)", "builds", "m.py, line 11"),
+        ("jax.lax.stop_gradient(nn.Dense(3, dtype=self.dtype)(x))", "learns", "does not fall"),
+    ],
+)
+def test_the_contract_explains_each_failure(body, check, words):
+    ((name, evidence),) = [
+        (n, e) for n, passed, e in check_family(*variants(simple(body))) if not passed
+    ]
+    assert name == check and words in evidence
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("def broken(:", "line 1"),
+        ("import nothing_here", "m.py, line 1"),
+        ("class Other: inputs = 1", "Its families are: Other"),
+        ("class Net: pass", "no Flax module"),
+        (simple("x", "status: int"), "Rename it"),
+        (simple("x", "shape: tuple"), "Give it a default"),
+    ],
+)
+def test_a_family_that_cannot_load_says_why(code, words):
+    with pytest.raises(Failure, match=words):
+        variants(code)
+
+
+def test_packages_entry_points_and_classes_give_the_same_family(monkeypatch):
+    code = simple("nn.Dense(self.width)(x)")
+    Path("site/pack-1.0.dist-info").mkdir(parents=True)
+    Path("site/pack-1.0.dist-info/METADATA").write_text("Name: pack\nVersion: 1.0\n")
+    Path("site/pack-1.0.dist-info/entry_points.txt").write_text(
+        "[paradnn.families]\nmine = pack_models:Net\n"
+    )
+    Path("site/pack_models.py").write_text(code)
+    monkeypatch.syspath_prepend(Path("site").resolve())
+    cell = {"__name__": "__main__"}
+    exec(code, cell)
+    assert b"pack_models" not in cloudpickle.dumps(cell["Net"])
+    found = [variants(code, family)[0] for family in ("m.py:Net", "pack_models:Net", "mine")]
+    assert [v.family for v in found] == ["Net", "Net", "mine"]
+    assert len({losses(v, 1, 0.0)[0] for v in found}) == 1
+    # A class from a notebook's cell, counted in a real worker.
+    assert paradnn.plan({"family": cell["Net"], "batch_size": 2}, costs=True)["params"][0] == 28
+
+
+def test_resuming_notices_a_changed_model_and_results_outlive_it(out):
+    cli("families", "new", "my-net")
+    cli("families", "new", "MyNet", status=2)
+    module, sweep = Path("my_net.py"), {"family": "my_net.py:MyNet", "width": 4, "batch_size": 2}
+    paradnn.run(sweep, out=out, report=False)
+    module.write_text(module.read_text() + "# only a comment\n")
+    assert len(paradnn.run(sweep, out=out, report=False)) == 1
+    module.write_text(module.read_text().replace("gelu", "relu"))
+    with pytest.raises(paradnn.InputError, match="another model called MyNet"):
+        paradnn.run(sweep, out=out)
+    module.unlink()
+    assert "MyNet on" in paradnn.report(out).read_text()
+    assert "vocab_size" in cli("families").stdout

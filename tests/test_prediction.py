@@ -1,0 +1,126 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import FC, cli, record, stored, write_run, write_sweep
+
+import paradnn
+from paradnn import figures
+from paradnn.spec.closed_forms import closed_form
+from paradnn.spec.order import sampled
+from paradnn.spec.sweep import read_sweep
+from paradnn.store.records import Conditions
+
+MODEL = FC | {"layers": 8, "nodes": 512, "input_size": 2000, "output_size": 400}
+
+
+def made_up(name, rate, count=40, sweep="paper-fc", watts=None):
+    """A device with a fixed cost per product and a peak, 3% noise, and room for 1e9 activations."""
+    random, records = np.random.default_rng(0), []
+    for variant in sampled(read_sweep(sweep), count):
+        costs = closed_form(variant := variant.having(dtype="float32"))
+        seconds = (2e-5 * costs.products + costs.flops / rate) * random.lognormal(0, 0.03)
+        outcome = "oom" if costs.activations > 1e9 else seconds
+        records.append(record(variant, outcome, conditions=Conditions(mean_watts=watts)))
+    return write_run(name, records)
+
+
+def test_a_known_law_is_recovered_with_honest_intervals():
+    table = paradnn.predict(made_up("a", 1e13, 80), sweep="paper-fc")
+    truth = 2e-5 * (table["layers"].astype(float) + 1) + table["flops"] / 1e13
+    assert np.median(np.abs(table["step_seconds"] / truth - 1)) < 0.02
+    noisy = truth * np.random.default_rng(1).lognormal(0, 0.03, len(truth))
+    assert 0.8 < noisy.between(table["step_seconds_low"], table["step_seconds_high"]).mean() < 0.97
+    assert 0.01 < table["cv_error"][0] < 0.04 and len(stored("a")) == 80
+
+
+def test_the_published_tpu_from_a_twentieth(published_runs):
+    table = paradnn.export(published_runs[1], out="all.csv")
+    done = table[table["status"] == "ok"]
+    seen = done.sample(frac=0.05, random_state=0)
+    seen.to_csv("some.csv", index=False)
+    paradnn.import_results("some.csv", out="some")
+    predicted = paradnn.predict("some", sweep="paper-fc").set_index("variant_id")["step_seconds"]
+    unseen = done.drop(seen.index).set_index("variant_id")["step_seconds"]
+    assert (predicted[unseen.index] / unseen - 1).abs().median() < 0.066
+
+
+def test_it_declines_on_little_data_and_flags_extrapolation():
+    assert (
+        "declined" in cli("predict", made_up("few", 1e13, 5), "--sweep", "quick", status=1).stderr
+    )
+    sweep = write_sweep("sweep.toml", MODEL | {"batch_size": [256, 10**6]})
+    inside, outside = json.loads(
+        cli("predict", made_up("a", 1e13), "--sweep", sweep, "--format", "json").stdout
+    )
+    assert [(row["extrapolated"], row["fits"]) for row in (inside, outside)] == [
+        (False, True),
+        (True, False),
+    ]
+
+
+def test_an_unmeasured_family_is_predicted_from_two_others():
+    made_up("a", 1e13, 15), made_up("a", 1e13, 15, "paper-rnn")
+    row = paradnn.predict("a", sweep="transformer").iloc[0]
+    assert (
+        row["extrapolated"]
+        and row["step_seconds_low"] < 2e-5 * 13 + row["flops"] / 1e13 < row["step_seconds_high"]
+    )
+
+
+def test_recommending_ranks_advises_on_the_batch_and_admits_ties():
+    runs = [
+        made_up("fast", 1e13, watts=400),
+        made_up("twin", 0.99e13),
+        made_up("slow", 1e12, watts=10),
+    ]
+    sweep = write_sweep("sweep.toml", MODEL | {"batch_size": 4096})
+    table = paradnn.recommend(runs, sweep=sweep).set_index("platform")
+    assert table["rank"]["slow"] == 3 and list(table["tied_with"][["fast", "slow"]]) == ["twin", ""]
+    # The fixed 0.18 ms is a tenth of a step from about 1,000 examples on, or 100 on the slow one.
+    assert table["efficient_batch"]["fast"] in (1024, 2048) and table["efficient_batch"][
+        "slow"
+    ] in (128, 256)
+    assert paradnn.recommend(runs, sweep=sweep, by="energy")["platform"].tolist() == [
+        "slow",
+        "fast",
+        "twin",
+    ]
+    text = cli(
+        "recommend",
+        *runs,
+        "--sweep",
+        sweep,
+        "--by",
+        "cost",
+        "--price",
+        "fast=20",
+        "--price",
+        "slow=2.1",
+    ).stdout
+    assert "cannot separate" in text and "no price was given" in text
+
+
+def test_predictions_fill_maps_look_different_and_enter_no_finding():
+    runs = [made_up("a", 1e13, 20), made_up("b", 1e12, 20)]
+    sweep = MODEL | {"layers": [4, 16, 64], "nodes": [32, 256, 2048], "batch_size": [64, 512, 4096]}
+    table, predicted = paradnn.load(runs), paradnn.predict(runs, sweep=sweep)
+    for chart in (
+        figures.heat_map(table, platform="a", predicted=predicted),
+        figures.winner_map(table, predicted=predicted),
+    ):
+        marked = sum(text.get_text().startswith("~") for text in chart.figure.axes[0].texts)
+        assert marked == chart.data["predicted"].sum() > 0
+    plain, filled = (
+        paradnn.report(runs, out=f"r{bool(p)}", predict=p).with_name("summary.md").read_text()
+        for p in (None, sweep)
+    )
+    assert plain == filled
+
+
+@pytest.mark.parametrize("flags", [["--by", "cost"], ["--by", "speed"], ["--price", "nobody=1"]])
+def test_bad_recommend_flags(flags):
+    assert (
+        flags[0]
+        in cli("recommend", made_up("a", 1e13, 2), "--sweep", "quick", *flags, status=2).stderr
+    )

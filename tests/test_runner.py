@@ -1,0 +1,204 @@
+"""The parent's decisions, with a scripted worker."""
+
+import errno
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import FC, cli, stored, wait_for, write_sweep
+
+import paradnn
+from paradnn.protocol import Failure
+from paradnn.spec.closed_forms import closed_form
+from paradnn.store import mirror, writer
+
+SIX = FC | {"nodes": [8, 16, 32], "batch_size": [8, 16]}
+
+
+def run(sweep=SIX, **options):
+    return paradnn.run(sweep, **{"out": "out", "report": False} | options)
+
+
+def test_records_hold_the_resolved_dtype_its_arithmetic_and_its_peak(fake):
+    table = run(FC | {"dtype": ["auto", "float16", "bfloat16"], "devices": "all"}).set_index(
+        "dtype"
+    )
+    assert len(fake.jobs) == 2 and set(table["devices"]) == {1}
+    columns = ["arithmetic", "emulated", "peak_flops_per_second", "peak_source"]
+    assert list(table.loc["float16", columns]) == ["float16", False, 65e12, "catalogue"]
+    assert list(table.loc["bfloat16", columns]) == ["float32", True, 8.1e12, "catalogue"]
+
+
+def test_an_unknown_chip_is_held_against_its_best_ceiling_or_the_users_peak(fake):
+    fake.device = fake.device.having(kind="new")
+    assert list(run(FC).loc[0, ["peak_flops_per_second", "peak_source"]]) == [2e11, "measured"]
+    assert run(FC, out="other", peak_tflops={"fp16": 3})["peak_flops_per_second"][0] == 3e12
+
+
+def test_resuming_repeats_nothing_and_retries_on_request(fake):
+    fake.outcome = lambda v: Failure("crashed", "no") if v["nodes"] == 16 else 0.01
+    run(sample=4)
+    assert len(run()) == len(run()) == len(fake.jobs) == len(stored("out")) == 6
+    fake.outcome = lambda v: 0.01
+    assert set(run(retry="oom")["status"]) == {"ok", "crashed"}
+    assert set(run(retry="crashed")["status"]) == {"ok"} and len(fake.jobs) == 8
+
+
+@pytest.mark.parametrize("budget", [60, 600])
+def test_a_budget_is_kept_and_no_variant_eats_it(fake, budget):
+    fake.outcome = lambda v: 1e4 if v["nodes"] % 5 == 0 else 0.5
+    table = run(FC | {"nodes": range(1, 500)}, budget=budget)
+    assert 0.9 * budget <= fake.now <= budget
+    assert max(job.seconds for job in fake.jobs) <= budget / 3
+    assert set(table["status"]) == {"ok", "timeout"}
+    assert (table.loc[table["status"] == "timeout", "nodes"] % 5 == 0).all()
+
+
+def test_what_is_too_slow_for_a_budget_is_inferred_and_tried_with_more_time(fake):
+    large = FC | {"nodes": 8192, "batch_size": 16384}
+    assert list(run(large, budget=30).loc[0, ["status", "inferred"]]) == ["timeout", True]
+    assert not fake.jobs and run(large)["status"][0] == "ok"
+
+
+def test_what_is_larger_than_a_misfit_is_inferred_and_nothing_else(fake):
+    fake.outcome = lambda v: Failure("oom", "full") if v["nodes"] * v["batch_size"] >= 256 else 0.01
+    run(FC | {"nodes": 16, "batch_size": 16})
+    table = run().set_index(["nodes", "batch_size"])
+    assert list(table.index[table["inferred"]]) == [(32, 16)] and len(fake.jobs) == 5
+    assert run(FC | {"nodes": 10**5})["detail"][0].startswith("the weights")
+
+
+def test_other_software_or_hardware_is_never_mixed_in_unannounced(fake, capsys):
+    run(sample=2, name="mine")
+    fake.software = {"jax": "2.0"}
+    with pytest.raises(paradnn.InputError, match=r"jax 1\.0 against 2\.0.*--allow-mixed"):
+        run(name="mine")
+    run(name="mine", allow_mixed=True)
+    assert len(fake.jobs) == 6 and set(paradnn.load("out")["platform"]) == {"mine"}
+    assert "mixes results of different software" in capsys.readouterr().err
+    fake.device = fake.device.having(kind="NVIDIA L4")
+    with pytest.raises(paradnn.InputError, match="another device"):
+        run(name="mine", allow_mixed=True)
+    run()
+    assert (
+        "as another platform, NVIDIA L4" in capsys.readouterr().err
+        and len(paradnn.load("out")) == 12
+    )
+
+
+def test_a_torn_last_line_costs_that_variant_alone(fake, capsys):
+    run()
+    (file,) = Path("out").glob("*.jsonl")
+    torn = file.read_bytes()[:-40]
+    file.write_bytes(torn)
+    assert len(run()) == 6 and len(fake.jobs) == 7 and file.read_bytes() == torn
+    assert "cut off" in capsys.readouterr().err
+
+
+def test_a_full_disk_loses_nothing_finished(fake, monkeypatch):
+    write = writer._write
+
+    def nearly_full(file, data):
+        if len(fake.jobs) == 3 and Path("out/.lock").stat().st_size:
+            file.write(data[:9])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(file, data)
+
+    with monkeypatch.context() as patch, pytest.raises(paradnn.RunError, match="No space left"):
+        patch.setattr(writer, "_write", nearly_full)
+        run()
+    assert len(stored("out")) == 3
+    assert len(run()) == len(fake.jobs) == len(stored("out")) == 6
+
+
+def test_a_second_run_into_a_folder_is_refused_but_shards_share_it(fake):
+    with writer.RunWriter(Path("out"), "1-of-3"):
+        for options in ({}, {"shard": "1/3"}):
+            with pytest.raises(paradnn.RunError, match="another run"):
+                run(**options)
+        assert len(run(shard="2/3")) == 2
+    run(shard="1/3"), run(shard="3/3")
+    assert len({record.key for record in stored("out")}) == len(fake.jobs) == 6
+
+
+def test_exit_statuses_and_plain_progress(fake):
+    sweep = write_sweep(nodes=[8, 16])
+    fake.outcome = lambda v: Failure("error", "broken")
+    assert "Nothing could be measured" in cli("run", sweep, "--no-report", status=1).stderr
+    fake.outcome = lambda v: KeyboardInterrupt()
+    cli("run", sweep, "--retry", "all", status=130)
+    fake.outcome = lambda v: Failure("error", "broken") if v["nodes"] == 8 else 0.01
+    result = cli("run", sweep, "--retry", "all", "--no-report")
+    assert "[2/2, 1 failed" in result.stderr and "\x1b" not in result.stderr
+    assert "1 of 2 variants ok" in result.stdout
+
+
+def test_rounds_are_interleaved_in_fresh_workers_and_combined(fake):
+    fake.outcome = lambda v: [0.01, 0.03, 0.02][fake.log.count("stop")]
+    table = run(FC | {"nodes": [8, 16]}, rounds=3)
+    assert [job.variant["nodes"] for job in fake.jobs] in ([8, 16] * 3, [16, 8] * 3)
+    assert list(
+        table.loc[0, ["step_seconds_low", "step_seconds", "step_seconds_high", "rounds"]]
+    ) == [0.01, 0.02, 0.03, 3]
+    assert len(run(FC | {"nodes": [8, 16]}, rounds=3)) == 2 and len(fake.jobs) == 6
+
+
+def test_compiling_ahead_uses_spare_cores_and_the_loop_is_recorded(fake):
+    fake.cores = 8
+    run(loop="device")
+    assert [task for task in fake.log if task in ("prepare", "measure")][:6] == [
+        "prepare",
+        *["measure"] * 4,
+        "prepare",
+    ]
+    assert {job.steps_per_call for job in fake.jobs} == {32}
+    with pytest.raises(paradnn.InputError, match="loop device against unset"):
+        run()
+
+
+def test_using_one_of_several_devices_is_said_and_more_devices_revive_a_variant(fake, capsys):
+    assert run(FC | {"devices": 2})["status"][0] == "invalid"
+    fake.device = fake.device.having(count=2)
+    assert run(FC | {"devices": 2})["peak_flops_per_second"][0] == 130e12
+    run(FC)
+    assert (
+        'uses 1 of 2 devices. To spread each model over them, add devices = "all"'
+        in capsys.readouterr().err
+    )
+
+
+def test_a_mirror_keeps_up_during_a_variant_and_restores_a_lost_folder(fake, monkeypatch):
+    monkeypatch.setattr(mirror, "EVERY_SECONDS", 0.01)
+    fake.outcome = lambda v: wait_for(lambda: len(stored("drive")) == len(fake.jobs) - 1) * 0.01
+    run(sample=4, mirror="drive")
+    shutil.rmtree("out")
+    files = [file for file in Path("drive").iterdir() if "reference" not in file.read_text()]
+    files[0].unlink()
+    files[1].write_bytes(files[1].read_bytes()[:100])
+    fake.outcome = lambda v: 0.01
+    assert len(run(mirror="drive")) == len(stored("out")) == len(stored("drive")) == 6
+    assert len(fake.jobs) in (7, 8)
+    measured = len(fake.jobs)
+    assert len(run(out="new", resume_from=paradnn.pack("out"))) == 6 and len(fake.jobs) == measured
+
+
+def test_like_measures_just_what_another_run_did(fake):
+    first = run(sample=3, seed=5)
+    for sweep in (SIX, None):
+        assert list(run(sweep, out=f"o{bool(sweep)}", like="out")["variant_id"]) == list(
+            first["variant_id"]
+        )
+
+
+def test_an_adaptive_run_keeps_a_blind_share_and_stops_at_its_target(fake):
+    fake.outcome = lambda v: 1e-4 + closed_form(v).flops / 1e13
+    grid = FC | {
+        "layers": [2, 4, 8, 16],
+        "nodes": {"from": 32, "to": 4096, "times": 2},
+        "batch_size": {"from": 8, "to": 4096, "times": 2},
+    }
+    assert 15 <= len(run(grid, adaptive=True, target_error="5%")) < 40
+    table = run(grid, adaptive=True, budget=30)
+    assert 0 < table["adaptive"].sum() <= 0.75 * (len(table) - 14) and len(stored("out")) == len(
+        table
+    )
