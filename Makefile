@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 check-wheel: $(VENV)/.installed-dev
-	$(BIN)/python .ci/check_wheel.py
+	$(BIN)/python .ci/check_wheel.py $(PYTHON)
 
 # With the host's own Python and packages: it installs nothing and needs no network.
 check-accelerator:

@@ -36,7 +36,8 @@ GRIDS = [
 SECONDS = 2
 
 
-def plain_seconds(family, batch_size, **axes):
+def plain_seconds(family, batch_size, steps=None, **axes):
+    """The mean of `steps` steps, or else of as many as take `SECONDS`."""
     import jax
     import optax
 
@@ -60,15 +61,18 @@ def plain_seconds(family, batch_size, **axes):
         return optax.apply_updates(params, updates), state, slots
 
     step = jax.jit(step, donate_argnums=0)
-    carried, steps, seconds = (params, state, optimizer.init(params)), 3, 0
-    for _ in range(3):
+    carried = params, state, optimizer.init(params)
+
+    def timed(count):
+        nonlocal carried
         start = time.perf_counter()
-        for _ in range(steps):
+        for _ in range(count):
             carried = step(carried, x, labels)
         jax.block_until_ready(carried)
-        seconds = (time.perf_counter() - start) / steps
-        steps = max(round(SECONDS / seconds), 10)
-    return seconds
+        return (time.perf_counter() - start) / count
+
+    timed(1)
+    return timed(steps or max(round(SECONDS / timed(3)), 10))
 
 
 def main(device, rounds):

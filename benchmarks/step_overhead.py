@@ -50,7 +50,8 @@ def main(pairs):
         host, call, loop = (median(times) for times in zip(*rounds, strict=True))
         print(
             f"{mode}: {1e6 * host:.1f} us per step, {median(a / b for a, b, _ in rounds):.3f} of a "
-            f"bare call's {1e6 * call:.1f} us; {1e6 * loop / STEPS_PER_CALL:.1f} us in a device loop"
+            f"bare call's {1e6 * call:.1f} us; "
+            f"{1e6 * loop / STEPS_PER_CALL:.1f} us in a device loop"
         )
 
     run, ratios = stepper(MEDIUM), []

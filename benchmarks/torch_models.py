@@ -1,7 +1,7 @@
 """The three families in PyTorch at its best, timed on request.
 
-`step_speed.py` runs this as a process of its own, which needs PyTorch and nothing else. Each line of
-input is a JSON request, answered by one line of output.
+`step_speed.py` runs this as a process of its own, which needs PyTorch and nothing else.
+Each line of input is a JSON request, answered by one line of output.
 """
 
 import json

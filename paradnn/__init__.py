@@ -8,17 +8,19 @@ from paradnn.version import __version__
 
 if TYPE_CHECKING:
     from paradnn.api.comparing import compare
+    from paradnn.api.diagnosing import doctor
     from paradnn.api.importing import import_results
     from paradnn.api.inspecting import probe, profile
     from paradnn.api.planning import plan
     from paradnn.api.predicting import predict, recommend
-    from paradnn.api.reading import export, load, pack
+    from paradnn.api.reading import export, load, pack, reference_runs
     from paradnn.api.reports import report
     from paradnn.api.running import run
 
 # Loaded on first use, so that a worker imports no pandas and a sweep check no matplotlib.
 _VERBS = {
     "compare": "comparing",
+    "doctor": "diagnosing",
     "export": "reading",
     "import_results": "importing",
     "load": "reading",
@@ -28,6 +30,7 @@ _VERBS = {
     "recommend": "predicting",
     "probe": "inspecting",
     "profile": "inspecting",
+    "reference_runs": "reading",
     "report": "reports",
     "run": "running",
 }
@@ -38,6 +41,7 @@ __all__ = [
     "RunError",
     "__version__",
     "compare",
+    "doctor",
     "export",
     "import_results",
     "load",
@@ -47,6 +51,7 @@ __all__ = [
     "probe",
     "profile",
     "recommend",
+    "reference_runs",
     "report",
     "run",
 ]

@@ -55,7 +55,11 @@ class Net(nnx.Module):
 
 
 def simple(body, fields="width: int = 4"):
-    return f"{HEAD}\nclass Net(nn.Module):\n    {fields}\n    dtype: Any = jnp.float32\n\n    @nn.compact\n    def __call__(self, x):\n        return {body}\n{INPUTS}"
+    return (
+        f"{HEAD}\nclass Net(nn.Module):\n    {fields}\n    dtype: "
+        "Any = jnp.float32\n\n    @nn.compact\n    def __call__(self, "
+        f"x):\n        return {body}\n{INPUTS}"
+    )
 
 
 def variants(code, family="m.py:Net", **axes):

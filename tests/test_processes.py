@@ -94,7 +94,10 @@ def test_a_device_that_is_not_there_fails_with_the_cause():
 
 
 def test_a_worker_is_killed_before_the_host_runs_out_and_a_busy_start_is_retried(monkeypatch):
-    busy = "import sys, os\nif not os.path.exists('seen'): open('seen', 'w'); sys.exit('Device or resource busy')\n"
+    busy = (
+        "import sys, os\nif not os.path.exists('seen'): open('seen', 'w'); "
+        "sys.exit('Device or resource busy')\n"
+    )
     monkeypatch.setattr(
         supervisor, "_COMMAND", (*supervisor._COMMAND[:-1], busy + supervisor._COMMAND[-1])
     )

@@ -84,5 +84,8 @@ def test_a_zip_is_a_run_within_limits(monkeypatch):
 def test_reference_runs_open_by_name_and_reading_imports_no_jax():
     assert {"cpu-paper-fc", "cpu-paper-cnn", "cpu-paper-rnn"} <= set(reference_runs())
     assert paradnn.load(list(reference_runs()))["status"].eq("ok").any()
-    code = "import paradnn, sys; r = 'cpu-paper-cnn'; paradnn.compare(r, r); paradnn.report(r); paradnn.plan('quick', costs=True); sys.exit('jax' in sys.modules)"
+    code = (
+        "import paradnn, sys; r = 'cpu-paper-cnn'; paradnn.compare(r, r); paradnn.report(r); "
+        "paradnn.plan('quick', costs=True); sys.exit('jax' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -105,7 +105,10 @@ def setup_differences(comparison: Comparison) -> Iterator[str]:
     """The precisions and chip counts in which the paired variants differ, and unequal models."""
     sizes = comparison.pairs[[f"{side}_params" for side in SIDES]].dropna()
     if unequal := int((sizes.iloc[:, 0] != sizes.iloc[:, 1]).sum()):
-        yield f"In {counted(unequal, 'pair')} the parameter counts differ: one name stands for two models."
+        yield (
+            f"In {counted(unequal, 'pair')} the parameter counts differ: "
+            "one name stands for two models."
+        )
     for column, noun in (("dtype", "precision"), ("chips", "number of chips")):
         here, there = (
             comparison.pairs[f"{side}_{column}"].map(

@@ -13,7 +13,9 @@ def is_virtual(table: pd.DataFrame) -> pd.Series:
 def _twins(
     rows: pd.DataFrame, others: pd.DataFrame, free: list[str], columns: list[str]
 ) -> pd.DataFrame:
-    """`rows` with the `columns`, as `base_...`, of the one of `others` that differs only in `free`."""
+    """`rows` with the `columns`, as `base_...`, of the one of `others` that differs only
+    in `free`.
+    """
     same = [name for name in ("platform", "family", *axes_of(rows)) if name not in free]
 
     def key(table: pd.DataFrame) -> pd.Series:

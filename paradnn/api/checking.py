@@ -18,7 +18,10 @@ LEAST_SWEEP_SECONDS = 20
 
 
 def check_accelerator(device: str, out: Path, sweep: str, seconds: float) -> Iterator[check.Result]:
-    """Each check as it ends. The last is a sweep of at most `seconds`, whose run folder is `out`."""
+    """Each check as it ends.
+
+    The last is a sweep of at most `seconds`, whose run folder is `out`.
+    """
     deadline = time.monotonic() + TOTAL_SECONDS
     with Worker(plan_launch(device)) as worker, Worker(plan_launch("cpu")) as cpu:
         if worker.start().device.backend == "cpu" and device.lower() != "cpu":

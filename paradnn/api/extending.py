@@ -63,7 +63,9 @@ def new_family(name: str, folder: Path) -> tuple[Path, Path]:
 def check_family(
     family: str, axes: Mapping[str, str]
 ) -> Iterator[tuple[Variant, list[tuple[str, bool, str]]]]:
-    """The contract's results on one variant of a family, or on the first of each grid of a sweep."""
+    """The contract's results on one variant of a family, or on the first of each grid of
+    a sweep.
+    """
     if family.lower().endswith(".toml"):
         variants = [next(iter(grid)) for grid in open_sweep(family).grids]
     else:

@@ -93,7 +93,8 @@ def _choose(variants: list[Variant], start: str | None, where: Mapping[str, obje
             axis for axis in rows[0] if any(row.get(axis) != rows[0][axis] for row in rows)
         ]
         raise InputError(
-            f"{counted(len(left), 'variant')} match, and a profile is of one. Pick it with --variant ID, "
+            f"{counted(len(left), 'variant')} match, and a profile is of one. "
+            "Pick it with --variant ID, "
             f"or narrow them with --where {open_axes[0]}={rows[0][open_axes[0]]} (they differ in "
             f"{', '.join(open_axes)})."
         )

@@ -75,7 +75,8 @@ def recommend(
     models = list(distinct(variant.having(batch_size=None) for variant in asked))
     if len(models) > MOST_MODELS:
         raise InputError(
-            f"The sweep has {len(models):,} models, and a recommendation is for up to {MOST_MODELS}. "
+            f"The sweep has {len(models):,} models, "
+            f"and a recommendation is for up to {MOST_MODELS}. "
             "Narrow it, or see them all with `paradnn predict`."
         )
     batches = table["batch_size"].tolist() or [1]

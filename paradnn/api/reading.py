@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from paradnn import resources
 from paradnn.analysis.export import choose_format, encode_table
 from paradnn.analysis.table import to_table
 from paradnn.api.common import Runs, open_runs
@@ -35,3 +36,8 @@ def pack(run: RunPath, *, out: str | os.PathLike[str] | None = None) -> Path:
     target = Path(f"{source.name.removesuffix('.zip')}.zip" if out is None else out)
     write_whole(target, pack_run(source))
     return target
+
+
+def reference_runs() -> list[str]:
+    """The names of the shipped runs, each of which can stand wherever a run is taken."""
+    return list(resources.reference_runs())

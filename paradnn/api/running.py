@@ -67,11 +67,12 @@ def run(
     host_index: int | None = None,
     quiet: bool = False,
 ) -> "pd.DataFrame":
-    """Measure a sweep (by default `quick`) into the folder `out`, going on from whatever that already holds.
+    """Measure a sweep (by default `quick`) into the folder `out`, going on from whatever
+    that already holds.
 
-    Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the page's path,
-    or None) and `unmeasured` (a count by platform). Durations are seconds or text such as `"30m"`.
-    docs/running.md explains each argument.
+    Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the
+    page's path, or None) and `unmeasured` (a count by platform). Durations are seconds
+    or text such as `"30m"`. docs/running.md explains each argument.
     """
     started = time.monotonic()
     plan_launch(device)

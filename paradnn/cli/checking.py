@@ -7,22 +7,16 @@ from typing import Annotated
 import typer
 from typer import Option
 
+import paradnn
 from paradnn.cli import options
-from paradnn.units import counted, parse_duration
+from paradnn.units import parse_duration
 
 _MARKS = {True: "pass", False: "FAIL", None: "n/a "}
 
 
 def doctor(device: options.Device = "auto") -> None:
     """Show what this machine has, what JAX can use, and how to mend any problem."""
-    from paradnn.runner.doctor import examine
-
-    problems = 0
-    for finding in examine(device):
-        print(f"{finding.topic + ':':12} {finding.text}", flush=True)
-        problems += finding.topic == "Problem"
-    print(f"{counted(problems, 'problem')}." if problems else "No problems found.")
-    raise typer.Exit(int(problems > 0))
+    raise typer.Exit(1 if paradnn.doctor(device=device) else 0)
 
 
 def check_accelerator(

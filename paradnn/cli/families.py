@@ -39,7 +39,8 @@ def new(
 
     module, sweep = new_family(name, out)
     print(
-        f"Wrote {module} and {sweep}. Next:\n  paradnn families check {sweep}\n  paradnn run {sweep}"
+        f"Wrote {module} and {sweep}. "
+        f"Next:\n  paradnn families check {sweep}\n  paradnn run {sweep}"
     )
 
 

@@ -76,7 +76,10 @@ def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Examples per dollar: {times(summary['geomean_per_dollar'])} the baseline's."
     for side, opposite in (("baseline", "other"), ("other", "baseline")):
         if (alone := summary[f"only_{side}"])["count"]:
-            yield f"Finished on the {side} only: {alone['count']:,} (on the {opposite}: {causes(alone['why'])})."
+            yield (
+                f"Finished on the {side} only: {alone['count']:,} (on the {opposite}: "
+                f"{causes(alone['why'])})."
+            )
     if summary["neither"]:
         yield f"Finished on neither: {summary['neither']:,}."
     yield from (f"Note: {warning}" for warning in summary["warnings"])

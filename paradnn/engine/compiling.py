@@ -87,7 +87,8 @@ class Compiler:
         return finish(traced)
 
     def prepare(self, jobs: list[Job], threads: int) -> None:
-        """Compile on several threads, and return only when all are idle: nothing is timed meanwhile.
+        """Compile on several threads, and return only when all are idle: nothing is
+        timed meanwhile.
 
         A failure is dropped here. The job is then compiled alone, which tells its real cause.
         """

@@ -36,7 +36,9 @@ def gpus_of(devices: Sequence[Any]) -> list[nvml.Gpu]:
 
 
 def _others_cpu_seconds() -> tuple[float, int]:
-    """The time that our cores have given to other processes or virtual machines, and their count."""
+    """The time that our cores have given to other processes or virtual machines, and
+    their count.
+    """
     per_core = psutil.cpu_times(percpu=True)
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(per_core))
     ours = [times for number, times in enumerate(per_core) if number in allowed] or per_core

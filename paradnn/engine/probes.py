@@ -44,7 +44,8 @@ def _to_device(size: int, dtype: str) -> tuple[list[float], float]:
 
 
 def _to_host(size: int, dtype: str) -> tuple[list[float], float]:
-    # JAX keeps the host's copy of an array, so each transfer needs a new one. Making it is not timed.
+    # JAX keeps the host's copy of an array, so each transfer needs a new one. Making
+    # it is not timed.
     stepper = compiled_stepper(
         lambda _, x: 1 - x, np.zeros(1, np.float32), _values(size), donate=False
     )

@@ -23,7 +23,9 @@ CELL_INCHES = 0.5
 def with_predictions(
     table: pd.DataFrame, predicted: pd.DataFrame | None
 ) -> tuple[pd.DataFrame, Any]:
-    """`table`, then the predictions for its families and series that fit, and a mask of the latter."""
+    """`table`, then the predictions for its families and series that fit, and a mask of
+    the latter.
+    """
     if predicted is None:
         return table, np.zeros(len(table), dtype=bool)
     setup = ["platform", "family", "dtype", "devices"]

@@ -37,8 +37,10 @@ def profile(operations: pd.DataFrame) -> Chart:
         _roofline(panels[2], rated, about["roof"], palette)
     caption = (
         f"{about['variant']}: {duration(about['step_seconds'])} per step under the profiler, and "
-        f"{duration(about['untraced_step_seconds'])} without. Operations that ran at once share that "
-        "time evenly, and a fused one counts as its weightiest part. In the roofline a point's area "
+        f"{duration(about['untraced_step_seconds'])} without. "
+        "Operations that ran at once share that "
+        "time evenly, and a fused one counts as its weightiest part. "
+        "In the roofline a point's area "
         "is its share of the step."
     )
     return Chart(figure, operations, caption)

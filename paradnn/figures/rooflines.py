@@ -103,7 +103,8 @@ def _caption(roofs: dict[str, dict[str, tuple[float, float]]]) -> str:
         "Bytes are modelled, not measured: the operands and results of the products, and the "
         "optimizer's traffic. A variant under a sloping roof is memory-bound and one under a flat "
         f"roof compute-bound, unless it reaches less than {OVERHEAD_BELOW:.0%} of that roof: then "
-        "launches, element-wise work or poor tiling take most of its time, and it is overhead-bound."
+        "launches, element-wise work or poor tiling take most of its time, "
+        "and it is overhead-bound."
     )
     if unknown := [name for name, found in roofs.items() if not found]:
         caption += f" No roof is drawn for {', '.join(unknown)}: the peak is unknown."

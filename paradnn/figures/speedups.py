@@ -44,7 +44,8 @@ def draw_speedup_by_size(comparison: Comparison, colour: str | None = None) -> C
     pairs = comparison.pairs[numbers(comparison.pairs["params"]) > 0]
     if pairs.empty:
         raise NothingToDraw(
-            f"No variant of known size finished on both {comparison.baseline} and {comparison.other}."
+            f"No variant of known size finished on both {comparison.baseline} and "
+            f"{comparison.other}."
         )
     if colour is not None and colour not in axes_of(pairs):
         raise InputError(f"colour={colour!r} is no axis. {suggest(colour, axes_of(pairs))}")

@@ -19,7 +19,10 @@ _TARGETS = ("utilization", "speedup")
 def sensitivity(
     table: pd.DataFrame, of: Literal["utilization", "speedup"] = "utilization"
 ) -> Chart:
-    """A panel per family, with a bar per axis and platform. Speedups are over the first platform."""
+    """A panel per family, with a bar per axis and platform.
+
+    Speedups are over the first platform.
+    """
     if of not in _TARGETS:
         raise InputError(f"of={of!r} is unknown. {suggest(of, _TARGETS)}")
     table = with_series(table)

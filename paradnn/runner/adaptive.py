@@ -63,7 +63,8 @@ class Steering:
             del self._waiting[group]
             if reached and chooser.model:
                 campaign.display.announce(
-                    f"{group[0]}: the error is down to {chooser.model.error:.1%}, which meets the target."
+                    f"{group[0]}: the error is down to {chooser.model.error:.1%}, "
+                    "which meets the target."
                 )
             return []
         turn = [waiting.pop(0)]

@@ -26,7 +26,9 @@ def held_backend() -> str | None:
 
 
 def holds_device(launch: Launch) -> bool:
-    """A TPU has one owner, and on a GPU this process would keep most of the memory from a worker."""
+    """A TPU has one owner, and on a GPU this process would keep most of the memory from
+    a worker.
+    """
     return launch.platform != "cpu" and held_backend() not in (None, "cpu")
 
 

@@ -1,8 +1,8 @@
 """One model over several hosts, through `jax.distributed`.
 
-Every host runs the same command. The first one's parent leads: it alone chooses variants and writes.
-The others pass its calls on to their own workers. After any failure all workers are replaced, since
-the survivors may be waiting in a collective.
+Every host runs the same command. The first one's parent leads: it alone chooses variants
+and writes. The others pass its calls on to their own workers. After any failure all
+workers are replaced, since the survivors may be waiting in a collective.
 """
 
 import json

@@ -1,9 +1,10 @@
 """Progress on standard error: a bar in a terminal or notebook, plain lines elsewhere."""
 
+import importlib
 import math
 import time
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -24,6 +25,9 @@ class Display:
             stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
         )
         self._live = not quiet and (self._console.is_terminal or self._console.is_jupyter)
+        # Rich's own live display needs ipywidgets in a notebook. An output that is
+        # updated does not.
+        self._cell: Any = None
         fitted = Column(ratio=1, no_wrap=True, overflow="ellipsis")
         self._bar = Progress(
             BarColumn(bar_width=12),
@@ -33,7 +37,7 @@ class Display:
             auto_refresh=False,
             transient=True,
             expand=True,
-            disable=not self._live,
+            disable=not self._live or self._console.is_jupyter,
             redirect_stdout=False,
             redirect_stderr=False,
         )
@@ -44,10 +48,16 @@ class Display:
 
     def __enter__(self) -> Self:
         self._bar.start()
+        if self._live and self._console.is_jupyter:
+            self._cell = importlib.import_module("IPython.display").display(
+                self._bar.make_tasks_table(self._bar.tasks), display_id=True
+            )
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._live:
+        if self._cell:
+            self._draw()
+        elif self._live:
             self._bar.stop()
 
     def announce(self, message: str) -> None:
@@ -85,6 +95,8 @@ class Display:
             self._bar.update(self._task, total=self._total, completed=self._done)
             self._bar.update(self._task, counts=self._counts())
         self._bar.refresh()
+        if self._cell:
+            self._cell.update(self._bar.make_tasks_table(self._bar.tasks))
 
     def _counts(self) -> str:
         left = self._budget_left()

@@ -77,7 +77,8 @@ def require_same_model(plugin: Plugin, platform: Platform, worker: Agent, folder
     name = plugin.source.name
     measured = [r for r in platform.records.values() if r.family == name and r.status == "ok"]
     edited = [record for record in measured if record.source_digest != plugin.digest]
-    # Unedited, it may still import code that changed. Another JAX would trace it differently, though.
+    # Unedited, it may still import code that changed. Another JAX would trace it
+    # differently, though.
     unedited = measured[-1:] if platform.header.software == worker.start().software else []
     for record in edited[:: max(len(edited) // RETRACED, 1)] or unedited:
         variant = Variant(name, record.variant.axes, plugin)

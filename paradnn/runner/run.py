@@ -31,7 +31,10 @@ def open_worker(
 def run_sweep(
     request: Request, display: Display, prepare: Callable[[Campaign], None] = lambda _: None
 ) -> list[Campaign]:
-    """One campaign for each platform; none on a host that only follows. `prepare` sees each first."""
+    """One campaign for each platform; none on a host that only follows.
+
+    `prepare` sees each first.
+    """
     launch = plan_launch(request.device)
     if request.pod and request.pod.index:
         Follower(request.pod, launch).serve()

@@ -15,7 +15,9 @@ ENTRY_POINTS = "paradnn.families"
 
 @dataclass(frozen=True)
 class Source:
-    """How a worker finds the class: in `file`, in `module`, or as a `pickle` of the class itself."""
+    """How a worker finds the class: in `file`, in `module`, or as a `pickle` of the
+    class itself.
+    """
 
     name: str
     attribute: str = ""

@@ -141,7 +141,8 @@ class _Parser:
                 raise InputError(f"{place}, axis {name}: {error}") from None
         if missing := [name for name in axes if name not in values]:
             raise InputError(
-                f"{place}: {family} needs {', '.join(missing)}. Give each a value, a list or a range."
+                f"{place}: {family} needs {', '.join(missing)}. Give each a value, "
+                "a list or a range."
             )
         return Grid(family, values, plugin)
 

@@ -5,7 +5,10 @@ from paradnn.units import counted
 
 
 def why_invalid(variant: Variant, devices: int, hosts: int = 1) -> str | None:
-    """The reason and the remedy, or None. `variant` is resolved; `devices` is how many there are."""
+    """The reason and the remedy, or None.
+
+    `variant` is resolved; `devices` is how many there are.
+    """
     count, batch, microbatches = variant["devices"], variant["batch_size"], variant["microbatches"]
     if count > devices:
         return f'needs {count} devices, and JAX has {devices}. Set devices = "all"'

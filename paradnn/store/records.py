@@ -159,7 +159,8 @@ class Record(_Line):
     emulated: bool | None = None
     peak_flops_per_second: Positive | None = None
     peak_source: PeakSource | None = None
-    # Of a reference record: the matrix rate just then, on a device whose peak is its measured ceiling.
+    # Of a reference record: the matrix rate just then, on a device whose peak is its
+    # measured ceiling.
     ceiling_flops_per_second: Positive | None = None
 
     # Of a plug-in: digests of its code, and of the computation that this variant traced to.

@@ -50,7 +50,8 @@ class ZipSource(RunSource):
             or sum(e.file_size for e in entries) > MOST_UNPACKED_BYTES
         ):
             raise InputError(
-                f"{path}: unpacks to over {si(MOST_UNPACKED_BYTES, 'B')} or {MOST_ZIP_ENTRIES:,} files. "
+                f"{path}: unpacks to over {si(MOST_UNPACKED_BYTES, 'B')} or "
+                f"{MOST_ZIP_ENTRIES:,} files. "
                 "If you trust it, unpack it yourself and name the folder."
             )
         self._members: dict[PurePosixPath, str] = {}
@@ -99,7 +100,8 @@ def locate(run: RunPath) -> RunSource:
         return ZipSource(path)
     if path.exists():
         raise InputError(
-            f"{run}: a run is a folder or a zip, and this is neither. Name the folder that holds the "
+            f"{run}: a run is a folder or a zip, and this is neither. "
+            "Name the folder that holds the "
             ".jsonl files, or convert another tool's results with `paradnn import`."
         )
     shipped = reference_runs()

@@ -56,7 +56,8 @@ class RunWriter:
             except BlockingIOError:
                 file.close()
                 raise RunError(
-                    f"{self.folder}: another run is writing here. Wait for it, or choose another --out."
+                    f"{self.folder}: another run is writing here. Wait for it, "
+                    "or choose another --out."
                 ) from None
         return file
 

@@ -42,9 +42,11 @@ class Chooser:
     def choose(
         self, candidates: pd.DataFrame, count: int, overhead: float | None, limit: float = np.inf
     ) -> list[int]:
-        """Positions in `candidates`, which are in space-filling order; none before there is a model.
+        """Positions in `candidates`, which are in space-filling order; none before there
+        is a model.
 
-        `overhead` is the seconds to compile a variant. With None, all variants count as equally dear.
+        `overhead` is the seconds to compile a variant. With None, all variants count as
+        equally dear.
         """
         if self.model is None:
             return []

@@ -74,7 +74,8 @@ def _setups(
                 setup[axis] = held[0]
                 if value != COMMON_AXES[axis].default:
                     notes.append(
-                        f"{platform} has no records with {axis}={value}: predicting for {held[0] or 'its own'}."
+                        f"{platform} has no records with {axis}={value}: "
+                        f"predicting for {held[0] or 'its own'}."
                     )
         setups[asked] = setup
     return setups
@@ -102,8 +103,10 @@ def _predict(records: pd.DataFrame, family: str, rows: pd.DataFrame) -> tuple[pd
         )
         if across is None:
             return outcome, (
-                f"declined, with {counted(len(own), 'measurement')} of this dtype and device count. It takes "
-                f"{FEWEST_RECORDS}, or as many of each of two other families. Measure more with `paradnn run`."
+                f"declined, with {counted(len(own), 'measurement')} of this dtype and device "
+                "count. It takes "
+                f"{FEWEST_RECORDS}, or as many of each of two other families. "
+                "Measure more with `paradnn run`."
             )
         model, errors = across
         centre, reach = model.predict(rows)
@@ -111,7 +114,10 @@ def _predict(records: pd.DataFrame, family: str, rows: pd.DataFrame) -> tuple[pd
             np.maximum(reach, conformal_bound(np.abs(errors))),
             float(np.median(np.abs(np.expm1(errors)))),
         )
-        note = f"predicted from other families, with a median error of {error:.0%} when one of those is held out."
+        note = (
+            "predicted from other families, "
+            f"with a median error of {error:.0%} when one of those is held out."
+        )
     if beyond := int(outcome["extrapolated"].sum()):
         note += f" {beyond:,} of {counted(len(rows), 'variant')} lie outside what was measured."
     known = rows["params"].notna()
@@ -127,7 +133,9 @@ def _predict(records: pd.DataFrame, family: str, rows: pd.DataFrame) -> tuple[pd
 
 
 def _across_families(done: pd.DataFrame, family: str) -> tuple[StepTimeModel, Any] | None:
-    """A model on the costs alone, and its log errors on each family when it has not seen that one."""
+    """A model on the costs alone, and its log errors on each family when it has not seen
+    that one.
+    """
     sizes = done.loc[done["family"] != family, "family"].value_counts()
     others = sizes.index[sizes >= FEWEST_RECORDS]
     if len(others) < 2:

@@ -1,6 +1,7 @@
 """A backend's own way of computing a layer: the same function and gradients, faster.
 
-Costs are always counted on the plain model. Each formulation that a step uses is named in its record.
+Costs are always counted on the plain model. Each formulation that a step uses is named
+in its record.
 """
 
 import dataclasses

@@ -1,6 +1,7 @@
 """A recurrent layer whose weight gradient is one large product after the loop, as in cuDNN.
 
-Differentiating the scan would add to that gradient at every position, reading and writing all of it.
+Differentiating the scan would add to that gradient at every position, reading and
+writing all of it.
 """
 
 from functools import partial

@@ -42,7 +42,8 @@ def _operations(plane: Any) -> Iterator[Event]:
         if line.name.startswith(wanted)
         for e in line.events
     ]
-    # On a CPU an operation may hand its work to other threads and return. A marker has its real end.
+    # On a CPU an operation may hand its work to other threads and return. A marker has
+    # its real end.
     ends = {stats.get("_c"): e.start_ns for e, stats in events if e.name.startswith("end: ")}
     for event, stats in events:
         if on_tpu:

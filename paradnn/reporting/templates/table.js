@@ -90,3 +90,11 @@
   element("next").addEventListener("click", () => show(start + PAGE));
   select();
 })();
+
+// In a notebook's frame a plain link to a section would load the notebook's own address.
+for (const link of document.querySelectorAll("nav a")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    document.getElementById(link.getAttribute("href").slice(1)).scrollIntoView();
+  });
+}

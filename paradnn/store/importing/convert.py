@@ -91,13 +91,15 @@ def _fill_axes(
             if name in COMMON_AXES or name in entry.axes:
                 if entry.axes.get(name) not in (None, value):
                     raise InputError(
-                        f"{entry.place}: {name} is {entry.axes[name]}, not {value}. Leave out {flag}."
+                        f"{entry.place}: {name} is {entry.axes[name]}, not {value}. "
+                        f"Leave out {flag}."
                     )
                 entry.axes[name] = value
     for name, axis in _WORD_AXES.items():
         if unknown := sum(entry.axes.get(name, "") is None for entry in entries):
             announce(
-                f"The file does not give the {name} of {counted(unknown, 'variant')}, so their FLOPs "
+                f"The file does not give the {name} of {counted(unknown, 'variant')}, "
+                "so their FLOPs "
                 f"are unknown and they pair with no measured run. State it with "
                 f"--axis {name}={'|'.join(axis.words)}."
             )
@@ -210,7 +212,8 @@ def _record(entry: Entry, chip: Chip | None, peaks: UserPeaks) -> Record:
         low, high = facts.get("step_seconds_low"), facts.get("step_seconds_high")
         if low and high and not low <= seconds <= high:
             raise InputError(
-                f"{entry.place}: step_seconds {seconds} lies outside its interval, {low} to {high}. "
+                f"{entry.place}: step_seconds {seconds} lies outside its interval, "
+                f"{low} to {high}. "
                 "Mend the numbers, or leave the interval empty."
             )
         fields |= {"samples": [seconds], "stated_interval": (low, high) if low and high else None}

@@ -53,7 +53,8 @@ def read_original(text: str, name: str) -> list[Entry]:
     for place, label, rate in _paired(document, "labels", "step_per_sec", name):
         if isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 < rate < math.inf:
             raise InputError(
-                f"{place}: step_per_sec is {rate!r}, not a positive number. Mend or remove the entry."
+                f"{place}: step_per_sec is {rate!r}, not a positive number. "
+                "Mend or remove the entry."
             )
         entries.append(Entry(place, *_variant(label, place), "ok", {"step_seconds": 1 / rate}))
     for place, label, state in _paired(document, "err_jobs", "states", name):

@@ -49,7 +49,10 @@ _SIZES = {
 
 @dataclass(frozen=True)
 class _Row:
-    """The cells that hold something, by column. `spelling` has each column as the header wrote it."""
+    """The cells that hold something, by column.
+
+    `spelling` has each column as the header wrote it.
+    """
 
     place: str
     cells: dict[str, str]

@@ -1,0 +1,63 @@
+"""What the notebook needs of Colab and Kaggle.
+
+Nothing here imports JAX, so the device stays free.
+"""
+
+import html
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from paradnn.hardware import stack
+
+KAGGLE_INPUT = Path("/kaggle/input")
+DRIVE = Path("/content/drive")
+
+
+def mend() -> None:
+    """Install what mends a clash among the runtime's libraries. jax itself stays as it is."""
+    for clash in stack.clashes(stack.installed()):
+        print(f"{clash.problem} Mending that.")
+        command = [sys.executable, "-m", "pip", "install", "--quiet", *clash.requirements]
+        subprocess.run(command, check=True)
+    importlib.invalidate_caches()
+
+
+def storage(name: str, drive: bool = True) -> dict[str, Any]:
+    """The arguments of `paradnn.run` with which a run called `name` outlives this runtime."""
+    out = {"out": Path("results", name)}
+    if stack.site() == "Kaggle":
+        earlier = sorted(
+            path for path in KAGGLE_INPUT.glob(f"**/paradnn-mirror/{name}") if path.is_dir()
+        )
+        return out | {
+            "mirror": Path("/kaggle/working/paradnn-mirror", name),
+            "resume_from": earlier,
+        }
+    if stack.site() == "Colab" and drive:
+        importlib.import_module("google.colab.drive").mount(str(DRIVE))
+        return out | {"mirror": DRIVE / "MyDrive/paradnn-mirror" / name}
+    return out
+
+
+def show(page: str | Path, height: int = 900) -> None:
+    """Show a report in the notebook, in a frame that keeps its styles and script to itself."""
+    document = html.escape(Path(page).read_text(encoding="utf-8"))
+    frame = f'<iframe sandbox="allow-scripts" width="100%" height="{height}" srcdoc="{document}">'
+    _display(f"<div>{frame}</iframe></div>")
+
+
+def download(file: str | Path) -> None:
+    """Hand a file to the browser on Colab. Elsewhere, link to it."""
+    if stack.site() == "Colab":
+        importlib.import_module("google.colab.files").download(str(file))
+    else:
+        link = html.escape(str(file))
+        _display(f'<a href="{link}" download>{link}</a>')
+
+
+def _display(markup: str) -> None:
+    display = importlib.import_module("IPython.display")
+    display.display(display.HTML(markup))

@@ -1,0 +1,43 @@
+"""The notebook from its first cell to its last. It installs a wheel into this environment."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+
+@pytest.mark.notebook
+@pytest.mark.filterwarnings("ignore")
+def test_the_notebook_runs_through(monkeypatch):
+    import nbclient
+    import nbformat
+
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--outdir", ".", CHECKOUT], check=True
+    )
+    notebook = nbformat.read(CHECKOUT / "notebooks/paradnn.ipynb", as_version=4)
+    (wheel,) = Path().glob("*.whl")
+    notebook.cells[1].source += f"\nSOURCE, SWEEP, BUDGET = './{wheel}', 'quick', '40s'"
+    notebook.cells.append(
+        nbformat.v4.new_code_cell("assert 'jax' not in sys.modules and not problems")
+    )
+    nbclient.NotebookClient(notebook, timeout=400).execute()
+    shown = str([cell.get("outputs") for cell in notebook.cells])
+    assert shown.count("<iframe") == 2 and "failed, " in shown
+    with zipfile.ZipFile("quick.zip") as archive:
+        assert "report/index.html" in archive.namelist()
+
+
+def test_kaggle_mirrors_to_its_output_and_resumes_from_an_earlier_one(monkeypatch):
+    from paradnn import notebook
+
+    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
+    monkeypatch.setattr(notebook, "KAGGLE_INPUT", Path("input"))
+    (earlier := Path("input/first/paradnn-mirror/quick")).mkdir(parents=True)
+    found = notebook.storage("quick")
+    assert found["resume_from"] == [earlier] and found["mirror"].is_relative_to("/kaggle/working")
