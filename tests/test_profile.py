@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 from types import SimpleNamespace as Fields
 
 import pytest
