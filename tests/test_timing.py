@@ -109,7 +109,7 @@ def test_energy_comes_from_the_counters_over_a_long_enough_window(seconds, watts
     gpu = SimpleNamespace(
         joules=lambda: 1000 + 250 * clock.now,
         readings=lambda: {"power_watts": 240, "clock_hertz": 1e9},
-        throttle_reasons=lambda: ["thermal"] * (clock.now > seconds / 2),
+        throttle_reasons=lambda: ["thermal"] if clock.now > seconds / 2 else [],
         processes=lambda: 2,
     )
     device = SimpleNamespace(platform="gpu", memory_stats=lambda: None)

@@ -50,7 +50,13 @@ def greet() -> Hello:
             cluster_detection_method="deactivate",
             coordinator_bind_address=address,
         )
-    device = jax.local_devices()[0]
+    try:
+        device = jax.local_devices()[0]
+    except AssertionError:
+        # JAX passes over CUDA without a word when it sees no GPU, and is then left with no backend.
+        plugins = [name for name in _software("gpu") if name.endswith("-plugin")]
+        found = f"{plugins[0]} found no device" if plugins else "its cuda plug-in is not installed"
+        raise RuntimeError(f"no backend could be started: {found}") from None
     return Hello(
         _describe(device).having(hosts=jax.process_count()),
         _software(device.platform),

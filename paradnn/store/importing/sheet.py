@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paradnn.errors import InputError
-from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, Axis, Value
+from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, Value, one_of
 from paradnn.store.columns import RESERVED, from_text_cell
 from paradnn.store.importing.entry import Entry, parse_axis
 from paradnn.store.importing.numbers import Cell, find_decimal_mark, read_number
@@ -17,7 +17,7 @@ from paradnn.store.records import STATUSES
 
 _DELIMITERS = ",;\t|"
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
-_STATUS = Axis(STATUSES, numeric=False)
+_STATUS = one_of(*STATUSES)
 _COUNTS = ("params", "flops", "bytes", "memory_bytes")
 _AMOUNTS = (
     "step_seconds",
