@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import record, variant, write_run
-from matplotlib.text import Text
 
 import paradnn
 from paradnn import figures
 from paradnn.analysis.scaling import recomputation, scaling
+from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
 from paradnn.store.records import Device
@@ -103,7 +103,7 @@ def test_a_sparse_heat_map_is_filled_on_the_weightiest_axes_and_no_labels_overla
         return (
             "oom"
             if v["nodes"] > 2048
-            else paradnn.spec.closed_forms.closed_form(v).flops / (1e3 * v["layers"] * v["nodes"])
+            else closed_form(v).flops / (1e3 * v["layers"] * v["nodes"])
         )
 
     variants = [v.having(dtype="float32") for v in sampled(read_sweep("paper-fc"), 22)]
@@ -122,10 +122,10 @@ def test_a_sparse_heat_map_is_filled_on_the_weightiest_axes_and_no_labels_overla
         ]
         boxes = [
             t.get_window_extent()
-            for t in texts + drawn.figure.legends[0].findobj(Text)
+            for t in texts + drawn.figure.legends[0].get_texts()
             if t.get_text()
         ]
-        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+        assert [box for box in boxes if box.count_overlaps(boxes) > 1] == []
 
 
 def test_the_winner_map_tells_leads_ties_and_sole_survivors():

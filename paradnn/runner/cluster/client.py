@@ -44,6 +44,12 @@ class _Lane:
     def busy(self) -> bool:
         return self.thread is not None and self.thread.is_alive()
 
+    @property
+    def is_wanted(self) -> bool:
+        """Whether it is idle and still there, while there is work that it might do."""
+        idle = not self.busy and not self.worker.gone.is_set()
+        return idle and (self.campaign is None or bool(self.campaign.pending))
+
 
 class _Supervisor:
     def __init__(
@@ -72,7 +78,7 @@ class _Supervisor:
                 self._census()
                 census_due = time.monotonic() + CENSUS_SECONDS
             for lane in self.lanes:
-                if in_time and not lane.busy and (lane.campaign is None or lane.campaign.pending):
+                if in_time and lane.is_wanted:
                     lane.thread = threading.Thread(target=self._drive, args=(lane,), daemon=True)
                     lane.thread.start()
             if any(lane.busy for lane in self.lanes):
