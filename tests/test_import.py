@@ -52,7 +52,8 @@ def test_an_export_comes_back_however_a_spreadsheet_saved_it(delimiter):
     expected = paradnn.export(write_run("run", records, "=mine"), out="t.csv")
     rows = list(csv.reader(Path("t.csv").read_text().splitlines()))
     rows[0] = [name.upper() for name in rows[0]]
-    rows[1] = [cell.replace(".", ",").replace("fc", "FC") for cell in rows[1]]
+    rows[1:] = [[cell.replace(".", ",") for cell in row] for row in rows[1:]]
+    rows[1][2] = "FC"
     with Path("t.csv").open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows(
             [["My results"], [], *rows[:2], ["", ""], rows[2]]

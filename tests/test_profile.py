@@ -1,4 +1,3 @@
-# ruff: noqa: E501
 from types import SimpleNamespace as Fields
 
 import pytest

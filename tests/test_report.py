@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import record, variant, write_run
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import paradnn
 from paradnn import figures
@@ -101,9 +102,7 @@ def test_bounds_by_hand():
 def test_a_sparse_heat_map_is_filled_on_the_weightiest_axes_and_no_labels_overlap():
     def seconds(v):
         return (
-            "oom"
-            if v["nodes"] > 2048
-            else closed_form(v).flops / (1e3 * v["layers"] * v["nodes"])
+            "oom" if v["nodes"] > 2048 else closed_form(v).flops / (1e3 * v["layers"] * v["nodes"])
         )
 
     variants = [v.having(dtype="float32") for v in sampled(read_sweep("paper-fc"), 22)]
@@ -114,7 +113,7 @@ def test_a_sparse_heat_map_is_filled_on_the_weightiest_axes_and_no_labels_overla
     assert len(cells) >= 0.6 * cells["nodes"].nunique() * cells["layers"].nunique()
     assert cells["out_of_memory"].sum() == (table["status"] == "oom").sum() > 0
     for drawn in (chart, figures.sensitivity(table), figures.fit_map(table)):
-        drawn.render()
+        FigureCanvasAgg(drawn.figure).draw()
         texts = [
             t
             for axes in drawn.figure.axes

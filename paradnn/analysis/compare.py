@@ -34,7 +34,7 @@ def compare_sides(
             pairs[f"{name}_examples_per_dollar"] = rate * SECONDS_PER_HOUR / per_hour
     priced = price["baseline"] and price["other"] and len(pairs)
     summary["geomean_per_dollar"] = (
-        summary["geomean"] * price["baseline"] / price["other"] if priced else None  # type: ignore[operator]
+        summary["geomean"] * price["baseline"] / price["other"] if priced else None
     )
     statuses = comparison.rows[[f"{side}_status" for side in SIDES]]
     warnings = [

@@ -70,7 +70,7 @@ def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
     }
     for key, record in platform.records.items():
         axes = _DEFAULTS | {n: v for n, v in record.axes.items() if n not in RESERVED}
-        row = shared | axes | _stored(record)
+        row: dict[str, Any] = shared | axes | _stored(record)
         if devices := record.axes.get("devices"):
             assert isinstance(devices, int)
             row["chips"] = devices / header.device.devices_per_chip

@@ -35,7 +35,7 @@ def plan(
     rows: list[dict[str, Any]] = [
         {"variant_id": v.id, "family": v.family, **v.axes} for v in variants
     ]
-    trailing = {}
+    trailing: dict[str, str] = {}
     if costs:
         trailing |= dict.fromkeys(("params", "flops", "bytes"), "Int64")
         for row, found in zip(rows, costs_of(variants, announce), strict=True):

@@ -4,6 +4,7 @@ Commands import what they need when they run, which keeps `--help` and bad input
 """
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name, _command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "run": measuring.run,
     "plan": measuring.plan,
     "export": reading.export,
@@ -33,7 +34,8 @@ for _name, _command in {
     "probe": inspecting.probe,
     "doctor": checking.doctor,
     "check-accelerator": checking.check_accelerator,
-}.items():
+}
+for _name, _command in _COMMANDS.items():
     app.command(_name)(guarded(_command))
 app.add_typer(families.app, name="families")
 

@@ -12,6 +12,7 @@ from paradnn.analysis.export import plain_rows
 from paradnn.analysis.validity import ADVICE
 from paradnn.analysis.wording import causes, times
 from paradnn.cli.tables import aligned
+from paradnn.spec.variant import Variant
 from paradnn.units import counted, si
 
 
@@ -70,8 +71,7 @@ def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:
         for end in ("lowest", "highest"):
             axes = dict(summary[end])
             speedup, family = axes.pop("speedup"), axes.pop("family")
-            where = " ".join(f"{name}={value}" for name, value in axes.items())
-            yield f"{end.capitalize() + ':':8} {times(speedup)} on {family} {where}"
+            yield f"{end.capitalize() + ':':8} {times(speedup)} on {Variant.of(family, **axes)}"
     if summary["geomean_per_dollar"]:
         yield f"Examples per dollar: {times(summary['geomean_per_dollar'])} the baseline's."
     for side, opposite in (("baseline", "other"), ("other", "baseline")):

@@ -154,7 +154,9 @@ class _Nnx:
     def __init__(self, family: Any, arguments: dict[str, Any], training: bool) -> None:
         from flax import nnx
 
-        self._nnx, self._training = nnx, training
+        self._nnx: Any = nnx
+        self._graph: Any = None
+        self._training = training
         self._family, self._arguments = family, arguments
         self.module: Any = nnx.eval_shape(lambda: self._make(jax.random.key(0)))
 

@@ -25,7 +25,7 @@ def _all_reduce(size: int, dtype: str) -> tuple[list[float], float]:
     """`size` bytes on each device. Bus bandwidth counts 2(n-1)/n of them, as NCCL's tests do."""
     count, spec = jax.device_count(), PartitionSpec("all")
     mesh = Mesh(np.array(jax.devices()), ("all",))
-    mean = jax.shard_map(
+    mean: Any = jax.shard_map(
         lambda x: jax.lax.pmean(x, "all"), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
     )
     array = put(_values(size * count), NamedSharding(mesh, spec))

@@ -27,7 +27,7 @@ class MaxPool(nn.Module):
     padding: tuple[int, int] = (1, 1)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return nn.max_pool(x, (3, 3), (2, 2), padding=(self.padding, self.padding))  # type: ignore[no-any-return]
+        return nn.max_pool(x, (3, 3), (2, 2), padding=(self.padding, self.padding))
 
 
 class ConvNorm(nn.Module):
@@ -62,5 +62,5 @@ class Attention(nn.Module):
         scores = jnp.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key)
         scores = scores.astype(jnp.float32)
         if self.causal:
-            scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+            scores = jnp.where(jnp.tri(query.shape[1], key.shape[1], dtype=bool), scores, -jnp.inf)
         return jnp.einsum("bhqk,bkhd->bqhd", nn.softmax(scores).astype(value.dtype), value)

@@ -1,5 +1,7 @@
 """Which platform wins where, and what fits where."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -11,7 +13,8 @@ from paradnn.analysis.winners import winners
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw, pick
 
-_FITS, _PARTLY = {"facecolor": style.PALETTE[0]}, {"facecolor": style.PALETTE[1]}
+_FITS: dict[str, Any] = {"facecolor": style.PALETTE[0]}
+_PARTLY: dict[str, Any] = {"facecolor": style.PALETTE[1]}
 
 
 @style.styled()

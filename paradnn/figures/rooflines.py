@@ -1,5 +1,7 @@
 """Achieved rate against arithmetic intensity, under the roofs."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +15,7 @@ from paradnn.figures.landmarks import mark_landmarks
 from paradnn.spec.axes import LANDMARKS
 from paradnn.units import si
 
-_ROOFS = {"peak": "-", "ceiling": "--"}
+_ROOFS: dict[str, Literal["-", "--"]] = {"peak": "-", "ceiling": "--"}
 _ROOF_COLUMNS = [f"{roof}_{work}_per_second" for roof in _ROOFS for work in ("flops", "bytes")]
 _MARKERS = dict(zip(BOUNDS, style.MARKERS, strict=False)) | {"unknown": "X"}
 

@@ -43,7 +43,7 @@ class Forecast:
 
     def best_rate(self, variant: Variant) -> float:
         """A bound on the FLOP/s, from the device's ceiling."""
-        return OPTIMISM * self._bench.ceiling(variant["dtype"]) * variant["devices"]
+        return OPTIMISM * self._bench.ceiling(variant["dtype"]) * int(variant["devices"])
 
     def hopeful_step_seconds(self, variant: Variant) -> float:
         """The step time at somewhat more than the best rate of its kind, once that is known."""

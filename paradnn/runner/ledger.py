@@ -25,7 +25,7 @@ class Ledger:
     def __enter__(self) -> Self:
         request, shard = self._request, self._request.shard
         with ExitStack() as stack:
-            part = shard and f"{shard.number}-of-{shard.count}"
+            part = f"{shard.number}-of-{shard.count}" if shard else None
             self._writer = stack.enter_context(RunWriter(request.folder, part))
             self.platforms = gather(self._restore())
             if request.mirror:

@@ -31,8 +31,7 @@ def fit_probability(measured: pd.DataFrame, variants: pd.DataFrame) -> Any:
     """For each of `variants`, from one platform's records. NaN where they say nothing."""
     measured = measured[measured["params"].notna()]
     status = measured["status"]
-    # An imported file may not say why a variant failed, and memory is the usual cause.
-    failed = ((status == "oom") | ((status == "error") & measured["imported"])).to_numpy()
+    failed = (status == "oom").to_numpy()
     fitted = (status == "ok").to_numpy()
     known, wanted = _parts(measured), _parts(variants)
     needs, capacity = (

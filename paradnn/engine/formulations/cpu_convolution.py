@@ -23,7 +23,7 @@ def convolution(
 ) -> Formulation | None:
     if type(module) is not nn.Conv or method != "__call__" or not _is_plain(module, args[0]):
         return None
-    x, kernel = args[0], module.get_variable("params", "kernel")
+    x, kernel = args[0], module.variables["params"]["kernel"]
     dtype = module.dtype or jnp.result_type(x, kernel)
     stride, padding = int(module.strides or 1), module.padding  # type: ignore[arg-type]
     if kernel.shape[0] == 1 and padding in (0, "SAME", "VALID"):
@@ -39,7 +39,7 @@ def convolution(
 
     def apply() -> jax.Array:
         y = compute(x.astype(dtype), kernel.astype(dtype))
-        return y + module.get_variable("params", "bias").astype(dtype) if module.use_bias else y  # type: ignore[no-any-return]
+        return y + module.get_variable("params", "bias").astype(dtype) if module.use_bias else y
 
     return Formulation(name, apply)
 
@@ -54,8 +54,15 @@ def _is_plain(conv: nn.Conv, x: jax.Array) -> bool:
         and conv.feature_group_count == 1
         and conv.input_dilation in (1, None)
         and conv.kernel_dilation in (1, None)
-        and conv.mask is conv.precision is conv.conv_general_dilated is None
-        and conv.conv_general_dilated_cls is None
+        and all(
+            part is None
+            for part in (
+                conv.mask,
+                conv.precision,
+                conv.conv_general_dilated,
+                conv.conv_general_dilated_cls,
+            )
+        )
     )
 
 
@@ -93,9 +100,7 @@ def _forward(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> tupl
     return _convolve(x, kernel, stride, padding), (x, kernel)
 
 
-def _backward(
-    stride: int, padding: int, saved: Any, grad: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _backward(stride: int, padding: int, saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
     x, kernel = saved
     if (len(kernel), stride, padding) == (3, 2, 1):
         x_grad = _strided_input_gradient(grad, kernel)[:, : x.shape[1], : x.shape[2]]

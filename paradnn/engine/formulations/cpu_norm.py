@@ -20,7 +20,7 @@ def batch_norm(
         return None
 
     def apply() -> jax.Array:
-        scale, bias = (module.get_variable("params", name) for name in ("scale", "bias"))
+        scale, bias = (module.variables["params"][name] for name in ("scale", "bias"))
         y, mean, variance = _normalise(args[0].astype(jnp.float32), scale, bias, module.epsilon)
         for name, value in (("mean", mean), ("var", variance)):
             running = module.momentum * module.get_variable("batch_stats", name)

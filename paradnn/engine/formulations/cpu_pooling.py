@@ -55,7 +55,7 @@ def _backward(
     here, before = slice(1, None), slice(None, -1)
     parity = jnp.arange(2, dtype=winner.dtype)
     row, column = parity[:, None, None, None], parity[:, None]
-    total = 0
+    total = jnp.zeros((), grad.dtype)
     for rows, down in ((here, 0), (before, 2)):
         for columns, across in ((here, 0), (before, 2)):
             inside = (row + down < 3) & (column + across < 3)

@@ -37,12 +37,13 @@ def _unroll(name: str, driven: jax.Array, kernel: jax.Array) -> jax.Array:
 def _forward(name: str, driven: jax.Array, kernel: jax.Array) -> tuple[jax.Array, Any]:
     cell = CELLS[name]
 
-    def advance(state: State, driven_now: jax.Array) -> tuple[State, tuple[State, jax.Array]]:
+    def advance(state: State, driven_now: jax.Array) -> tuple[State, Any]:
         recurrent = state[0] @ kernel
         return cell.update(state, driven_now, recurrent), (state, recurrent)
 
     rest = jnp.zeros((driven.shape[1], len(kernel)), driven.dtype)
-    last, (states, recurrents) = jax.lax.scan(advance, (rest,) * cell.states, driven)
+    last, kept = jax.lax.scan(advance, (rest,) * cell.states, driven)
+    states, recurrents = kept
     return jnp.concatenate([states[0][1:], last[0][None]]), (states, driven, recurrents, kernel)
 
 

@@ -60,7 +60,7 @@ class RemoteWorker(Agent):
         return self._perform("call", task, *arguments, seconds=seconds)
 
     def free_bytes(self) -> int | None:
-        return self._perform("free_bytes") if self._free is None else self._free  # type: ignore[no-any-return]
+        return self._perform("free_bytes") if self._free is None else self._free
 
     def stop(self) -> None:
         self._perform("stop")
