@@ -58,7 +58,7 @@ class Steering:
         if waiting and done:
             chooser.learn(with_costs(to_table([Platform("", [campaign.bench.header], records)])))
         judged = chooser.model and sum(not record.adaptive for record in done) >= FEWEST_RECORDS
-        reached = judged and chooser.model and self._target and chooser.model.error <= self._target
+        reached = self._target and judged and chooser.model and chooser.model.error <= self._target
         if reached or not waiting:
             del self._waiting[group]
             if reached and chooser.model:

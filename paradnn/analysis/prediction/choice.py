@@ -51,7 +51,7 @@ class Chooser:
         if self.model is None:
             return []
         pool = candidates.iloc[:CANDIDATES]
-        steps = np.exp(self.model.predict(pool)[0])
+        steps = np.exp(self.model.posterior(pool)[0])
         seconds = np.ones(len(pool)) if overhead is None else seconds_to_measure(steps, overhead)
         usable = np.flatnonzero(~(fit_probability(self._records, pool) < 0.5) & (seconds <= limit))
         if not len(usable):

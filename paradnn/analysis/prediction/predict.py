@@ -143,6 +143,6 @@ def _across_families(done: pd.DataFrame, family: str) -> tuple[StepTimeModel, An
     axes, errors = list(COMMON_AXES), []
     for other in others:
         held_out = done["family"] == other
-        centre, _ = StepTimeModel(done[~held_out], axes).predict(done[held_out])
+        centre, _ = StepTimeModel(done[~held_out], axes).posterior(done[held_out])
         errors.append(centre - np.log(numbers(done.loc[held_out, "step_seconds"])))
     return StepTimeModel(done, axes), np.concatenate(errors)

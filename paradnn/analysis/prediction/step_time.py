@@ -2,15 +2,18 @@
 
 import math
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import least_squares
+from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from threadpoolctl import threadpool_limits
 
 from paradnn.analysis.axes import numbers
 from paradnn.analysis.prediction.workloads import Encoding, log_costs
@@ -21,6 +24,8 @@ FEWEST_RECORDS = 9
 # The kernel's few parameters are fitted on this many records, and the process on that many.
 TUNING_RECORDS, MOST_RECORDS = 250, 3000
 CHUNK = 2000
+# Below this many records the tuning itself overfits, so cross-validation repeats it in each fold.
+FEW_RECORDS, FOLDS = 150, 12
 # In standard deviations of a feature. Shorter ones would fit the noise of a small sample.
 SHORTEST_SCALE = 1.0
 
@@ -57,9 +62,15 @@ class CostModel:
     def log_seconds(self, table: pd.DataFrame) -> Any:
         return self._combine(self._terms(table), self._weights)
 
+    def shares(self, table: pd.DataFrame) -> Any:
+        """Each part's share of the step. Variants that are bound by the same part err alike."""
+        found = softmax(self._weights[-1] * (self._terms(table) + self._weights[:-1]), axis=1)
+        # A part that never matters would otherwise be scaled up to look as if it did.
+        return found.round(2)
+
 
 class StepTimeModel:
-    """`errors` holds, for each record, the log error of a prediction made without it."""
+    """Learnt from the finished records of one platform, dtype and device count."""
 
     def __init__(
         self, table: pd.DataFrame, axes: list[str] | None = None, kernel: Any = None
@@ -77,17 +88,32 @@ class StepTimeModel:
         rest = np.log(numbers(table["step_seconds"])) - self._costs.log_seconds(table)
         if kernel is None or len(kernel.theta) != inputs.shape[1] + 2:
             kernel = _tune(inputs[:TUNING_RECORDS], rest[:TUNING_RECORDS])
-        self.kernel = kernel
+        self.kernel, self._axes = kernel, axes
         self._process = GaussianProcessRegressor(kernel, optimizer=None).fit(inputs, rest)
-        # Leave-one-out in closed form (Rasmussen and Williams, 2006, equation 5.12).
-        precision = np.diag(cho_solve((self._process.L_, True), np.eye(len(table))))
-        self.errors = self._process.alpha_ / precision
-        self._scores = np.abs(self.errors) * np.sqrt(precision)
+
+    @cached_property
+    def _held_out(self) -> tuple[Any, Any]:
+        """Each record's log error when a prediction has not seen it, and that in deviations."""
+        count = len(self.table)
+        if count >= FEW_RECORDS:
+            # Leave-one-out in closed form (Rasmussen and Williams, 2006, equation 5.12).
+            precision = np.diag(cho_solve((self._process.L_, True), np.eye(count)))
+            errors, deviations = self._process.alpha_ / precision, precision**-0.5
+        else:
+            errors, deviations = np.log(numbers(self.table["step_seconds"])), np.empty(count)
+            for fold in range(FOLDS):
+                out = np.arange(count) % FOLDS == fold
+                centre, deviations[out] = StepTimeModel(self.table[~out], self._axes).posterior(
+                    self.table[out]
+                )
+                errors[out] -= centre
+        return errors, np.abs(errors) / deviations
 
     def _raw_features(self, table: pd.DataFrame) -> Any:
-        base = self._costs.log_seconds(table)
-        rate = np.log1p(np.nan_to_num(numbers(table["flops"]))) - base
-        return np.column_stack([self.encoding.features(table), base, rate])
+        costs = self._costs
+        return np.column_stack(
+            [*self.encoding.features(table), costs.shares(table), costs.log_seconds(table)]
+        )
 
     def _inputs(self, table: pd.DataFrame) -> Any:
         return (self._raw_features(table) - self._centre) / self._scale
@@ -100,22 +126,25 @@ class StepTimeModel:
     @property
     def error(self) -> float:
         """The median relative error on records that a prediction did not see."""
-        return float(np.median(np.abs(np.expm1(-self.errors[self._fair()]))))
+        return float(np.median(np.abs(np.expm1(-self._held_out[0][self._fair()]))))
 
-    def predict(self, table: pd.DataFrame) -> tuple[Any, Any]:
-        """Log seconds, and half the width of their 90% interval.
-
-        The process gives the width's shape, and the leave-one-out errors its size.
-        """
+    def posterior(self, table: pd.DataFrame) -> tuple[Any, Any]:
+        """Log seconds, and the process's own standard deviation of them."""
         inputs = self._inputs(table)
         parts = [
             self._process.predict(inputs[n : n + CHUNK], return_std=True)
             for n in range(0, len(table), CHUNK)
         ]
         mean, deviation = (np.concatenate(values) for values in zip(*parts, strict=True))
-        return self._costs.log_seconds(table) + mean, deviation * conformal_bound(
-            self._scores[self._fair()]
-        )
+        return self._costs.log_seconds(table) + mean, deviation
+
+    def predict(self, table: pd.DataFrame) -> tuple[Any, Any]:
+        """Log seconds, and half the width of their 90% interval.
+
+        The process gives the width's shape, and the held-out errors its size.
+        """
+        centre, deviation = self.posterior(table)
+        return centre, deviation * conformal_bound(self._held_out[1][self._fair()])
 
     def most_instructive(self, candidates: pd.DataFrame, seconds: Any, count: int) -> list[int]:
         """Positions of the candidates that most reduce the uncertainty of all, for their cost."""
@@ -148,4 +177,6 @@ def _tune(inputs: Any, rest: Any) -> Any:
     with warnings.catch_warnings():
         # A feature that does not matter runs into its bound, as it should.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return GaussianProcessRegressor(kernel).fit(inputs, rest).kernel_
+        # More threads only slow matrices this small.
+        with threadpool_limits(1):
+            return GaussianProcessRegressor(kernel).fit(inputs, rest).kernel_

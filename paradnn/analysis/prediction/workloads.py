@@ -69,8 +69,8 @@ class Encoding:
             cost_range=(costs.min(axis=0), costs.max(axis=0)),
         )
 
-    def features(self, table: pd.DataFrame) -> Any:
-        """The axes, on a log scale where they are sizes, and then the costs."""
+    def features(self, table: pd.DataFrame) -> list[Any]:
+        """The axes as columns of numbers, on a log scale where they are sizes."""
         columns = []
         for axis, values in self.varying.items():
             column = table[axis] if axis in table else pd.Series(values[0], index=table.index)
@@ -81,7 +81,7 @@ class Encoding:
                 )
             else:
                 columns += [numbers(column.isin([value])) for value in values[1:]]
-        return np.column_stack([*columns, log_costs(table)])
+        return columns
 
     def beyond(self, table: pd.DataFrame) -> Any:
         """Which rows lie outside what was measured, on any axis or in size."""
