@@ -14,6 +14,10 @@ def numbers(column: pd.Series) -> Any:
     return column.to_numpy(dtype=float, na_value=np.nan)
 
 
+def as_text(column: pd.Series, missing: str = "") -> pd.Series:
+    return column.astype("string").fillna(missing).astype(object)
+
+
 def finished(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["status"] == "ok"]
 
@@ -60,7 +64,7 @@ def with_series(table: pd.DataFrame) -> pd.DataFrame:
         .transform("any")
     )
     for axis in PLATFORM_AXES:
-        label = table[axis].astype(object).fillna("unknown").astype(str).astype(object)
+        label = as_text(table[axis], "unknown")
         several = label.groupby(table["platform"]).transform("nunique") > 1
         if axis == "devices":
             several |= virtual.astype(bool)

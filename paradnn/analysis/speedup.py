@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from paradnn.analysis.axes import axes_of, numbers, with_series
+from paradnn.analysis.axes import as_text, axes_of, numbers, with_series
 from paradnn.spec.axes import PLATFORM_AXES
 from paradnn.stats import CONFIDENCE
 
@@ -56,10 +56,10 @@ def pair(baseline: pd.DataFrame, other: pd.DataFrame, names: tuple[str, str]) ->
     both = both.reset_index(drop=True)
     key = both["variant_id"].astype(object)
     for axis in PLATFORM_AXES:
-        label = both[axis].astype(object).fillna("").astype(str)
+        label = as_text(both[axis])
         per_side = label.groupby([both["family"], both["_side"]]).transform("nunique")
         several = per_side.groupby(both["family"]).transform("max") > 1
-        key = key + " " + label.astype(object).where(several, "")
+        key = key + " " + label.where(several, "")
     spread = (both["step_seconds_high"] - both["step_seconds_low"]) / 2 / both["step_seconds"]
     noise = np.hypot(np.log1p(both["noise_floor"].fillna(0)), np.log1p(spread.fillna(0)))
     both = both.assign(_noise=noise).set_index(key)

@@ -8,8 +8,9 @@ from dataclasses import asdict
 from typing import Any
 
 import jax
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
+from paradnn.engine.jaxprs import bodies_of
 from paradnn.engine.model import Model
 from paradnn.protocol import Failure
 from paradnn.spec.costs import ELEMENT_BYTES, Product, total_costs
@@ -96,7 +97,7 @@ def _visit(equation: Any, learned: list[bool]) -> tuple[list[Product], list[bool
         raise Uncountable(f"{name} is an opaque kernel")
     if name == "while":
         raise Uncountable("a while loop has no known trip count")
-    bodies = list(jaxprs_in_params(equation.params))
+    bodies = bodies_of(equation)
     if name == "scan":
         return _scan(equation, bodies[0], learned)
     if name == "cond":

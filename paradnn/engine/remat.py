@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
+
+from paradnn.engine.jaxprs import bodies_of
 
 _HEAVY = ("dot_general", "conv_general_dilated", "scan")
 
@@ -74,7 +76,7 @@ def _cuts(jaxpr: Any, last_use: dict[Any, int]) -> list[int]:
 
 
 def _is_heavy(equation: Any) -> bool:
-    inner = jaxprs_in_params(equation.params)
+    inner = bodies_of(equation)
     return equation.primitive.name in _HEAVY or any(
         _is_heavy(e) for body in inner for e in body.eqns
     )
