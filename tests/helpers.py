@@ -1,5 +1,6 @@
 """Small variants, made-up runs, and the command line in and out of process."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -75,6 +76,8 @@ def cli(*arguments, status=0):
 
 def spawn(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # A shell starts background jobs with Ctrl-C ignored. A child inherits that, but not a handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **pipes | options)
 
 

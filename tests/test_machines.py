@@ -33,6 +33,7 @@ def started():
         yield keep
 
 
+@pytest.mark.machines
 def test_a_lost_worker_and_a_lost_client_cost_no_record_and_double_none(out, started):
     pytest.importorskip("distributed")
     port, quiet = (
@@ -73,6 +74,7 @@ def test_a_lost_worker_and_a_lost_client_cost_no_record_and_double_none(out, sta
     ]
 
 
+@pytest.mark.machines
 def test_two_hosts_train_one_model_and_outlive_a_killed_worker(started):
     sweep = write_sweep(
         "sweep.toml", FC | {"devices": "all", "nodes": [8, 12, 16], "parallelism": "fsdp"}, FC

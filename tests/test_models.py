@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import variant
+from jax import export
 from scipy.special import expit, logsumexp, softmax
 
 from paradnn.engine.compiling import finish, trace
@@ -177,7 +178,7 @@ def test_values_stay_alive_through_128_layers_and_300_steps():
 @pytest.mark.parametrize("family", SMALL)
 def test_lowers_for_cuda(family):
     step = trace(Job(SMALL[family].having(dtype="bfloat16"), formulations=False)).step
-    exported = jax.export.export(step.jitted(), platforms=["cuda"])(
+    exported = export.export(step.jitted(), platforms=["cuda"])(
         *map(jax.tree.leaves, (step.carried, step.fixed))
     )
     assert exported.platforms == ("cuda",) and "dot_general" in exported.mlir_module()

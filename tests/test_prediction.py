@@ -6,12 +6,19 @@ from helpers import FC, cli, record, stored, write_run, write_sweep
 
 import paradnn
 from paradnn import figures
+from paradnn.analysis.prediction import step_time
 from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
 from paradnn.store.records import Conditions
 
 MODEL = FC | {"layers": 8, "nodes": 512, "input_size": 2000, "output_size": 400}
+
+
+@pytest.fixture
+def few_folds(monkeypatch):
+    """For tests of what is done with predictions, not of how good they are."""
+    monkeypatch.setattr(step_time, "FOLDS", 2)
 
 
 def made_up(name, rate, count=40, sweep="paper-fc", watts=None):
@@ -45,7 +52,7 @@ def test_the_published_tpu_from_a_twentieth(published_runs):
     assert (predicted[unseen.index] / unseen - 1).abs().median() < 0.066
 
 
-def test_it_declines_on_little_data_and_flags_extrapolation():
+def test_it_declines_on_little_data_and_flags_extrapolation(few_folds):
     assert (
         "declined" in cli("predict", made_up("few", 1e13, 5), "--sweep", "quick", status=1).stderr
     )
@@ -59,7 +66,7 @@ def test_it_declines_on_little_data_and_flags_extrapolation():
     ]
 
 
-def test_an_unmeasured_family_is_predicted_from_two_others():
+def test_an_unmeasured_family_is_predicted_from_two_others(few_folds):
     made_up("a", 1e13, 15), made_up("a", 1e13, 15, "paper-rnn")
     row = paradnn.predict("a", sweep="transformer").iloc[0]
     assert (
@@ -68,7 +75,7 @@ def test_an_unmeasured_family_is_predicted_from_two_others():
     )
 
 
-def test_recommending_ranks_advises_on_the_batch_and_admits_ties():
+def test_recommending_ranks_advises_on_the_batch_and_admits_ties(few_folds):
     runs = [
         made_up("fast", 1e13, watts=400),
         made_up("twin", 0.99e13),
@@ -101,7 +108,7 @@ def test_recommending_ranks_advises_on_the_batch_and_admits_ties():
     assert "cannot separate" in text and "no price was given" in text
 
 
-def test_predictions_fill_maps_look_different_and_enter_no_finding():
+def test_predictions_fill_maps_look_different_and_enter_no_finding(few_folds):
     runs = [made_up("a", 1e13, 20), made_up("b", 1e12, 20)]
     sweep = MODEL | {"layers": [4, 16, 64], "nodes": [32, 256, 2048], "batch_size": [64, 512, 4096]}
     table, predicted = paradnn.load(runs), paradnn.predict(runs, sweep=sweep)

@@ -8,7 +8,7 @@ import pytest
 from helpers import FC, cli, stored, wait_for, write_sweep
 
 import paradnn
-from paradnn.protocol import Failure
+from paradnn.protocol import Failure, Progress
 from paradnn.spec.closed_forms import closed_form
 from paradnn.store import mirror, writer
 
@@ -202,3 +202,10 @@ def test_an_adaptive_run_keeps_a_blind_share_and_stops_at_its_target(fake):
     assert 0 < table["adaptive"].sum() <= 0.75 * (len(table) - 14) and len(stored("out")) == len(
         table
     )
+
+
+def test_a_time_out_spares_the_budget_the_variants_that_are_as_heavy(fake):
+    fake.progress = Progress("stepping", {"compile_seconds": 1.0})
+    fake.outcome = lambda v: closed_form(v).flops / 1e10
+    table = run(FC | {"nodes": range(2000, 2010), "batch_size": 8192}, budget=300)
+    assert set(table["status"]) == {"timeout"} and len(fake.jobs) == 1
