@@ -51,7 +51,14 @@ def variant_columns(
     table = table.assign(
         examples_per_dollar=table["examples_per_second"] * SECONDS_PER_HOUR / per_hour
     )
-    names = {"series": ("platform", None), "family": ("family", None)}
+    names: dict[str, tuple[str, str | None]] = {
+        "series": ("platform", None),
+        "family": ("family", None),
+    }
+    # With several families most axis columns are blank, so the main figures come before them.
+    names |= {
+        name: _MEASURES[name] for name in ("status", "step_seconds", "utilization", "speedup")
+    }
     columns = []
     for name, (title, style) in (names | {a: (a, None) for a in axes} | _MEASURES).items():
         if name not in table or table[name].replace("", None).isna().all():
