@@ -12,7 +12,7 @@ from paradnn.store.reader import read_folder
 
 
 def main(count, device):
-    grid = {"family": "fc", "layers": 2, "input_size": 16, "output_size": 4, "batch_size": 4}
+    grid = {"family": "fc", "layers": 3, "input_size": 16, "output_size": 4, "batch_size": 4}
     me, done = psutil.Process(), threading.Event()
     parent, workers = [], set()
 
@@ -26,7 +26,8 @@ def main(count, device):
     with tempfile.TemporaryDirectory() as folder:
         sweep = grid | {"nodes": range(8, 8 + count)}
         try:
-            paradnn.run(sweep, out=folder, device=device, report=False, quiet=True)
+            options = {"max_sampling": "20ms", "report": False, "quiet": True}
+            paradnn.run(sweep, out=folder, device=device, **options)
         finally:
             done.set()
         (file,) = read_folder(Path(folder), [])

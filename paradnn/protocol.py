@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from paradnn.spec.variant import Variant
+from paradnn.stats import SAMPLING_SECONDS
 from paradnn.store.records import Device, Status
 
 DETAIL_LENGTH = 500
@@ -46,8 +47,11 @@ class Job:
     memory_bytes: int | None = None
     # No step runs faster than this, so a hopeless variant need not be started.
     best_flops_per_second: float = math.inf
+    best_bytes_per_second: float = math.inf
     formulations: bool = True
+    # The most steps in a loop on the device.
     steps_per_call: int = 1
+    sampling_seconds: float = SAMPLING_SECONDS
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 # The fewest samples that the timer takes, and with the warm-up, the fewest steps.
 FEWEST_SAMPLES = 3
 FEWEST_STEPS = 1 + FEWEST_SAMPLES
+# How long it samples at most, unless it is told otherwise.
+SAMPLING_SECONDS = 3.0
 CONFIDENCE = 0.95
 # The range of n samples holds the median with probability 1 - 2^(1-n): 95% needs six.
 SAMPLES_FOR_CONFIDENCE = 6

@@ -22,6 +22,7 @@ from paradnn.spec.axes import FAMILY_AXES
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import SweepLike, distinct
 from paradnn.spec.variant import Variant
+from paradnn.stats import SAMPLING_SECONDS
 from paradnn.store.platforms import Platform, read_runs
 from paradnn.store.source import RunPath, locate
 from paradnn.units import parse_duration
@@ -54,6 +55,7 @@ def run(
     target_error: str | float | None = None,
     like: RunPath | None = None,
     rounds: int = 1,
+    max_sampling: str | float = SAMPLING_SECONDS,
     formulations: bool = True,
     loop: str = "host",
     compile_jobs: int | None = None,
@@ -110,6 +112,7 @@ def run(
         allow_mixed=allow_mixed,
         user_peaks=UserPeaks.checked(peak_tflops, peak_gbs),
         rounds=rounds,
+        sampling_seconds=parse_duration(max_sampling, "--max-sampling"),
         formulations=formulations,
         loop=loop.lower(),
         compile_jobs=compile_jobs,

@@ -9,6 +9,7 @@ from typer import Option
 
 import paradnn
 from paradnn.cli import options
+from paradnn.stats import SAMPLING_SECONDS
 
 
 def run(
@@ -51,6 +52,9 @@ def run(
     rounds: Annotated[
         int, Option(metavar="N", help="Measure the sweep N times over, each in a fresh worker.")
     ] = 1,
+    max_sampling: Annotated[
+        str, Option(metavar="TIME", help="Stop sampling a variant's steps after this long.")
+    ] = f"{SAMPLING_SECONDS:g}s",
     formulations: options.Formulations = True,
     loop: Annotated[
         str, Option(metavar="host|device", help="With device, one call runs many steps.")
@@ -102,6 +106,7 @@ def run(
         target_error=target_error,
         like=like,
         rounds=rounds,
+        max_sampling=max_sampling,
         formulations=formulations,
         loop=loop,
         compile_jobs=compile_jobs,

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from paradnn.engine.counting import count_costs
-from paradnn.engine.device_loop import looped
-from paradnn.engine.formulations import reformulate
+from paradnn.engine.device_loop import looped, steps_per_call
+from paradnn.engine.formulations import compiler_options, reformulate
 from paradnn.engine.model import build_model
 from paradnn.engine.placement import Placement, pick_devices
 from paradnn.engine.step import TIMING_LEARNING_RATE, Step, build_step
@@ -27,6 +27,7 @@ class Program:
     code: Any
     devices: Sequence[Any]
     fields: dict[str, Any]
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 def trace(
@@ -41,16 +42,18 @@ def trace(
     if job.formulations:
         model = reformulate(model, devices[0], used)
     step = build_step(model, Placement(devices, variant), learning_rate)
-    if job.steps_per_call > 1:
-        step = looped(step, job.steps_per_call)
+    options = compiler_options(devices[0], used) if job.formulations and model.training else {}
+    if (steps := steps_per_call(job, fields)) > 1:
+        step = looped(step, steps)
     lowered = step.lower()
-    fields |= {"formulations": sorted(used), "steps_per_call": job.steps_per_call}
-    return Program(step, lowered, devices, fields | {"trace_seconds": time.perf_counter() - start})
+    fields |= {"formulations": sorted(used), "steps_per_call": steps}
+    fields["trace_seconds"] = time.perf_counter() - start
+    return Program(step, lowered, devices, fields, options)
 
 
 def finish(traced: Program, options: dict[str, Any] | None = None) -> Program:
     start = time.perf_counter()
-    executable = traced.code.compile(compiler_options=options)
+    executable = traced.code.compile(compiler_options=traced.options | (options or {}))
     known = {"compile_seconds": time.perf_counter() - start, "memory_bytes": _memory(executable)}
     return Program(traced.step, executable, traced.devices, traced.fields | known)
 

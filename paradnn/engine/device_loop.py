@@ -8,6 +8,21 @@ import jax.numpy as jnp
 
 from paradnn.engine.model import Tree
 from paradnn.engine.step import Step
+from paradnn.protocol import Job
+
+# A loop has no more steps than might fit in this time.
+LOOP_SECONDS = 0.02
+
+
+def steps_per_call(job: Job, costs: dict[str, Any]) -> int:
+    """As many as the job allows, but fewer of a long step, which gains nothing from a loop."""
+    least = max(
+        (costs.get("flops") or 0) / job.best_flops_per_second,
+        (costs.get("bytes") or 0) / job.best_bytes_per_second,
+    )
+    return (
+        max(int(min(LOOP_SECONDS / least, job.steps_per_call)), 1) if least else job.steps_per_call
+    )
 
 
 def looped(step: Step, steps: int) -> Step:

@@ -65,6 +65,7 @@ def measure(job: Job, compiler: Compiler, tell: Tell, rules: Rules | None = None
     sampler = Sampler(local, gpus, whole=len(local) == len(program.devices))
     if rules is None:
         rules = Rules(least_seconds=ENERGY_WINDOW_SECONDS) if gpus else Rules()
+        rules = dataclasses.replace(rules, most_seconds=job.sampling_seconds)
 
     tell(Progress("stepping"))
     start, per_call = time.perf_counter(), program.step.steps_per_call

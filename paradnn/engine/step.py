@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from paradnn.engine.model import Model, Tree
+from paradnn.engine.optimizers import OPTIMIZERS, optimise
 from paradnn.engine.pipeline import pipelined
 from paradnn.engine.placement import Placement
 from paradnn.engine.remat import recomputed
@@ -22,13 +22,6 @@ TIMING_LEARNING_RATE = 1e-7
 # float16 gradients of a mean over many labels underflow, so the loss is scaled up to that of
 # a mean over this many.
 FLOAT16_LABELS = 8
-
-OPTIMIZERS: dict[str, Callable[[float], optax.GradientTransformation]] = {
-    "rmsprop": lambda rate: optax.rmsprop(rate, decay=0.9, eps=1.0, momentum=0.9),
-    "sgd": optax.sgd,
-    "momentum": lambda rate: optax.sgd(rate, momentum=0.9),
-    "adam": optax.adam,
-}
 
 Arrays = list[jax.Array]
 
@@ -113,8 +106,7 @@ def _training(variant: Variant, model: Model, learning_rate: float) -> Step:
         with jax.named_scope("optimizer"):
             if scale != 1.0:
                 grads = jax.tree.map(lambda grad: grad * (1 / scale), grads)
-            updates, slots = optimizer.update(grads, carried["slots"], params)
-            params = optax.apply_updates(params, updates)
+            params, slots = optimise(optimizer, params, carried["slots"], grads)
         return {"params": params, "state": state, "slots": slots, "result": loss}
 
     carried = {

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from paradnn.protocol import Failure
-from paradnn.stats import FEWEST_SAMPLES, estimate
+from paradnn.stats import FEWEST_SAMPLES, SAMPLING_SECONDS, estimate
 from paradnn.units import duration
 
 # A first step pays for page faults and library set-up, so later ones may be this much faster.
@@ -27,7 +27,7 @@ class Rules:
     spread: float = 0.02
     settled_samples: int = 8
     least_seconds: float = 0.5
-    most_seconds: float = 3.0
+    most_seconds: float = SAMPLING_SECONDS
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,24 @@ from flax import linen as nn
 
 
 class Stack(nn.Module):
-    """`count` layers of one shape in a row: the part of a model that a pipeline splits."""
+    """`count` layers of one shape in a row: the part of a model that a pipeline splits.
+
+    A layer has no state but its parameters.
+    """
 
     layer: Callable[..., nn.Module]
     count: int
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        # Under `jit` the layer is traced once for all. XLA inlines each call.
+        layer = self.layer(parent=None)
+        init, apply = jax.jit(layer.init), jax.jit(layer.apply)
         for number in range(self.count):
-            x = self.layer(name=f"layer_{number}")(x)
+            name = f"layer_{number}"
+            own = self.variable("params", name, lambda x: init(self.make_rng(), x)["params"], x)
+            with jax.named_scope(name):
+                x = apply({"params": own.value}, x)
         return x
 
 

@@ -23,8 +23,6 @@ from paradnn.store.records import Header, Record
 from paradnn.units import counted, duration, si
 
 CEILING_BUDGET_SHARE = 0.005
-# A loop on the device has as many steps as might fit in this time, up to the most.
-LOOP_SECONDS = 0.02
 MOST_STEPS_PER_CALL = 32
 
 
@@ -150,15 +148,17 @@ class Campaign:
         return None
 
     def job(self, variant: Variant, seconds: float, memory: int | None) -> Job:
-        steps, rate = 1, self.forecast.best_rate(variant)
-        if self.request.loop == "device" and variant["feed"] == "device":
-            costs = closed_form(variant)
-            least = max(
-                (costs.flops or 0) / rate, (costs.bytes or 0) / self.bench.ceilings.bytes_per_second
-            )
-            steps = MOST_STEPS_PER_CALL if not least else int(LOOP_SECONDS / least)
-            steps = min(max(steps, 1), MOST_STEPS_PER_CALL)
-        return Job(variant, seconds, memory, rate, self.request.formulations, steps)
+        looped = self.request.loop == "device" and variant["feed"] == "device"
+        return Job(
+            variant,
+            seconds,
+            memory,
+            best_flops_per_second=self.forecast.best_rate(variant),
+            best_bytes_per_second=self.bench.ceilings.bytes_per_second * self.bench.units(variant),
+            formulations=self.request.formulations,
+            steps_per_call=MOST_STEPS_PER_CALL if looped else 1,
+            sampling_seconds=self.request.sampling_seconds,
+        )
 
     def outcome(self) -> tuple[Platform, int]:
         """The sweep's records on this platform, earlier ones included, and how many it lacks."""

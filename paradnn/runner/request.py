@@ -56,6 +56,7 @@ class Request:
     allow_mixed: bool
     user_peaks: UserPeaks
     rounds: int
+    sampling_seconds: float
     formulations: bool
     loop: str
     compile_jobs: int | None

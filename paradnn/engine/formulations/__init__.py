@@ -24,6 +24,21 @@ RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
+# By a formulation's name, the compiler options that it consists of.
+OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
+    # Otherwise XLA copies every weight matrix in each step, lest the optimizer overwrite it before
+    # the backward pass has read it.
+    "cpu": {"in-place-update": {"xla_cpu_copy_insertion_use_region_analysis": True}},
+}
+
+
+def compiler_options(device: Any, used: set[str]) -> dict[str, Any]:
+    """For a training step on `device`. Their names are added to `used`."""
+    named = OPTIONS.get(device.platform, {})
+    used.update(named)
+    return {option: value for options in named.values() for option, value in options.items()}
+
+
 def reformulate(model: Model, device: Any, used: set[str]) -> Model:
     """`model` under the rules for `device`. Tracing it adds their names to `used`."""
 
