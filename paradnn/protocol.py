@@ -14,6 +14,8 @@ from paradnn.stats import SAMPLING_SECONDS
 from paradnn.store.records import Device, Status
 
 DETAIL_LENGTH = 500
+# How the detail ends when the parent had to kill its worker.
+HOST_SHORTAGE = "as the host's memory ran low"
 
 _OUT_OF_MEMORY = re.compile(
     r"RESOURCE_EXHAUSTED|CUDA_ERROR_OUT_OF_MEMORY|out of memory|bad_alloc|MemoryError"

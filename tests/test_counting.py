@@ -9,6 +9,7 @@ from reference_counts import REFERENCE_COUNTS
 
 from paradnn.engine.counting import count_costs
 from paradnn.engine.model import Model, build_model
+from paradnn.protocol import Failure
 from paradnn.spec.closed_forms import closed_form
 
 
@@ -62,20 +63,20 @@ def test_bytes_by_hand():
     assert costs.bytes == 2 * (2 * (15 + 6 + 10) + 3 * (10 + 8 + 20)) + 20 * 4 * 5
 
 
-def count(function, weights, inputs, mode="train", stated=None):
+def count(function, weights, inputs, mode="train", stated=None, loss=None, dtype="float32"):
     shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in (weights, inputs)]
     model = Model(
-        lambda w, _, x: function(w, x),
+        lambda w, _, x: (function(w, x), {}),
         None,
         mode == "train",
         shapes[0],
         {},
         shapes[1],
-        None,
-        None,
+        shapes[1],
+        loss,
         stated,
     )
-    return count_costs(variant("fc", 1, 1, 1, 1, 1, mode=mode), model)
+    return count_costs(variant("fc", 1, 1, 1, 1, 1, mode=mode, dtype=dtype), model)
 
 
 def conv(**options):
@@ -127,6 +128,8 @@ BY_HAND = {
     "custom_vjp": (custom(jax.custom_vjp), *SQUARE, 32, 2),
     "custom_jvp": (custom(jax.custom_jvp), *SQUARE, 32, 2),
     "frozen": (lambda w, x: x @ lax.stop_gradient(w), *SQUARE, 32, 1),
+    "frozen backbone": (lambda w, x: lax.stop_gradient(x @ w @ w) @ w, *SQUARE, 3 * 32, 4 / 3),
+    "unused product": (lambda w, x: (x @ w @ w, x @ w)[1], *SQUARE, 32, 2),
     "equal branches": (
         lambda w, x: lax.cond(x[0, 0] > 0, lambda: x @ w, lambda: -x @ w),
         *SQUARE,
@@ -146,6 +149,8 @@ def test_operations_against_hand_formulas(name):
 UNCOUNTABLE = {
     "while": lambda w, x: lax.while_loop(lambda s: s[0, 0] < 9, lambda s: s @ w, x),
     "cond": lambda w, x: lax.cond(x[0, 0] > 0, lambda: x @ w, lambda: x),
+    "fft": lambda w, x: jnp.fft.fft(x @ w).real,
+    "solve": lambda w, x: jax.scipy.linalg.solve_triangular(w, x.T),
     "opaque": lambda w, x: jax.pure_callback(
         lambda x: x, jax.ShapeDtypeStruct(x.shape, x.dtype), x @ w
     ),
@@ -157,6 +162,23 @@ def test_what_cannot_be_counted_is_unknown_unless_stated(name):
     found = count(UNCOUNTABLE[name], *SQUARE)
     assert found.get("flops") is None and name in found["detail"]
     assert count(UNCOUNTABLE[name], *SQUARE, stated=100)["flops"] == 300
+
+
+def test_products_in_a_familys_own_loss_count_in_training():
+    def contrastive(outputs, *_):
+        return (outputs @ outputs.T).sum()
+
+    assert count(lambda w, x: x @ w, *SQUARE, loss=contrastive)["flops"] == 2 * (2 * 32 + 3 * 16)
+    assert count(lambda w, x: x @ w, *SQUARE, "infer", loss=contrastive)["flops"] == 2 * 32
+
+
+@pytest.mark.parametrize(
+    "function",
+    [UNCOUNTABLE["while"], lambda w, x: x.astype(jnp.bfloat16) @ w.astype(jnp.bfloat16)],
+)
+def test_another_precision_than_the_one_asked_for_is_invalid(function):
+    with pytest.raises(Failure, match="not in float16"):
+        count(function, *SQUARE, stated=100, dtype="float16")
 
 
 # Parameters, and forward FLOPs by PyTorch's counter, of torchvision's, timm's and Hugging Face's

@@ -1,13 +1,16 @@
 """Each formulation gives the plain layer's outputs and gradients."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
 
-from paradnn.engine.compiling import trace
+from paradnn.engine.compiling import finish, trace
 from paradnn.engine.formulations import cpu_convolution, reformulate
+from paradnn.engine.measure import load
 from paradnn.engine.model import Model
 from paradnn.families.layers import MaxPool
 from paradnn.families.rnn import Recurrent
@@ -66,3 +69,15 @@ def test_the_record_names_them_and_a_flag_turns_them_off():
     assert {"indexed-max-pool", "fused-batch-norm"} <= set(tuned["formulations"])
     assert plain["formulations"] == []
     assert tuned["flops"] == plain["flops"]
+
+
+def test_updating_in_place_copies_no_weights_and_gives_the_same_ones():
+    axes = {"layers": 3, "nodes": 24, "input_size": 8, "output_size": 3, "batch_size": 2}
+    found = []
+    for on in (True, False):
+        job = Job(Variant.of("fc", dtype="float32", **axes), formulations=on)
+        program = finish(trace(job, learning_rate=0.1))
+        assert not on or not re.search(r"f32\[24,24\]\S* copy\(", program.code.as_text())
+        (stepper := load(program, job, lambda _: None))(3)
+        found.append(np.concatenate([np.ravel(part) for part in stepper.carried]))
+    np.testing.assert_allclose(*found, rtol=1e-5, atol=1e-7)

@@ -5,15 +5,18 @@ import re
 
 import jax
 import numpy as np
+import optax
 import pytest
 from helpers import variant
 
 from paradnn.engine.compiling import finish, trace
+from paradnn.engine.device_loop import steps_per_call
 from paradnn.engine.feeding import FedStepper
+from paradnn.engine.optimizers import OPTIMIZERS, optimise
 from paradnn.engine.pipeline import in_stages
 from paradnn.engine.timing import Stepper
 from paradnn.engine.values import fill
-from paradnn.protocol import Job
+from paradnn.protocol import Failure, Job
 from paradnn.spec.validity import why_invalid
 
 MODELS = {
@@ -118,3 +121,24 @@ def test_fsdp_divides_the_state():
 def test_what_does_not_divide_is_invalid(family, axes, words):
     assert why_invalid(variant(*MODELS[family]), 4) is None
     assert words in why_invalid(variant(*MODELS[family]).having(**axes), 4)
+
+
+def test_a_loop_is_shorter_for_a_longer_step_and_missing_devices_are_refused():
+    job = Job(variant(*MODELS["fc"]), steps_per_call=32, best_flops_per_second=1e9)
+    assert [steps_per_call(job, {"flops": n}) for n in (None, 1e3, 3e6, 1e9)] == [32, 32, 6, 1]
+    with pytest.raises(Failure, match="JAX has 4"):
+        trace(job_of("fc", devices=8))
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_an_update_array_by_array_is_optaxs(name):
+    optimizer, random = OPTIMIZERS[name](0.1), np.random.default_rng(0)
+    params = {
+        key: random.normal(size=n).astype("f") for key, n in zip("abc", (3, 3, 2), strict=True)
+    }
+    ours = theirs = params, optimizer.init(params)
+    for _ in range(2):
+        ours = jax.jit(functools.partial(optimise, optimizer))(*ours, params)
+        updates, slots = jax.jit(optimizer.update)(params, theirs[1])
+        theirs = optax.apply_updates(theirs[0], updates), slots
+    assert_same(ours, theirs)

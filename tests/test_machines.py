@@ -4,14 +4,22 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
+from threading import Event
+from types import SimpleNamespace
 
 import psutil
 import pytest
+from fake_worker import FakeWorker
 from helpers import FC, cli, spawn, stored, wait_for, write_sweep
 
 import paradnn
+from paradnn.runner import pod
+from paradnn.runner.cluster import client
+from paradnn.runner.cluster.connect import environments_for
+from paradnn.runner.cluster.remote import NodeLost, RemoteWorker
+from paradnn.store.platforms import read_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
@@ -56,17 +64,27 @@ def test_a_lost_worker_and_a_lost_client_cost_no_record_and_double_none(out, sta
     sweep = write_sweep(
         "sweep.toml", {"family": "net.py:Net", "width": [4, 5, 6, 7], "batch_size": 2}
     )
-    arguments = "run", sweep, "--out", out, "--cluster", address, "--no-report"
+    arguments = (
+        "run",
+        sweep,
+        "--out",
+        out,
+        "--cluster",
+        address,
+        "--no-report",
+        "--max-sampling",
+        0.5,
+    )
 
-    client = started(spawn(*arguments))
-    wait_for(lambda: stored(out) or client.poll())
+    parent = started(spawn(*arguments))
+    wait_for(lambda: stored(out) or parent.poll())
     # The two share one CPU, so just one of them may be measuring.
     (busy,) = [node for node in nodes if psutil.Process(node.pid).children()]
     Path("net.py").rename("away")
     busy.kill()
-    wait_for(lambda: len(stored(out)) >= 3 or client.poll())
-    client.kill()
-    assert "Lost the worker" in client.communicate()[0]
+    wait_for(lambda: len(stored(out)) >= 3 or parent.poll())
+    parent.kill()
+    assert "Lost the worker" in parent.communicate()[0]
     Path("away").rename("net.py")
     assert started(spawn(*arguments)).wait() == 0
     assert sorted((r.axes["width"], r.status) for r in stored(out)) == [
@@ -83,8 +101,7 @@ def test_two_hosts_train_one_model_and_outlive_a_killed_worker(started):
         "run",
         sweep,
         "--no-report",
-        "--budget",
-        "150s",
+        *("--budget", "150s", "--max-sampling", 0.5),
         "--coordinator",
         f"127.0.0.1:{free_port()}",
         "--hosts",
@@ -104,27 +121,66 @@ def test_two_hosts_train_one_model_and_outlive_a_killed_worker(started):
     assert statuses[2][-1] == "ok" and not Path("host1").exists()
 
 
-def test_each_kind_of_hardware_gets_the_whole_sweep(monkeypatch):
-    from contextlib import nullcontext
-    from threading import Event
-    from types import SimpleNamespace
+@pytest.mark.machines
+def test_a_local_cluster_goes_on_with_a_plain_run_and_leaves_the_environment_alone(out):
+    pytest.importorskip("distributed")
+    before = dict(os.environ)
+    table = paradnn.run(FC, out=out, cluster="local", report=False, max_sampling=0.05)
+    assert table["status"].tolist() == ["ok"] and dict(os.environ) == before
+    assert len(read_runs([out]).platforms) == 1
 
-    from fake_worker import FakeWorker
 
-    from paradnn.runner.cluster import client
+def test_local_gpus_get_cores_of_their_own(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3, 9}, raising=False)
+    assert [each["PARADNN_CORES"] for each in environments_for(["a", "b"])] == ["0 1", "2 3"]
 
-    kinds, workers = {"a": "Tesla T4", "b": "Tesla T4", "c": "NVIDIA L4"}, {}
 
-    def remote(_, address, device, resources):
-        worker = workers[address] = FakeWorker()
-        worker.device = worker.device.having(kind=kinds[address])
-        worker.address, worker.resources, worker.gone = address, resources, Event()
-        return worker
+def test_a_caller_that_says_nothing_does_not_hold_up_the_hosts(monkeypatch):
+    monkeypatch.setattr(pod, "HANDSHAKE_SECONDS", 1)
+    ours, silent = socket.socketpair()
+    with ours, silent:
+        assert pod._admit(ours, b"key") == []
 
-    dask = SimpleNamespace(nthreads=lambda: kinds, run=lambda *_, **__: None)
-    monkeypatch.setattr(client, "connect", lambda *_: nullcontext(dask))
-    monkeypatch.setattr(client, "RemoteWorker", remote)
-    monkeypatch.setattr(client._Supervisor, "_introduce", lambda _, address: frozenset([address]))
+
+def test_a_node_whose_worker_cannot_start_is_lost_and_ends_no_run():
+    future = SimpleNamespace(result=lambda timeout: (paradnn.RunError("busy"), None, None))
+    dask = SimpleNamespace(submit=lambda *_, **__: future)
+    with pytest.raises(NodeLost, match="a: busy"):
+        RemoteWorker(dask, "a", "gpu", frozenset()).call("measure")
+
+
+@pytest.fixture
+def nodes(monkeypatch):
+    """Gives a cluster of scripted workers, from each one's changes to its device."""
+
+    def start(**changes):
+        workers = {address: FakeWorker() for address in changes}
+
+        def remote(_, address, device, resources):
+            worker = workers[address]
+            worker.device = worker.device.having(**changes[address])
+            worker.address, worker.resources, worker.gone = address, resources, Event()
+            return worker
+
+        dask = SimpleNamespace(nthreads=lambda: changes, run=lambda *_, **__: None)
+        monkeypatch.setattr(client, "connect", lambda *_: nullcontext(dask))
+        monkeypatch.setattr(client, "RemoteWorker", remote)
+        monkeypatch.setattr(client._Supervisor, "_introduce", lambda _, name: frozenset([name]))
+        return workers
+
+    return start
+
+
+def test_each_kind_of_hardware_gets_the_whole_sweep(nodes):
+    workers = nodes(a={}, b={"count": 2}, c={"kind": "NVIDIA L4"})
     table = paradnn.run(FC | {"nodes": range(1, 9)}, out="out", cluster="fake", report=False)
     assert table.groupby("platform").size().to_dict() == {"NVIDIA L4": 8, "NVIDIA T4": 8}
     assert len(workers["a"].jobs) + len(workers["b"].jobs) == len(workers["c"].jobs) == 8
+
+
+def test_for_a_sweep_on_several_devices_their_count_makes_a_kind(nodes):
+    for jobs in (1, 0):
+        workers = nodes(a={}, b={"count": 2})
+        table = paradnn.run(FC | {"devices": 2}, out="out", cluster="fake", report=False)
+        assert sorted(table["status"]) == ["invalid", "ok"] and table["platform"].is_unique
+        assert (len(workers["a"].jobs), len(workers["b"].jobs)) == (0, jobs)

@@ -7,7 +7,9 @@ from helpers import cli
 
 import paradnn
 from paradnn.engine.contract import check_family
+from paradnn.engine.counting import count_costs
 from paradnn.engine.measure import losses
+from paradnn.engine.model import build_model
 from paradnn.engine.plugins import describe
 from paradnn.protocol import Failure
 from paradnn.spec.sweep import read_sweep
@@ -147,7 +149,7 @@ def test_resuming_notices_a_changed_model_and_results_outlive_it(out):
     cli("families", "new", "my-net")
     cli("families", "new", "MyNet", status=2)
     module, sweep = Path("my_net.py"), {"family": "my_net.py:MyNet", "width": 4, "batch_size": 2}
-    paradnn.run(sweep, out=out, report=False)
+    paradnn.run(sweep, out=out, report=False, max_sampling=0.05)
     module.write_text(module.read_text() + "# only a comment\n")
     assert len(paradnn.run(sweep, out=out, report=False)) == 1
     module.write_text(module.read_text().replace("gelu", "relu"))
@@ -156,3 +158,24 @@ def test_resuming_notices_a_changed_model_and_results_outlive_it(out):
     module.unlink()
     assert "MyNet on" in paradnn.report(out).read_text()
     assert "vocab_size" in cli("families").stdout
+
+
+def test_families_keep_their_own_helpers_of_one_name():
+    for width in (10, 1000):
+        Path(f"p{width}").mkdir()
+        Path(f"p{width}/blocks.py").write_text(f"WIDTH = {width}")
+        Path(f"p{width}/m.py").write_text("import blocks" + simple("nn.Dense(blocks.WIDTH)(x)"))
+    found = [variants("", f"p{width}/m.py:Net")[0] for width in (10, 1000)]
+    assert [build_model(each).param_count for each in found] == [70, 7000]
+    assert "blocks" not in sys.modules and set(found[1].plugin.files) == {"m.py", "blocks.py"}
+
+
+def test_a_changed_loss_is_another_model_and_sown_values_are_no_state():
+    code = simple("(self.sow('losses', 'aux', x.sum()), nn.Dense(3)(x))[1]")
+    found = [
+        variants(f"{code}\n    def loss(self, y):\n        return {loss}\n")[0]
+        for loss in ("y**2", "abs(y)")
+    ]
+    assert len({count_costs(each, build_model(each))["model_digest"] for each in found}) == 2
+    first, second = losses(found[0], 2, 0.01)
+    assert second < first

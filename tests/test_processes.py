@@ -55,7 +55,12 @@ def test_each_mishap_is_a_typed_record_and_the_sweep_goes_on(out):
     }
     huge = FC | {"output_size": 2**20, "batch_size": 2**20}
     table = paradnn.run(
-        [unruly, huge, FC | {"feed": "host"}], out=out, timeout=8, report=False, compile_jobs=1
+        [unruly, huge, FC | {"feed": "host"}],
+        out=out,
+        timeout=8,
+        report=False,
+        compile_jobs=1,
+        max_sampling=0.1,
     )
     found = table.dropna(subset="how").set_index("how")
     assert found["status"].to_dict() == {
@@ -73,7 +78,17 @@ def test_each_mishap_is_a_typed_record_and_the_sweep_goes_on(out):
 
 def test_ctrl_c_and_sigkill_lose_nothing_and_leave_no_worker(out):
     sweep = write_sweep(nodes=[8, 9, 10])
-    arguments = "run", sweep, "--out", out, "--no-report", "--mirror", "drive"
+    arguments = (
+        "run",
+        sweep,
+        "--out",
+        out,
+        "--no-report",
+        "--mirror",
+        "drive",
+        "--max-sampling",
+        0.3,
+    )
     for count, (how, status) in enumerate([(signal.SIGKILL, -9), (signal.SIGINT, 130)], 1):
         with spawn(*arguments) as parent:
             wait_for(lambda count=count: len(stored(out)) >= count)
@@ -115,9 +130,9 @@ def test_a_process_that_holds_the_device_measures_inside_itself(monkeypatch, cap
     monkeypatch.setattr(inline, "holds_device", lambda launch: True)
     monkeypatch.setattr(supervisor, "_Process", None)
     sweep = FC | {"devices": [1, "all"], "mode": "infer"}
-    table = paradnn.run(sweep, out="out", budget=60, report=False, compile_jobs=2).set_index(
-        "devices"
-    )
+    table = paradnn.run(
+        sweep, out="out", budget=60, report=False, compile_jobs=2, max_sampling=0.1
+    ).set_index("devices")
     assert "not isolated" in capsys.readouterr().err and set(table["status"]) == {"ok"}
     assert (
         "virtual_devices" in table["warnings"][4] and table["peak_flops_per_second"].nunique() == 1

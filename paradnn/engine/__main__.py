@@ -52,6 +52,8 @@ def serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
+    if cores := os.environ.get("PARADNN_CORES"):
+        os.sched_setaffinity(0, map(int, cores.split()))
     die_with(int(sys.argv[2]))
     with suppress(EOFError, BrokenPipeError):
         serve(Connection(int(sys.argv[1])))

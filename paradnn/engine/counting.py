@@ -3,20 +3,24 @@
 import hashlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import jax
 from jax.extend.core import Literal
 
-from paradnn.engine.jaxprs import bodies_of
-from paradnn.engine.model import Model
+from paradnn.engine.jaxprs import bodies_of, is_inexact, leading_to
+from paradnn.engine.model import Model, Tree
 from paradnn.protocol import Failure
-from paradnn.spec.costs import ELEMENT_BYTES, Product, total_costs
+from paradnn.spec.costs import Product, total_costs
 from paradnn.spec.variant import Variant
 
-_OPAQUE = ("pallas_call", "ffi_call", "callback", "custom_partitioning", "ragged_dot", "_attention")
+# Primitives that multiply, but not as a dense product or convolution.
+_OPAQUE = re.compile(
+    r"pallas_call|ffi_call|callback|custom_partitioning|ragged_dot|_attention|rnn_fwd|scaled_(dot|mat)"
+    r"|(coo|csr)_(dot|mat|spdot)|_solve$|^(fft|cholesky|lu|qr|geqrf|geqp3|svd|eigh?|schur)$"
+)
 # Where a family states its forward FLOPs: the pass itself, and one for each operand's gradient.
 TRAINING_PASSES = 3
 # A model may keep a small part, such as its output layer, in another precision.
@@ -29,12 +33,13 @@ class Uncountable(Exception):
 
 def count_costs(variant: Variant, model: Model) -> dict[str, Any]:
     """A record's costs, and a digest of the model's structure. What cannot be counted is None."""
-    jaxpr = jax.make_jaxpr(model.apply)(model.params, model.state, model.inputs).jaxpr
+    jaxpr, results = _forward(model)
     weights = len(jax.tree.leaves(model.params))
     fields: dict[str, Any] = {"model_digest": _digest(jaxpr)} if variant.plugin else {}
     try:
-        products, _ = _walk(jaxpr, [n < weights for n in range(len(jaxpr.invars))])
+        products, _ = _walk(jaxpr, [n < weights for n in range(len(jaxpr.invars))], results)
     except Uncountable as cause:
+        _require_precision(variant, list(_products_anywhere(jaxpr)))
         if model.stated_flops is None:
             return fields | {"params": model.param_count, "detail": f"FLOPs are unknown: {cause}"}
         flops = model.stated_flops * (TRAINING_PASSES if model.training else 1)
@@ -43,13 +48,35 @@ def count_costs(variant: Variant, model: Model) -> dict[str, Any]:
     return fields | asdict(total_costs(variant, model.param_count, products))
 
 
+def _forward(model: Model) -> tuple[Any, int]:
+    """The forward pass with any loss of the family's own, and how many outputs are not state."""
+    own_loss = model.loss if model.training else None
+
+    def forward(params: Tree, state: Tree, inputs: Tree, labels: Tree) -> tuple[Tree, Tree]:
+        outputs, state = model.apply(params, state, inputs)
+        return own_loss(outputs, inputs, labels) if own_loss else outputs, state
+
+    closed, shapes = jax.make_jaxpr(forward, return_shape=True)(
+        model.params, model.state, model.inputs, model.labels if own_loss else None
+    )
+    return closed.jaxpr, len(jax.tree.leaves(shapes[0]))
+
+
+def _products_anywhere(jaxpr: Any) -> Iterator[Product]:
+    """Each once, however often it runs."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in _MULTIPLY_ADDS:
+            yield from _visit(equation, [False, False])[0]
+        for body in bodies_of(equation):
+            yield from _products_anywhere(body)
+
+
 def _require_precision(variant: Variant, products: list[Product]) -> None:
     """A model that ignores its dtype would be recorded under a precision that never ran."""
     if variant["dtype"] == "auto":
         return
     work = [product.multiply_adds * product.repeats for product in products]
-    wanted = ELEMENT_BYTES[variant["dtype"]]
-    astray = sum(w for w, product in zip(work, products, strict=True) if product.width != wanted)
+    astray = sum(w for w, p in zip(work, products, strict=True) if p.dtype != variant["dtype"])
     if astray > ASTRAY_SHARE * sum(work):
         detail = (
             f"{astray / sum(work):.0%} of its FLOPs are not in {variant['dtype']}. "
@@ -64,22 +91,28 @@ def _digest(jaxpr: Any) -> str:
     return hashlib.sha256("".join(text.split()).encode()).hexdigest()[:16]
 
 
-def _walk(jaxpr: Any, learned_inputs: Sequence[bool]) -> tuple[list[Product], list[bool]]:
-    """The products in `jaxpr`, and which of its outputs depend on the parameters."""
+def _walk(
+    jaxpr: Any, learned_inputs: Sequence[bool], results: int | None = None
+) -> tuple[list[Product], list[bool]]:
+    """The products in `jaxpr`, and which of its outputs depend on the parameters.
+
+    Gradients flow from the first `results` outputs, or from all.
+    """
     learned = {var for var, flag in zip(jaxpr.invars, learned_inputs, strict=True) if flag}
+    # The compiler drops what nothing uses, and a frozen part has no backward pass.
+    used = leading_to(jaxpr, jaxpr.outvars)
+    trained = leading_to(jaxpr, jaxpr.outvars[:results], by_gradient=True)
 
     def flags(variables: Sequence[Any]) -> list[bool]:
         return [not isinstance(var, Literal) and var in learned for var in variables]
 
     products = []
-    for equation in jaxpr.eqns:
-        found, outputs = _visit(equation, flags(equation.invars))
-        products += found
-        learned.update(
-            var
-            for var, flag in zip(equation.outvars, outputs, strict=True)
-            if flag and jax.numpy.issubdtype(getattr(var.aval, "dtype", int), jax.numpy.inexact)
-        )
+    for number, equation in enumerate(jaxpr.eqns):
+        if number in used:
+            found, outputs = _visit(equation, flags(equation.invars))
+            products += found if number in trained else [p._replace(gradients=0) for p in found]
+            marked = zip(equation.outvars, outputs, strict=True)
+            learned.update(var for var, flag in marked if flag and is_inexact(var))
     return products, flags(jaxpr.outvars)
 
 
@@ -90,10 +123,10 @@ def _visit(equation: Any, learned: list[bool]) -> tuple[list[Product], list[bool
         left, right, result = (
             math.prod(v.aval.shape) for v in (*equation.invars, *equation.outvars)
         )
-        width = max(var.aval.dtype.itemsize for var in equation.invars)
+        dtype = max((var.aval.dtype for var in equation.invars), key=lambda d: d.itemsize)
         work = _MULTIPLY_ADDS[name](equation)
-        return [Product(work, left + right, result, sum(learned), width=width)], outputs
-    if any(word in name for word in _OPAQUE):
+        return [Product(work, left + right, result, sum(learned), dtype=dtype.name)], outputs
+    if _OPAQUE.search(name):
         raise Uncountable(f"{name} is an opaque kernel")
     if name == "while":
         raise Uncountable("a while loop has no known trip count")

@@ -39,6 +39,11 @@ class Model:
     stated_flops: int | None
 
     @property
+    def labels(self) -> jax.ShapeDtypeStruct:
+        """One for each row of logits."""
+        return jax.ShapeDtypeStruct(jax.tree.leaves(self.outputs)[0].shape[:-1], jnp.int32)
+
+    @property
     def param_count(self) -> int:
         return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.params))
 
@@ -123,6 +128,12 @@ def _own_loss(module: Any) -> Callable[[Tree, Tree, jax.Array], jax.Array] | Non
     return loss
 
 
+def _is_sown(collection: Tree) -> bool:
+    """What `sow` keeps grows with every call, so it is no state for a step to carry."""
+    leaves = jax.tree.leaves(collection, is_leaf=lambda part: type(part) is tuple)
+    return all(type(leaf) is tuple for leaf in leaves)
+
+
 class _Linen:
     """With `random`, the state counts steps, so that dropout draws anew in each."""
 
@@ -135,6 +146,7 @@ class _Linen:
         outputs, variables = self.module.init_with_output(key, *positional, **named)
         variables = dict(nn.meta.unbox(variables))
         params = variables.pop("params", {})
+        variables = {name: part for name, part in variables.items() if not _is_sown(part)}
         return outputs, params, variables | ({"_steps": jnp.uint32(0)} if self._random else {})
 
     def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from paradnn.engine.model import Tree
+from paradnn.protocol import Failure
 from paradnn.spec.variant import Variant
 
 AXIS = "devices"
@@ -20,6 +21,9 @@ STAGES = "stages"
 def pick_devices(count: int) -> list[Any]:
     """The first `count` devices, as many from each host."""
     hosts = jax.process_count()
+    if count > jax.device_count():
+        detail = f"needs {count} devices, and JAX has {jax.device_count()}"
+        raise Failure("invalid", detail, clean=True)
     return [
         device
         for host in range(hosts)

@@ -14,6 +14,8 @@ import tempfile
 import traceback
 import types
 import typing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,8 @@ from paradnn.store.columns import RESERVED
 _SCALARS = (bool, int, float, str)
 _SET_BY_RUNNER = {"self", "dtype", "rngs", "parent", "name"}
 _loaded: dict[tuple[Source, str], type] = {}
+# What the last family added to the module path.
+_folders: list[str] = []
 
 
 def is_nnx(family: Any) -> bool:
@@ -39,7 +43,11 @@ def is_nnx(family: Any) -> bool:
 
 def describe(source: Source) -> Plugin:
     """Run the family's code. Raises a `Failure` that tells its author what to mend."""
-    before = set(sys.modules)
+    with _apart(source) as own_modules:
+        return _describe(source, own_modules)
+
+
+def _describe(source: Source, own_modules: Callable[[], dict[str, Path]]) -> Plugin:
     try:
         family = _load(source)
     except Failure:
@@ -60,7 +68,8 @@ def describe(source: Source) -> Plugin:
             "error", f"{source.name} needs a method inputs(self, key, batch_size). Add it."
         )
     fields = _fields(family)
-    files = _own_files(source, set(sys.modules) - before)
+    root = _root(source) or Path()
+    files = {str(path.relative_to(root)): path.read_bytes() for path in own_modules().values()}
     origin = getattr(sys.modules.get(family.__module__), "__file__", None)
     code = source.pickle or (Path(origin).read_bytes() if origin else b"")
     digest = hashlib.sha256(repr((code, sorted(files.items()))).encode()).hexdigest()[:16]
@@ -80,7 +89,8 @@ def load_plugin(plugin: Plugin) -> type:
                 (folder / name).write_bytes(code)
             file = source.file and str(folder / Path(source.file).name)
             source = dataclasses.replace(source, file=file, folders=(str(folder), *source.folders))
-        _loaded[key] = _load(source)
+        with _apart(source, plugin.files):
+            _loaded[key] = _load(source)
     return _loaded[key]
 
 
@@ -98,10 +108,34 @@ def _root(source: Source) -> Path | None:
     return Path(source.folders[0]) if source.folders else None
 
 
-def _load(source: Source) -> Any:
-    folders = [str(_root(source) or ""), *source.folders]
-    sys.path.extend(folder for folder in folders if folder and folder not in sys.path)
+@contextmanager
+def _apart(source: Source, files: Iterable[str] = ()) -> Iterator[Callable[[], dict[str, Path]]]:
+    """Let a family import the modules beside it, and no other family's of the same name.
+
+    Gives a function that lists those imported so far. `files` are to be imported afresh.
+    """
+    sys.path[:] = [folder for folder in sys.path if folder not in _folders]
+    wanted = dict.fromkeys([str(_root(source) or ""), *source.folders])
+    _folders[:] = [folder for folder in wanted if folder and folder not in sys.path]
+    sys.path += _folders
     importlib.invalidate_caches()
+    helpers = set(files) - {Path(source.file or "").name}
+    packages = {Path(file).parts[0].removesuffix(".py") for file in helpers}
+    hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.split(".")[0] in packages}
+    before = set(sys.modules)
+
+    def own_modules() -> dict[str, Path]:
+        return _own_modules(source, set(sys.modules) - before)
+
+    try:
+        yield own_modules
+    finally:
+        for name in own_modules():
+            del sys.modules[name]
+        sys.modules.update(hidden)
+
+
+def _load(source: Source) -> Any:
     if source.pickle:
         return pickle.loads(source.pickle)
     if source.file:
@@ -121,20 +155,17 @@ def _load(source: Source) -> Any:
         raise Failure("error", f"{place} has no {source.attribute!r}. {listed}") from None
 
 
-def _own_files(source: Source, imported: set[str]) -> dict[str, bytes]:
+def _own_modules(source: Source, imported: set[str]) -> dict[str, Path]:
     """The family's file, and the modules that it imported from beside it."""
-    root, files = _root(source), {}
+    root, found = _root(source), {}
     for name in imported:
         path = Path(getattr(sys.modules[name], "__file__", None) or "")
         if root and path.suffix == ".py" and path.is_relative_to(root):
-            relative = path.relative_to(root)
             # Under the root there may also be a whole environment, with its libraries.
-            if (
-                str(path) == source.file
-                or relative.parts[0].removesuffix(".py") == name.split(".")[0]
-            ):
-                files[str(relative)] = path.read_bytes()
-    return {name: code for name, code in files.items() if not name.startswith("paradnn/")}
+            package = path.relative_to(root).parts[0].removesuffix(".py")
+            if str(path) == source.file or package == name.split(".")[0] != "paradnn":
+                found[name] = path
+    return found
 
 
 def _fields(family: type) -> dict[str, tuple[Any, Any]]:

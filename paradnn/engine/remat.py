@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal
 
-from paradnn.engine.jaxprs import bodies_of
+from paradnn.engine.jaxprs import bodies_of, variables
 
 _HEAVY = ("dot_general", "conv_general_dilated", "scan")
 
@@ -26,7 +26,7 @@ def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
         cuts = _cuts(jaxpr, last_use)
         for start, end in zip([0, *cuts], [*cuts, len(jaxpr.eqns)], strict=True):
             equations = jaxpr.eqns[start:end]
-            read = (var for eqn in equations for var in _variables(eqn.invars) if var in values)
+            read = (var for eqn in equations for var in variables(eqn.invars) if var in values)
             inputs = list(dict.fromkeys(read))
             kept = [v for eqn in equations for v in eqn.outvars if last_use.get(v, 0) >= end]
             segment = partial(jax.core.eval_jaxpr, _segment(inputs, kept, equations), ())
@@ -45,13 +45,9 @@ def _segment(inputs: list[Any], outputs: list[Any], equations: list[Any]) -> Any
     return blank.replace(invars=inputs, outvars=outputs, eqns=equations)
 
 
-def _variables(atoms: Any) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, Literal)]
-
-
 def _last_uses(jaxpr: Any) -> dict[Any, int]:
-    uses = {var: n for n, eqn in enumerate(jaxpr.eqns) for var in _variables(eqn.invars)}
-    return uses | dict.fromkeys(_variables(jaxpr.outvars), len(jaxpr.eqns))
+    uses = {var: n for n, eqn in enumerate(jaxpr.eqns) for var in variables(eqn.invars)}
+    return uses | dict.fromkeys(variables(jaxpr.outvars), len(jaxpr.eqns))
 
 
 def _cuts(jaxpr: Any, last_use: dict[Any, int]) -> list[int]:

@@ -86,7 +86,7 @@ def _inference(model: Model) -> Step:
 
 def _training(variant: Variant, model: Model, learning_rate: float) -> Step:
     optimizer = OPTIMIZERS[variant["optimizer"]](learning_rate)
-    labels = jax.ShapeDtypeStruct(jax.tree.leaves(model.outputs)[0].shape[:-1], jnp.int32)
+    labels = model.labels
     scale = 1.0
     if variant["dtype"] == "float16":
         scale = max(math.prod(labels.shape) / FLOAT16_LABELS, 1.0)

@@ -15,6 +15,8 @@ from paradnn.units import duration
 # A first step pays for page faults and library set-up, so later ones may be this much faster.
 AFTER_WARM_UP = 0.7
 MOST_GROWTH = 10
+# A block this much shorter than planned is sized again.
+SHORTEST_BLOCK = 0.5
 MOST_SAMPLES = 250
 
 
@@ -89,11 +91,13 @@ def time_steps(
     if (first := timed(1)) > rules.most_seconds / FEWEST_SAMPLES:
         require_time(first, FEWEST_SAMPLES * AFTER_WARM_UP)
 
-    steps = 1
-    while (block := timed(steps)) < rules.block_seconds:
-        growth = 1.2 * rules.block_seconds / block if block > 0 else MOST_GROWTH
-        steps = math.ceil(steps * min(growth, MOST_GROWTH))
+    def calibrated(steps: int) -> tuple[int, float]:
+        while (block := timed(steps)) < rules.block_seconds:
+            growth = 1.2 * rules.block_seconds / block if block > 0 else MOST_GROWTH
+            steps = math.ceil(steps * min(growth, MOST_GROWTH))
+        return steps, block
 
+    steps, block = calibrated(1)
     started, opened = elapsed - block, elapsed
     samples = [block / steps]
     while True:
@@ -107,6 +111,9 @@ def time_steps(
         ):
             break
         block = timed(steps)
+        if block < SHORTEST_BLOCK * rules.block_seconds:
+            # A stall made too few steps look long enough, and the wait would be timed with them.
+            samples, (steps, block) = [], calibrated(2 * steps)
         samples.append(block / steps)
     return Timing(samples, steps)
 

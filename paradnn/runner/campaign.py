@@ -103,6 +103,13 @@ class Campaign:
         )
         self.display.expect(len(self.pending), self.request.budget.left)
 
+    def next_pending(self) -> Variant | None:
+        """Several sessions may take from one campaign at once."""
+        try:
+            return self.pending.popleft()
+        except IndexError:
+            return None
+
     def keep(self, record: Record) -> None:
         marked = record.having(round=self.round, adaptive=record.key in self.chosen)
         self._ledger.keep(self.bench.header, self.platform, marked)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from paradnn.protocol import HOST_SHORTAGE
 from paradnn.runner.bench import Bench
 from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.validity import is_at_least
@@ -34,7 +35,7 @@ class Forecast:
             self.learn(record)
 
     def learn(self, record: Record) -> None:
-        if record.status == "oom" and not self.smaller_misfit(record.variant):
+        if self._is_misfit(record) and not self.smaller_misfit(record.variant):
             self._misfits.append(record.variant)
         if record.status == "timeout" and record.compile_seconds is not None:
             self._learn_bound(record)
@@ -42,6 +43,11 @@ class Forecast:
             kind, seconds = _kind(record.variant), estimate(record.samples).median
             self._best_rate[kind] = max(self._best_rate.get(kind, 0), record.flops / seconds)
             self._telling[kind] = self._telling.get(kind, 0) + (seconds >= TELLING_STEP_SECONDS)
+
+    def _is_misfit(self, record: Record) -> bool:
+        """The host running short says nothing of a step, unless that was running on the host."""
+        on_host = self._bench.header.device.backend == "cpu" and record.compile_seconds is not None
+        return record.status == "oom" and (on_host or HOST_SHORTAGE not in str(record.detail))
 
     def _learn_bound(self, record: Record) -> None:
         """Its steps ran out of time, so they were slower than the rate that would have sufficed."""

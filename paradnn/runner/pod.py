@@ -9,6 +9,7 @@ import json
 import math
 import os
 import socket
+import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ from paradnn.runner.environment import Launch
 from paradnn.runner.worker import POLL_SECONDS, Worker
 
 KEY_VARIABLE = "PARADNN_POD_KEY"
+HANDSHAKE_SECONDS = 5
 JOIN_SECONDS = 300
 HEARTBEAT_SECONDS = 2
 # A host that hears nothing from the leader, or lags its worker by this long, is given up.
@@ -164,19 +166,32 @@ def _accept(pod: Pod) -> list[Connection]:
         with socket.create_server((pod.host, pod.port)) as server:
             server.settimeout(JOIN_SECONDS)
             while len(others) < pod.hosts - 1:
-                other = Connection(server.accept()[0].detach())
-                try:
-                    deliver_challenge(other, pod.key)
-                    answer_challenge(other, pod.key)
-                    others.append(other)
-                except (AuthenticationError, EOFError, OSError):
-                    other.close()
+                with server.accept()[0] as caller:
+                    others += _admit(caller, pod.key)
     except OSError as error:
         raise RunError(
             f"{pod.host}:{pod.port}: {len(others) + 1} of {pod.hosts} hosts joined ({error}). "
             f"Check the address, and that all run this command with one {KEY_VARIABLE}."
         ) from None
     return others
+
+
+def _admit(caller: socket.socket, key: bytes) -> list[Connection]:
+    """The caller's connection if it knows the key. A port scan may connect and say nothing."""
+
+    def wait_at_most(seconds: int) -> None:
+        caller.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", seconds, 0))
+
+    other = Connection(os.dup(caller.fileno()))
+    try:
+        wait_at_most(HANDSHAKE_SECONDS)
+        deliver_challenge(other, key)
+        answer_challenge(other, key)
+        wait_at_most(0)
+    except (AuthenticationError, EOFError, OSError):
+        other.close()
+        return []
+    return [other]
 
 
 class _Interrupted(Exception):

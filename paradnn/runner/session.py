@@ -58,12 +58,13 @@ class Session:
         spent = time.monotonic() - self._started
         pace = (spent + FIRST_GUESS_SECONDS) / (self._measured + 1)
         count = max(min(self._jobs, self._budget.left() / (1.5 * pace)), 1)
-        with suppress(IndexError):
-            while len(self.in_hand) + 1 <= count and self._has_time():
-                if not self.in_hand:
-                    campaign.steer()
-                if campaign.is_worth_starting(variant := campaign.pending.popleft()):
-                    self.in_hand.append(variant)
+        while len(self.in_hand) + 1 <= count and self._has_time():
+            if not self.in_hand:
+                campaign.steer()
+            if (variant := campaign.next_pending()) is None:
+                break
+            if campaign.is_worth_starting(variant):
+                self.in_hand.append(variant)
         return bool(self.in_hand) and self._has_time()
 
     def _compile_ahead(self) -> None:

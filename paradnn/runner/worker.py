@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from paradnn.hardware.host import Memory
-from paradnn.protocol import Failure, Hello, Progress, is_out_of_memory
+from paradnn.protocol import HOST_SHORTAGE, Failure, Hello, Progress, is_out_of_memory
 from paradnn.runner.agent import Agent
 from paradnn.runner.environment import Launch, require_sound_stack
 from paradnn.units import duration, si
@@ -172,9 +172,7 @@ class Worker(Agent):
                 raise Failure("timeout", f"still {self.progress.stage} after {duration(seconds)}")
             elif self.memory.available() < self._reserve / 2:
                 held = si(process.resident_bytes(), "B")
-                detail = (
-                    f"stopped at {held} while {self.progress.stage}, as the host's memory ran low"
-                )
+                detail = f"stopped at {held} while {self.progress.stage}, {HOST_SHORTAGE}"
                 raise Failure("oom", detail)
             self._tick()
 

@@ -20,8 +20,8 @@ class Product(NamedTuple):
     results: int  # elements
     gradients: int = 2  # operands that depend on the parameters
     repeats: int = 1
-    # The bytes of an element of its wider operand, where it was traced.
-    width: int | None = None
+    # That of its wider operand, where it was traced.
+    dtype: str | None = None
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from paradnn.runner.request import Request
 from paradnn.runner.session import SHORTEST_VARIANT_SECONDS, Session
 from paradnn.spec.variant import Key
 from paradnn.store.records import Header
+from paradnn.units import counted
 from paradnn.version import __version__
 
 POLL_SECONDS = 0.1
@@ -62,9 +63,10 @@ class _Supervisor:
     ) -> None:
         self._client, self._request, self._ledger = client, request, ledger
         self._display, self._prepare = display, prepare
-        self.campaigns: dict[str, Campaign] = {}
+        self.campaigns: dict[tuple[str, int | None], Campaign] = {}
         self.lanes: list[_Lane] = []
         self._nodes: dict[str, frozenset[str] | None] = {}
+        self._spreads = any(variant["devices"] != 1 for variant in request.variants)
         self._losses: Counter[Key] = Counter()
         self._enrolling = threading.Lock()
         self._error: BaseException | None = None
@@ -141,10 +143,6 @@ class _Supervisor:
     def _drive(self, lane: _Lane) -> None:
         session = None
         try:
-            try:
-                lane.worker.start()
-            except RunError as error:
-                raise NodeLost(f"{lane.worker.address}: {error}") from None
             campaign = lane.campaign = lane.campaign or self._enrol(lane.worker)
             if lane.round != campaign.round:
                 lane.round = campaign.round
@@ -175,30 +173,36 @@ class _Supervisor:
         request = self._request
         header = describe_worker(worker, request.name, request.sweep, request.settings)
         with self._enrolling:
-            if header.stack not in self.campaigns:
+            if (kind := self._kind(header)) not in self.campaigns:
                 named = header.having(platform=self._name_for(header))
                 campaign = Campaign(request, self._ledger, worker, self._display, named)
                 self._prepare(campaign)
-                self.campaigns[header.stack] = campaign
-            return self.campaigns[header.stack]
+                self.campaigns[kind] = campaign
+            return self.campaigns[kind]
+
+    def _kind(self, header: Header) -> tuple[str, int | None]:
+        """Nodes of one kind can take each other's variants."""
+        return header.stack, header.device.count if self._spreads else None
 
     def _name_for(self, header: Header) -> str:
-        """The name that this hardware and stack had before, or else one that no other has."""
+        """The name that this kind had before, or else one that no other has."""
         known = [platform.header for platform in self._ledger.platforms]
-        for earlier in known:
-            if not earlier.differences(header) and earlier.platform.startswith(header.platform):
-                return earlier.platform
+        alike = [h for h in known if self._kind(h)[1] == self._kind(header)[1]]
         taken = {campaign.platform.name for campaign in self.campaigns.values()}
-        taken |= {h.platform for h in known if h.hardware_facts() != header.hardware_facts()}
-        others = (
-            f"{header.platform} ({header.device.kind})",
-            f"{header.platform} ({header.stack[:6]})",
-        )
-        return next(
-            name
-            for name in (header.platform, *others[not self._request.name :])
-            if name not in taken
-        )
+        for earlier in alike:
+            name = earlier.platform
+            if not earlier.differences(header) and name.startswith(header.platform):
+                return name
+        taken |= {
+            h.platform
+            for h in known
+            if h not in alike or h.hardware_facts() != header.hardware_facts()
+        }
+        count = counted(header.device.count or 1, "device")
+        marks = [header.device.kind] * bool(self._request.name) + [count] * self._spreads
+        marks += [header.stack[:6], f"{header.stack[:6]}, {count}"]
+        names = (header.platform, *(f"{header.platform} ({mark})" for mark in marks))
+        return next(name for name in names if name not in taken)
 
 
 def run_on_cluster(

@@ -25,6 +25,8 @@ def connect(address: str, device: str) -> Iterator[Any]:
     with ExitStack() as stack:
         target: Any = address
         if address.lower() == "local":
+            # Dask leaves its workers' settings in this process, where they would slow later runs.
+            stack.callback(_remove_added, set(os.environ))
             target = stack.enter_context(_local(distributed, device))
         try:
             client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -33,6 +35,24 @@ def connect(address: str, device: str) -> Iterator[Any]:
         except OSError as error:
             raise RunError(f"--cluster: {error}. Check that a Dask scheduler runs there.") from None
         yield stack.enter_context(client)
+
+
+def _remove_added(before: set[str]) -> None:
+    for name in set(os.environ) - before:
+        del os.environ[name]
+
+
+def environments_for(gpus: list[str]) -> list[dict[str, str]]:
+    """Each GPU's worker has cores of its own, so that its compiling disturbs no other's timing."""
+    cores = sorted(os.sched_getaffinity(0)) if gpus else []
+    share = len(cores) // max(len(gpus), 1)
+    return [
+        {
+            "CUDA_VISIBLE_DEVICES": uuid,
+            "PARADNN_CORES": " ".join(map(str, cores[number * share : (number + 1) * share])),
+        }
+        for number, uuid in enumerate(gpus)
+    ] or [{}]
 
 
 def _local(distributed: Any, device: str) -> Any:
@@ -45,7 +65,6 @@ def _local(distributed: Any, device: str) -> Any:
         "memory_limit": 0,
         "dashboard_address": "127.0.0.1:0",
     }
-    environments = [{"CUDA_VISIBLE_DEVICES": uuid} for uuid in gpus] or [{}]
     scheduler = {
         "host": "127.0.0.1",
         "port": 0,
@@ -59,7 +78,7 @@ def _local(distributed: Any, device: str) -> Any:
                 "cls": distributed.Nanny,
                 "options": options | {"env": variables, "silence_logs": logging.ERROR},
             }
-            for number, variables in enumerate(environments)
+            for number, variables in enumerate(environments_for(gpus))
         },
         silence_logs=logging.ERROR,
     )

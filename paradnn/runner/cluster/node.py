@@ -63,6 +63,14 @@ def _exclusive(names: frozenset[str]) -> Iterator[None]:
         yield
 
 
+def _users_environment() -> dict[str, str]:
+    """Without what Dask sets for its own workers: one BLAS thread, and eager freeing of memory."""
+    import dask
+
+    imposed = dask.config.get("distributed.nanny.pre-spawn-environ", {})
+    return {name: value for name, value in os.environ.items() if str(imposed.get(name)) != value}
+
+
 def perform(
     device: str,
     names: frozenset[str],
@@ -73,7 +81,7 @@ def perform(
     """A method of this node's worker: its result or error, its progress, and the free memory."""
     with _lock, _exclusive(names):
         if device not in _workers:
-            _workers[device] = Worker(plan_launch(device))
+            _workers[device] = Worker(plan_launch(device, _users_environment()))
         worker = _workers[device]
         try:
             answer = getattr(worker, method)(*arguments, **options)

@@ -4,7 +4,7 @@ import math
 import threading
 from typing import Any
 
-from paradnn.errors import ParadnnError
+from paradnn.errors import ParadnnError, RunError
 from paradnn.protocol import Failure, Hello, Progress
 from paradnn.runner.agent import Agent
 from paradnn.runner.cluster import node
@@ -47,6 +47,9 @@ class RemoteWorker(Agent):
                         raise
         except Exception as error:
             raise NodeLost(f"{self.address}: {error or type(error).__name__}") from None
+        if isinstance(answer, RunError):
+            # Its isolated worker cannot start, which other nodes need not suffer for.
+            raise NodeLost(f"{self.address}: {answer}")
         if isinstance(answer, Failure | ParadnnError):
             raise answer
         return answer
