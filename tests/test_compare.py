@@ -98,3 +98,8 @@ def test_no_overlap_is_said_and_fails_a_gate():
         "No variant finished on both"
         in cli("compare", "a", "b", "--fail-below", 0.1, status=1).stdout
     )
+
+
+def test_one_name_for_two_amounts_of_work_is_noticed():
+    write_run("a", [record(fc(8), 1.0)]), write_run("b", [record(fc(8), 4.0, flops=1)])
+    assert "one name stands for two models" in " ".join(summary("a", "b")["warnings"])

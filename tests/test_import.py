@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import paradnn
+from paradnn.spec.variant import Variant
 from paradnn.store.columns import as_text_cell, from_text_cell
 from paradnn.store.importing.numbers import read_number
 
@@ -108,3 +109,21 @@ def test_numbers_survive_either_convention(number, style):
 @given(st.text("'=+-@a", max_size=4))
 def test_text_cells_are_never_formulas_and_come_back(text):
     assert as_text_cell(text)[:1] not in list("=+-@") and from_text_cell(as_text_cell(text)) == text
+
+
+def test_rows_of_different_hardware_keep_their_own_peaks():
+    head = "family,layers,nodes,input_size,output_size,batch_size,dtype,chips,step_seconds,hardware"
+    rows = [f"fc,2,8,8,8,8,bfloat16,1,1,TPU {version}" for version in ("v2", "v4")]
+    Path("two.csv").write_text("\n".join([head, *rows]))
+    paradnn.import_results("two.csv", out="two")
+    peaks = paradnn.load("two").set_index("platform")["peak_flops_per_second"]
+    assert peaks.to_dict() == {"TPU v2": 46e12, "TPU v4": 275e12}
+    with pytest.raises(paradnn.InputError, match="line 3: the hardware is TPU v4, not TPU v2"):
+        paradnn.import_results("two.csv", out="other", hardware="TPU v2")
+
+
+def test_a_whole_float_keeps_its_id_through_a_spreadsheet():
+    mine = [Variant.of("Net", rate=r, batch_size=2, dtype="float32") for r in (0.0, 0.5, 1.0)]
+    paradnn.export(write_run("a", [record(each, 1.0) for each in mine]), out="a.csv")
+    paradnn.import_results("a.csv", out="b")
+    assert len(paradnn.compare("a", "b")) == 3

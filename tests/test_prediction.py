@@ -2,15 +2,16 @@ import json
 
 import numpy as np
 import pytest
-from helpers import FC, cli, record, stored, write_run, write_sweep
+from helpers import FC, cli, record, stored, variant, write_run, write_sweep
 
 import paradnn
 from paradnn import figures
 from paradnn.analysis.prediction import step_time
 from paradnn.spec.closed_forms import closed_form
+from paradnn.spec.costs import state_bytes
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
-from paradnn.store.records import Conditions
+from paradnn.store.records import Conditions, Device
 
 MODEL = FC | {"layers": 8, "nodes": 512, "input_size": 2000, "output_size": 400}
 
@@ -24,11 +25,11 @@ def few_folds(monkeypatch):
 def made_up(name, rate, count=40, sweep="paper-fc", watts=None):
     """A device with a fixed cost per product and a peak, 3% noise, and room for 1e9 activations."""
     random, records = np.random.default_rng(0), []
-    for variant in sampled(read_sweep(sweep), count):
-        costs = closed_form(variant := variant.having(dtype="float32"))
+    for each in sampled(read_sweep(sweep), count):
+        costs = closed_form(each := each.having(dtype="float32"))
         seconds = (2e-5 * costs.products + costs.flops / rate) * random.lognormal(0, 0.03)
         outcome = "oom" if costs.activations > 1e9 else seconds
-        records.append(record(variant, outcome, conditions=Conditions(mean_watts=watts)))
+        records.append(record(each, outcome, conditions=Conditions(mean_watts=watts)))
     return write_run(name, records)
 
 
@@ -84,6 +85,8 @@ def test_recommending_ranks_advises_on_the_batch_and_admits_ties(few_folds):
     sweep = write_sweep("sweep.toml", MODEL | {"batch_size": 4096})
     table = paradnn.recommend(runs, sweep=sweep).set_index("platform")
     assert table["rank"]["slow"] == 3 and list(table["tied_with"][["fast", "slow"]]) == ["twin", ""]
+    # Room for 1e9 activations, at 4,496 an example: far beyond the 16,384 that were measured.
+    assert table["largest_batch"]["fast"] in (2**17, 2**18) and not table["larger_may_fit"]["fast"]
     # The fixed 0.18 ms is a tenth of a step from about 1,000 examples on, or 100 on the slow one.
     assert table["efficient_batch"]["fast"] in (1024, 2048) and table["efficient_batch"][
         "slow"
@@ -131,3 +134,27 @@ def test_bad_recommend_flags(flags):
         flags[0]
         in cli("recommend", made_up("a", 1e13, 2), "--sweep", "quick", *flags, status=2).stderr
     )
+
+
+def test_the_fewest_records_suffice_and_each_family_keeps_its_dtype():
+    variants = [v.having(dtype="bfloat16") for v in sampled(read_sweep("paper-rnn"), 20)]
+    write_run("a", [record(each, 1.0) for each in variants])
+    variants = [v.having(dtype="float32") for v in sampled(read_sweep("paper-fc"), 9)]
+    write_run("a", [record(each, closed_form(each).flops / 1e12) for each in variants])
+    row = paradnn.predict("a", sweep=MODEL | {"batch_size": 1024}).iloc[0]
+    assert row["dtype"] == "float32"
+    assert row["step_seconds"] == pytest.approx(row["flops"] / 1e12, rel=0.1)
+
+
+def test_sharding_decides_what_fits_and_another_device_count_is_said(few_folds):
+    def on_eight(nodes, parallelism):
+        of = variant("fc", 16, nodes, 8, 8, 64, devices=8, parallelism=parallelism)
+        return record(of, nodes / 1e4, memory_bytes=state_bytes(of, closed_form(of).params))
+
+    records = [on_eight(256 * n, how) for n in range(1, 6) for how in ("data", "fsdp")]
+    write_run("a", records, device=Device(backend="tpu", count=8, memory_bytes=16 * 10**9))
+    large = FC | {"layers": 16, "nodes": 16384, "output_size": 8, "parallelism": ["data", "fsdp"]}
+    table = paradnn.predict("a", sweep=large | {"batch_size": [64, 20]})
+    assert table.loc[table["batch_size"] == 64, "fits"].tolist() == [False, True]
+    assert table.loc[table["batch_size"] == 20, "step_seconds"].isna().all()
+    assert "a has no records with devices=1: predicting for 8." in table.attrs["notes"]

@@ -9,7 +9,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import paradnn
 from paradnn import figures
-from paradnn.analysis.scaling import recomputation, scaling
+from paradnn.analysis.axes import with_series
+from paradnn.analysis.scaling import is_virtual, recomputation, scaling
+from paradnn.analysis.speedup import comparisons
+from paradnn.reporting.findings import findings
 from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
@@ -130,6 +133,7 @@ def test_a_sparse_heat_map_is_filled_on_the_weightiest_axes_and_no_labels_overla
 def test_the_winner_map_tells_leads_ties_and_sole_survivors():
     write_run("a", [record(fc(n), t) for n, t in ((1, 1.0), (2, 1.0), (3, 1.0), (4, 1.0))])
     write_run("b", [record(fc(n), t) for n, t in ((1, 0.5), (2, 1.01), (3, "oom"))])
+    write_run("b", [record(fc(4), "timeout", inferred=True)])
     cells = figures.winner_map(paradnn.load("a", "b")).data
     assert cells[["winner", "clear"]].to_numpy().tolist() == [
         ["b", True],
@@ -174,3 +178,42 @@ def test_scaling_pipelines_recomputation_and_feeding_by_hand():
     page = paradnn.report("v").read_text()
     assert "no scaling results" in page and "as fast as" not in page
     assert not Path("report/figures/scaling.png").exists()
+
+
+def summary_of(*runs):
+    table = with_series(paradnn.load(*runs))
+    paired = list(comparisons(table[~is_virtual(table)]))
+    return {topic.title: " ".join(topic.sentences) for topic in findings(table, paired, {})}
+
+
+def test_each_family_is_paired_with_a_series_that_finished_it():
+    rnn = variant("rnn", "gru", 1, 8, 2, 4, 8)
+    write_run("none", [record(fc(8), "crashed")])
+    write_run(
+        "a",
+        [
+            record(fc(8, devices=2), "invalid"),
+            record(fc(8, dtype="float16"), 2.0),
+            record(rnn, 3.0),
+        ],
+    )
+    write_run("b", [record(v.having(dtype="bfloat16"), 1.0) for v in (fc(8), rnn)])
+    found = [c for c in comparisons(paradnn.load("none", "a", "b")) if len(c.pairs)]
+    assert sorted((c.baseline, c.other, *c.pairs["speedup"]) for c in found) == [
+        ("a, float16, 1 device", "b", 2),
+        ("a, float32, 1 device", "b", 3),
+    ]
+    assert sorted(figures.speedup_by_size(paradnn.load("a", "b")).data["speedup"]) == [2, 3]
+
+
+def test_the_overall_winner_is_no_virtual_device_and_leads_by_more_than_the_noise():
+    cpu = Device(backend="cpu", kind="cpu", count=4)
+    alone = variant("rnn", "gru", 1, 8, 2, 4, 8, devices=4)
+    write_run(
+        "v", [record(fc(8), 5.0), record(fc(8, devices=4), 0.1), record(alone, 1.0)], device=cpu
+    )
+    for name, seconds in (("a", 1.0), ("b", 1.01), ("c", 0.5)):
+        write_run(name, [record(fc(8), seconds)])
+    assert "a and b lead, within the noise" in summary_of("v", "a", "b")["Overall"]
+    assert "c is the fastest of 3, 2.00×" in summary_of("v", "a", "c")["Overall"]
+    assert "virtual" in paradnn.report("v", "a").read_text()

@@ -8,7 +8,7 @@ import pytest
 from helpers import FC, cli, stored, wait_for, write_sweep
 
 import paradnn
-from paradnn.protocol import Failure, Progress
+from paradnn.protocol import HOST_SHORTAGE, Failure, Progress
 from paradnn.spec.closed_forms import closed_form
 from paradnn.store import mirror, writer
 
@@ -137,21 +137,19 @@ def test_rounds_are_interleaved_in_fresh_workers_and_combined(fake):
     fake.outcome = lambda v: [0.01, 0.03, 0.02][fake.log.count("stop")]
     table = run(FC | {"nodes": [8, 16]}, rounds=3)
     assert [job.variant["nodes"] for job in fake.jobs] in ([8, 16] * 3, [16, 8] * 3)
-    assert list(
-        table.loc[0, ["step_seconds_low", "step_seconds", "step_seconds_high", "rounds"]]
-    ) == [0.01, 0.02, 0.03, 3]
+    assert list(table.loc[0, ["step_seconds", "rounds"]]) == [0.02, 3]
     assert len(run(FC | {"nodes": [8, 16]}, rounds=3)) == 2 and len(fake.jobs) == 6
 
 
 def test_compiling_ahead_uses_spare_cores_and_the_loop_is_recorded(fake):
     fake.cores = 8
-    run(loop="device")
+    run(loop="device", max_sampling="10s")
     assert [task for task in fake.log if task in ("prepare", "measure")][:6] == [
         "prepare",
         *["measure"] * 4,
         "prepare",
     ]
-    assert {job.steps_per_call for job in fake.jobs} == {32}
+    assert {(job.steps_per_call, job.sampling_seconds) for job in fake.jobs} == {(32, 10)}
     with pytest.raises(paradnn.InputError, match="loop device against unset"):
         run()
 
@@ -179,6 +177,7 @@ def test_a_mirror_keeps_up_during_a_variant_and_restores_a_lost_folder(fake, mon
     assert len(run(mirror="drive")) == len(stored("out")) == len(stored("drive")) == 6
     assert len(fake.jobs) in (7, 8)
     measured = len(fake.jobs)
+    assert "packed already" in cli("pack", paradnn.pack("out"), status=2).stderr
     assert len(run(out="new", resume_from=paradnn.pack("out"))) == 6 and len(fake.jobs) == measured
 
 
@@ -209,3 +208,10 @@ def test_a_time_out_spares_the_budget_the_variants_that_are_as_heavy(fake):
     fake.outcome = lambda v: closed_form(v).flops / 1e10
     table = run(FC | {"nodes": range(2000, 2010), "batch_size": 8192}, budget=300)
     assert set(table["status"]) == {"timeout"} and len(fake.jobs) == 1
+
+
+def test_a_shortage_on_the_host_rules_out_nothing_on_an_accelerator(fake):
+    fake.outcome = lambda v: Failure("oom", f"stopped while compiling, {HOST_SHORTAGE}")
+    run(FC)
+    fake.outcome = lambda v: 0.01
+    assert run(FC | {"nodes": 16})["status"][0] == "ok"

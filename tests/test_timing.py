@@ -128,3 +128,34 @@ def test_energy_comes_from_the_counters_over_a_long_enough_window(seconds, watts
     }
     write_run("run", [record(variant("fc", 1, 8, 8, 8, 10), 0.1, conditions=found)])
     assert paradnn.load("run")["joules_per_example"].fillna(0)[0] == (watts or 0) / 100
+
+
+def test_a_stall_while_blocks_are_sized_does_not_leave_them_short():
+    steps, waits = Steps(itertools.repeat(50e-6)), iter([0, 0.025])
+
+    def run(count):
+        steps.run(count)
+        steps.now += next(waits, 60e-6)
+
+    timing = time_steps(run, Rules(), clock=lambda: steps.now)
+    assert timing.samples == pytest.approx([50e-6] * len(timing.samples), rel=0.01)
+
+
+def test_few_rounds_get_students_interval_and_never_a_tighter_one_than_their_samples():
+    def interval(*rounds):
+        of = variant("fc", 1, 8, 8, 8, 8)
+        records = [record(of, samples, round=n) for n, samples in enumerate(rounds, 1)]
+        row = paradnn.load(write_run(f"r{len(rounds)}", records)).iloc[0]
+        return [row["step_seconds_low"], row["step_seconds_high"]]
+
+    expected = scipy_stats.ttest_1samp(np.log([1, 1.1, 1.21]), 0).confidence_interval()
+    assert interval(1.0, 1.1, 1.21) == pytest.approx(np.exp(expected))
+    assert interval([0.9, 1, 1.1], [0.9, 1, 1.1])[1] == pytest.approx(1.1 ** (2**-0.5))
+    assert interval(*map(float, range(1, 7))) == [1, 6]
+
+
+def test_a_newer_measurement_is_not_outvoted_by_an_older_ones_rounds():
+    of = variant("fc", 1, 8, 8, 8, 8)
+    write_run("a", [record(of, 1.0, round=n, finished=f"2026-01-0{n}") for n in (1, 2, 3)])
+    write_run("a", [record(of, 0.5, finished="2026-02-01")], created="2100")
+    assert list(paradnn.load("a").loc[0, ["step_seconds", "rounds"]]) == [0.5, 1]

@@ -103,10 +103,15 @@ def _side(side: Side, price: float | None) -> dict[str, Any]:
 
 def setup_differences(comparison: Comparison) -> Iterator[str]:
     """The precisions and chip counts in which the paired variants differ, and unequal models."""
-    sizes = comparison.pairs[[f"{side}_params" for side in SIDES]].dropna()
-    if unequal := int((sizes.iloc[:, 0] != sizes.iloc[:, 1]).sum()):
+    pairs = comparison.pairs
+    differs = [
+        (pairs[f"baseline_{n}"] != pairs[f"other_{n}"])
+        & pairs[[f"baseline_{n}", f"other_{n}"]].notna().all(axis=1)
+        for n in ("params", "flops")
+    ]
+    if unequal := int((differs[0] | differs[1]).sum()):
         yield (
-            f"In {counted(unequal, 'pair')} the parameter counts differ: "
+            f"In {counted(unequal, 'pair')} the parameter or FLOP counts differ: "
             "one name stands for two models."
         )
     for column, noun in (("dtype", "precision"), ("chips", "number of chips")):

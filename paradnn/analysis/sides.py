@@ -9,7 +9,7 @@ import pandas as pd
 from paradnn.analysis.speedup import SIDES
 from paradnn.analysis.table import to_table
 from paradnn.errors import InputError, suggest
-from paradnn.spec.axes import PLATFORM_AXES, SPELLINGS
+from paradnn.spec.axes import PLATFORM_AXES, canonical
 from paradnn.store.platforms import Platform, Results
 
 # A column's value for both sides, or one value for each.
@@ -21,11 +21,6 @@ class Side:
     platform: Platform
     table: pd.DataFrame
     label: str
-
-
-def _canonical(value: object) -> str:
-    text = str(value).strip().lower()
-    return SPELLINGS.get(text, text)
 
 
 def choose_sides(
@@ -41,7 +36,7 @@ def choose_sides(
         columns = [_column(table, side, name) for table, side in zip(tables, results, strict=True)]
         values = [wanted[0], wanted[-1]]
         matches = [
-            column.map(_canonical) == _canonical(value)
+            column.map(canonical) == canonical(value)
             for column, value in zip(columns, values, strict=True)
         ]
         for n, (side, column) in enumerate(zip(SIDES, columns, strict=True)):

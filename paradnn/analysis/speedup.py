@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from paradnn.analysis.axes import as_text, axes_of, numbers, with_series
+from paradnn.analysis.axes import as_text, axes_of, finished, numbers, with_series
 from paradnn.spec.axes import PLATFORM_AXES
 from paradnn.stats import CONFIDENCE
 
@@ -18,6 +18,7 @@ _PER_SIDE = [
     *PLATFORM_AXES,
     "chips",
     "params",
+    "flops",
     "status",
     "detail",
     "warnings",
@@ -85,18 +86,46 @@ def pair(baseline: pd.DataFrame, other: pd.DataFrame, names: tuple[str, str]) ->
 
 
 def comparisons(table: pd.DataFrame) -> Iterator[Comparison]:
-    """Every series against the first platform: like with like, where that has several series."""
-    series = dict(list(with_series(table).groupby("series", sort=False)))
-    first = next(iter(series), None)
+    """Every series against the first platform that finished anything.
 
-    def setup(name: str) -> list[str]:
-        return [str(series[name][column].iloc[0]) for column in ("platform", *PLATFORM_AXES)]
+    Where that has several series, each family is paired with one that shares finished variants:
+    the one of the same dtype and devices, or else the one with the fewest devices.
+    """
+    table = with_series(table)
+    series = dict(list(table.groupby("series", sort=False)))
+    if not series:
+        return
+    done = finished(table)
+    ran = {key: set(ids) for key, ids in done.groupby(["series", "family"])["variant_id"]}
+    setup = {n: [str(rows[a].iloc[0]) for a in PLATFORM_AXES] for n, rows in series.items()}
+    candidates = done if len(done) else table
+    first = candidates[candidates["platform"] == candidates["platform"].iloc[0]]
+    sizes = first["series"].value_counts()
+    bases = sorted(sizes.index, key=lambda n: (series[n]["devices"].fillna(0).min(), -sizes[n], n))
 
-    for name in list(series)[1:]:
-        assert first is not None
-        twins = (s for s in series if s != name and setup(s) == [setup(first)[0], *setup(name)[1:]])
-        baseline = next(twins, first)
-        yield pair(series[baseline], series[name], (baseline, name))
+    for name, rows in series.items():
+        allowed = bases[: bases.index(name)] if name in bases else bases
+        ranked = sorted(allowed, key=lambda base: setup[base] != setup[name])
+        chosen: dict[str, list[str]] = {}
+        for family in table["family"].unique():
+            mine = ran.get((name, family), set())
+            if base := next((b for b in ranked if mine & ran.get((b, family), set())), None):
+                chosen.setdefault(base, []).append(family)
+        if not chosen and rows["platform"].iloc[0] != first["platform"].iloc[0]:
+            chosen[ranked[0]] = []
+        for base in chosen:
+            # A family that pairs with none stays with the first, which tells what finished alone.
+            elsewhere = [f for other, families in chosen.items() if other != base for f in families]
+            is_first = base == next(iter(chosen))
+            here, there = (
+                side[
+                    ~side["family"].isin(elsewhere)
+                    if is_first
+                    else side["family"].isin(chosen[base])
+                ]
+                for side in (series[base], rows)
+            )
+            yield pair(here, there, (base, name))
 
 
 def geometric_mean(values: Any) -> float:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from paradnn import stats
 from paradnn.analysis.roofline import classify
-from paradnn.analysis.validity import noise_floor, warnings_for
+from paradnn.analysis.validity import across_rounds, noise_floor, warnings_for
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.store.columns import LEADING, RESERVED, TRAILING
 from paradnn.store.platforms import Platform
@@ -124,7 +124,7 @@ def _timed(rounds: list[Record], header: Header, peak: float | None) -> dict[str
     estimate = estimates[0]
     if len(rounds) > 1:
         # Samples of one round share a worker's luck, so the rounds' medians are the observations.
-        estimate = stats.estimate([each.median for each in estimates])
+        estimate = across_rounds(estimates)
     elif record.stated_interval:
         estimate = stats.Estimate(estimate.median, *record.stated_interval)
     sampled = len(record.samples) > 1

@@ -88,6 +88,24 @@ def noise_floor(platform: Platform) -> float | None:
 
 def spread_of_repeats(times: Sequence[float]) -> float:
     """How far one more measurement may fall from the true time, at 95% confidence."""
-    deviation = statistics.stdev(map(math.log, times))
+    return max(math.expm1(_log_reach(times)), LEAST_NOISE_FLOOR)
+
+
+def across_rounds(rounds: Sequence[stats.Estimate]) -> stats.Estimate:
+    """The median of several rounds' medians, with a 95% interval.
+
+    Too few of them for order statistics get Student's t on their logarithms, and never an interval
+    tighter than their own samples support.
+    """
+    medians = [each.median for each in rounds]
+    found = stats.estimate(medians)
+    if len(rounds) >= stats.SAMPLES_FOR_CONFIDENCE:
+        return found
+    within = statistics.fmean(each.spread for each in rounds)
+    factor = math.exp(max(_log_reach(medians), math.log1p(within)) / math.sqrt(len(rounds)))
+    return stats.Estimate(found.median, found.median / factor, found.median * factor)
+
+
+def _log_reach(times: Sequence[float]) -> float:
     quantile = float(stdtrit(len(times) - 1, (1 + stats.CONFIDENCE) / 2))
-    return max(math.expm1(quantile * deviation), LEAST_NOISE_FLOOR)
+    return quantile * statistics.stdev(map(math.log, times))

@@ -21,12 +21,13 @@ def winners(table: pd.DataFrame, cells: Cells) -> pd.DataFrame:
     columns = ["series", "variant_id", "status", "step_seconds", "noise_floor"]
     found = []
     for (column, row), cell in cells.place(table[columns]).groupby(["_column", "_row"]):
-        if outcome := _contest(cell):
+        if outcome := contest(cell):
             found.append({"_column": column, "_row": row, **outcome})
     return pd.DataFrame(found, columns=["_column", "_row", "winner", "lead", "clear", "variants"])
 
 
-def _contest(cell: pd.DataFrame) -> dict[str, Any] | None:
+def contest(cell: pd.DataFrame) -> dict[str, Any] | None:
+    """One row of `winners`, for any variants."""
     done = finished(cell)
     if done.empty:
         return None

@@ -29,7 +29,7 @@ def import_results(
 ) -> pd.DataFrame:
     """Add an original ParaDnn file or a CSV table to the run folder `out`, and return its rows.
 
-    The other arguments state what the file does not; docs/import.md explains them.
+    The other arguments state what the file does not; docs/reports.md explains them.
     """
     stated = {**(axes or {}), **({"dtype": dtype} if dtype else {})}
     peaks = UserPeaks.checked(peak_tflops, peak_gbs)

@@ -16,7 +16,7 @@ from paradnn.runner.helper import open_sweep
 from paradnn.runner.probing import run_probes
 from paradnn.runner.progress import Display
 from paradnn.runner.run import open_worker
-from paradnn.spec.axes import COMMON_AXES, SPELLINGS
+from paradnn.spec.axes import COMMON_AXES, canonical
 from paradnn.spec.sweep import SweepLike
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
@@ -71,9 +71,6 @@ def profile(
 
 
 def _choose(variants: list[Variant], start: str | None, where: Mapping[str, object]) -> Variant:
-    def text(value: object) -> str:
-        return SPELLINGS.get(str(value).lower(), str(value).lower())
-
     left = [variant for variant in variants if variant.id.startswith((start or "").lower())]
     if not left:
         raise InputError(f"--variant: no id starts with {start!r}. `paradnn plan` lists them.")
@@ -83,10 +80,14 @@ def _choose(variants: list[Variant], start: str | None, where: Mapping[str, obje
             raise InputError(
                 f"--where: no axis {axis!r}. {suggest(axis, ['family', *left[0].axes])}"
             )
-        if text(wanted) not in map(text, values):
+        if canonical(wanted) not in map(canonical, values):
             known = dict.fromkeys(value for value in values if value is not None)
             raise InputError(f"--where: no variant has {axis}={wanted}. {suggest(wanted, known)}")
-        left = [v for v, value in zip(left, values, strict=True) if text(value) == text(wanted)]
+        left = [
+            v
+            for v, value in zip(left, values, strict=True)
+            if canonical(value) == canonical(wanted)
+        ]
     if len(left) > 1:
         rows = [{"family": variant.family, **variant.axes} for variant in left]
         open_axes = [

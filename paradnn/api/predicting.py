@@ -16,6 +16,7 @@ from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Results
 
 MOST_MODELS = 50
+LARGEST_BATCH = 2**20
 _SHOWN = [
     *("step_seconds", "step_seconds_low", "step_seconds_high", "examples_per_second"),
     *("fits", "fit_probability", "extrapolated", "cv_error"),
@@ -61,8 +62,9 @@ def recommend(
 ) -> pd.DataFrame:
     """Rank the runs' platforms for each model of a sweep, `by` throughput, cost or energy.
 
-    A platform is ranked at the best of the sweep's batch sizes that fits. `efficient_batch` and
-    `largest_batch` also try the powers of two up to the largest batch that any run measured.
+    A platform is ranked at the best of the sweep's batch sizes that fits. `efficient_batch`
+    also tries the powers of two in the measured range, and `largest_batch` those up to 2**20.
+    `larger_may_fit` says that no larger one is known to be too large.
     `tied_with` names the platforms whose 90% intervals overlap its own.
     """
     if by.lower() not in GOALS:
@@ -80,7 +82,7 @@ def recommend(
             "Narrow it, or see them all with `paradnn predict`."
         )
     batches = table["batch_size"].tolist() or [1]
-    scan = [2**n for n in range(min(batches).bit_length() - 1, max(batches).bit_length())]
+    scan = [2**n for n in range(LARGEST_BATCH.bit_length())]
     variants = list(
         distinct([*asked, *(m.having(batch_size=size) for m in models for size in scan)])
     )
@@ -88,4 +90,5 @@ def recommend(
     names = {v.id: str(v.having(batch_size=None, dtype="auto", devices=1)) for v in variants}
     predicted["model"] = predicted["variant_id"].map(names)
     predicted["asked"] = predicted["variant_id"].isin({variant.id for variant in asked})
+    predicted["in_range"] = predicted["batch_size"].between(min(batches), max(batches))
     return rank_platforms(predicted, table, by.lower(), checked)

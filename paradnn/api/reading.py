@@ -9,6 +9,7 @@ from paradnn import resources
 from paradnn.analysis.export import choose_format, encode_table
 from paradnn.analysis.table import to_table
 from paradnn.api.common import Runs, open_runs
+from paradnn.errors import InputError
 from paradnn.store.files import write_whole
 from paradnn.store.source import RunPath, locate, pack_run
 
@@ -34,6 +35,8 @@ def pack(run: RunPath, *, out: str | os.PathLike[str] | None = None) -> Path:
     open_runs([run])
     source = locate(run)
     target = Path(f"{source.name.removesuffix('.zip')}.zip" if out is None else out)
+    if target.resolve() == source.path.resolve():
+        raise InputError(f"{target} is packed already. Name another file with --out.")
     write_whole(target, pack_run(source))
     return target
 

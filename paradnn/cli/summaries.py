@@ -103,17 +103,21 @@ def recommendation_summary(table: pd.DataFrame, goal: str) -> str:
 
 
 def _ranking_lines(model: str, rows: pd.DataFrame, goal: str) -> Iterator[str]:
-    column = {"throughput": "second", "cost": "dollar", "energy": "joule"}[goal]
+    # Imported late: it loads scikit-learn, which the end of a budgeted run has no time for.
+    from paradnn.analysis.prediction.recommend import GOALS
+
+    rate = GOALS[goal]
+    low, high = f"{rate}_low", f"{rate}_high"
     yield f"{model}, by predicted {goal}:"
-    heading = ("platform", "rank", f"examples/{column}", "90% interval", "at batch")
-    lines: list[tuple[Any, ...]] = [(*heading, "90% from batch", "largest that fits", "")]
+    heading = ("platform", "dtype", "devices", "rank", rate.replace("_per_", "/"), "90% interval")
+    lines: list[tuple[Any, ...]] = [(*heading, "at batch", "90% from", "largest that fits", "")]
     for row in plain_rows(rows):
-        value = row[f"examples_per_{column}"]
-        figures = (si(value), f"{si(row['low'])} to {si(row['high'])}") if value else ("", "")
+        figures = (si(row[rate]), f"{si(row[low])} to {si(row[high])}") if row[rate] else ("", "")
         note = row["detail"] or "extrapolated" * bool(row["extrapolated"])
-        batches = (row[name] for name in ("batch_size", "efficient_batch", "largest_batch"))
-        lines.append((row["platform"], row["rank"], *figures, *batches, note))
+        largest = f"≥{row['largest_batch']}" if row["larger_may_fit"] else row["largest_batch"]
+        setup = (row[name] for name in ("platform", "dtype", "devices", "rank"))
+        lines.append((*setup, *figures, row["batch_size"], row["efficient_batch"], largest, note))
     yield aligned(list(zip(*lines, strict=True)))
     for first, second in itertools.pairwise(plain_rows(rows[rows["rank"].notna()])):
-        if second["high"] >= first["low"]:
+        if second[high] >= first[low]:
             yield f"The intervals cannot separate {first['platform']} from {second['platform']}."

@@ -29,7 +29,7 @@ def with_predictions(
     if predicted is None:
         return table, np.zeros(len(table), dtype=bool)
     setup = ["platform", "family", "dtype", "devices"]
-    known = ["series", "peak_flops_per_second", "noise_floor"]
+    known = ["series", "peak_flops_per_second"]
     usable = predicted[
         predicted["step_seconds"].notna() & predicted["fits"].fillna(True).astype(bool)
     ]
@@ -39,6 +39,8 @@ def with_predictions(
     extra = extra.assign(
         status="ok",
         inferred=False,
+        # What separates two predictions is their own interval, not the measurements' noise.
+        noise_floor=extra["step_seconds_high"] / extra["step_seconds"] - 1,
         flops_per_second=rate,
         utilization=rate / extra["peak_flops_per_second"],
     )

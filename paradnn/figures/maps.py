@@ -28,14 +28,16 @@ def winner_map(
     table = with_series(table)
     palette = style.colours(table["series"])
     family, table = pick(table, "family", family)
+    table = table[~table["inferred"] | (table["status"] == "oom")].reset_index(drop=True)
     contested = table[table.groupby("variant_id")["series"].transform("size") > 1]
     everything, guessed = grid.with_predictions(table, predicted)
     both = everything[guessed | (everything["variant_id"].isin(contested["variant_id"]))]
     guessed = guessed[both.index] if predicted is not None else np.zeros(len(both), dtype=bool)
     if both["series"].nunique() < 2:
         raise NothingToDraw(f"No {family} variant was tried on two platforms.")
-    pairs = max((comparison.pairs for comparison in comparisons(table)), key=len)
-    axes = leading_axes(pairs, "speedup") + varying_axes(both)
+    largest = sorted((comparison.pairs for comparison in comparisons(table)), key=len)[-1:]
+    axes = [axis for pairs in largest for axis in leading_axes(pairs, "speedup")]
+    axes += varying_axes(both)
     cells = make_cells(both, list(dict.fromkeys(axes))[:2])
     won = winners(contested, cells.of(~guessed)).assign(predicted=False)
     if guessed.any():
@@ -67,7 +69,8 @@ def winner_map(
     style.legend(figure, entries + blanks)
     caption = (
         "A number is the winner's lead over the runner-up, on the variants that the cell's "
-        "platforms all finished. “only”: the others failed there. “tie”: within the noise floor. "
+        "platforms all finished. “only”: the others failed there. “tie”: within the noise floor, or for "
+        "predictions, their intervals. "
     )
     note = grid.other_axes_note(both, cells, "a geometric mean")
     return Chart(figure, cells.label(won), caption + note)
@@ -79,7 +82,7 @@ def fit_map(table: pd.DataFrame, family: str | None = None) -> Chart:
     family, table = pick(table, "family", family)
     table = table[~table["inferred"] | (table["status"] == "oom")]
     if not (table["status"] == "oom").any():
-        raise NothingToDraw(f"No {family} variant is known to have run out of memory.")
+        raise NothingToDraw("A family has a map of what fits once a variant runs out of memory.")
     decided = table[table["status"].isin(["ok", "oom"])]
     too_large = decided.assign(too_large=np.exp((decided["status"] == "oom").astype(float)))
     axes = leading_axes(too_large, "too_large") + varying_axes(table)

@@ -28,27 +28,32 @@ def _paired(table: pd.DataFrame) -> list[Comparison]:
 
 @style.styled()
 def speedup_by_size(
-    table: pd.DataFrame, platform: str | None = None, colour: str | None = None
+    table: pd.DataFrame, platform: str | None = None, color: str | None = None
 ) -> Chart:
     """Speedup of `platform` against parameters, coloured by an axis: by default the weightiest."""
-    by_name = {comparison.other: comparison for comparison in _paired(table)}
+    by_name: dict[str, list[Comparison]] = {}
+    for found in _paired(table):
+        by_name.setdefault(found.other, []).append(found)
     if platform is None and len(by_name) == 1:
         platform = next(iter(by_name))
     if platform not in by_name:
         raise InputError(f"platform={platform!r} has no speedups. {suggest(platform, by_name)}")
-    return draw_speedup_by_size(by_name[platform], colour)
+    # Its families may be paired with different series of the first platform.
+    baseline = " or ".join(part.baseline for part in by_name[platform])
+    rows = pd.concat([part.rows for part in by_name[platform]], ignore_index=True)
+    return draw_speedup_by_size(Comparison(baseline, platform, rows), color)
 
 
 @style.styled()
-def draw_speedup_by_size(comparison: Comparison, colour: str | None = None) -> Chart:
+def draw_speedup_by_size(comparison: Comparison, color: str | None = None) -> Chart:
     pairs = comparison.pairs[numbers(comparison.pairs["params"]) > 0]
     if pairs.empty:
         raise NothingToDraw(
             f"No variant of known size finished on both {comparison.baseline} and "
             f"{comparison.other}."
         )
-    if colour is not None and colour not in axes_of(pairs):
-        raise InputError(f"colour={colour!r} is no axis. {suggest(colour, axes_of(pairs))}")
+    if color is not None and color not in axes_of(pairs):
+        raise InputError(f"color={color!r} is no axis. {suggest(color, axes_of(pairs))}")
     families = list(pairs.groupby("family", sort=False))
     title = f"{style.short(comparison.other)} over {style.short(comparison.baseline)}"
     figure, panels = style.panels(len(families), title, (4.4, 3.6))
@@ -56,7 +61,7 @@ def draw_speedup_by_size(comparison: Comparison, colour: str | None = None) -> C
         style.log_scale(axes, "x", numbers((pairs if family == LANDMARKS else rows)["params"]))
         style.log_scale(axes, "y", [1, *pairs["speedup"].agg(["min", "max"])], "×")
         axes.axhline(1, color=style.INK, linewidth=0.8)
-        chosen = [colour] if colour in axes_of(rows) else leading_axes(rows, "speedup", 1)
+        chosen = [color] if color in axes_of(rows) else leading_axes(rows, "speedup", 1)
         _coloured_points(axes, rows, [] if family == LANDMARKS else chosen)
         axes.set(title=style.short(family), xlabel="Parameters (count)", ylabel="Speedup (×)")
         if family == LANDMARKS:

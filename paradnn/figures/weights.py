@@ -62,7 +62,7 @@ def sensitivity(
         axes.grid(True, axis="x")
         axes.locator_params(axis="x", nbins=5)
         axes.set(title=style.short(family), xlabel="Weight (standard deviations)")
-    labels = data.drop_duplicates("series")[["series", "label"]].to_numpy()
+    labels = data[["series", "label"]].drop_duplicates().to_numpy()
     style.legend(figure, [grid.key({"facecolor": palette[name]}, text) for name, text in labels])
 
     low, high = (f"{share:.0%}" for share in data["r_squared"].agg(["min", "max"]))

@@ -8,9 +8,10 @@ import pandas as pd
 
 from paradnn.analysis.axes import describe_row, finished, is_numeric, levels, varying_axes
 from paradnn.analysis.compare import setup_differences
+from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.speedup import SIDES, Comparison, geometric_mean, summarise
-from paradnn.analysis.winners import crossover
+from paradnn.analysis.winners import contest, crossover
 from paradnn.analysis.wording import causes, times
 from paradnn.units import counted, si
 
@@ -49,14 +50,16 @@ def findings(
 
 
 def _winners(table: pd.DataFrame) -> Iterator[str]:
-    for family, rows in finished(table).groupby("family", sort=False):
+    for family, rows in finished(table[~is_virtual(table)]).groupby("family", sort=False):
         seconds = rows.pivot(index="variant_id", columns="series", values="step_seconds").dropna()
-        if len(seconds) and seconds.shape[1] > 1:
-            means = np.exp(np.log(seconds).mean()).sort_values()
+        if len(seconds) and seconds.shape[1] > 1 and (found := contest(rows)):
+            first, second, *_ = np.log(seconds).mean().sort_values().index
+            shared = f"on the {counted(len(seconds), 'variant')} that all of them finished"
             yield (
-                f"{family}: {means.index[0]} is the fastest of {len(means)}, "
-                f"{times(means.iloc[1] / means.iloc[0])} as fast as {means.index[1]}, on the "
-                f"{counted(len(seconds), 'variant')} that all of them finished."
+                f"{family}: {first} is the fastest of {seconds.shape[1]}, "
+                f"{times(found['lead'])} as fast as {second}, {shared}."
+                if found["clear"]
+                else f"{family}: {first} and {second} lead, within the noise of each other, {shared}."
             )
 
 

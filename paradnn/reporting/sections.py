@@ -87,7 +87,7 @@ def plan_sections(
 
     def maps() -> Iterator[Plan]:
         for family in families:
-            if several:
+            if several and (real["family"] == family).any():
                 yield ("winner-map", family), partial(figures.winner_map, real, family, predicted)
             yield ("fit-map", family), partial(figures.fit_map, table, family)
 

@@ -13,6 +13,12 @@ SPELLINGS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _TRUTHS = {"true": True, "false": False}
 
 
+def canonical(value: object) -> str:
+    """`value` as text that is the same however the user spelt it."""
+    text = str(value).strip().lower()
+    return SPELLINGS.get(text, text)
+
+
 @dataclass(frozen=True)
 class Axis:
     """The values an axis takes: any of `words`, and any value of the given `types`."""

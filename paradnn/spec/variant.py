@@ -56,7 +56,12 @@ class Variant:
     @cached_property
     def id(self) -> str:
         """The name of the workload, the same on every platform."""
-        text = json.dumps([self.family, self.workload], sort_keys=True, separators=(",", ":"))
+        # A spreadsheet writes 1.0 as 1.
+        axes = {
+            name: int(value) if isinstance(value, float) and value.is_integer() else value
+            for name, value in self.workload.items()
+        }
+        text = json.dumps([self.family, axes], sort_keys=True, separators=(",", ":"))
         return hashlib.sha256(text.encode()).hexdigest()[:_ID_LENGTH]
 
     @property

@@ -52,7 +52,11 @@ DERIVED = (
     "fit_probability",
     "extrapolated",
     "cv_error",
+    *("scaling", "efficiency", "line", "winner", "lead", "clear", "variants", "predicted"),
+    *("finished", "failed", "out_of_memory", "too_large", "memory_saved", "time_added"),
 )
+# No axis may have one of these names. A released plug-in may have any other, so a name that is
+# added later must be one that no Python field can have, such as `gpu.clock`.
 RESERVED = frozenset([*LEADING, *TRAILING, *DERIVED])
 
 # A spreadsheet runs a cell that starts with one of these as a formula.

@@ -70,6 +70,11 @@ class Platform:
         elif record.status == "ok" and record != earlier:
             self.records[record.key] = record
             self.repeats += 1
+            later = self.later_rounds.get(record.key, {})
+            for number in [
+                n for n in later if (later[n].finished or "") <= (record.finished or "")
+            ]:
+                del later[number]
 
 
 @dataclass

@@ -18,17 +18,31 @@ _SHARPNESS = (3.0, 8.0, 20.0)
 
 
 def _parts(table: pd.DataFrame) -> Any:
-    """The bytes of weights and optimizer state, and the count of activations that are kept."""
+    """On one device: the bytes of weights and optimizer state, and the activations kept."""
     training = (table["mode"] == "train").to_numpy()
     slots = numbers(table["optimizer"].map(OPTIMIZER_SLOTS))
     state = numbers(table["params"]) * WEIGHT_BYTES * np.where(training, 1 + slots, 1)
-    # Inference keeps a layer's activations only until the next.
-    kept = np.where(training, 1, np.minimum(3 / np.maximum(numbers(table["products"]), 1), 1))
-    return np.column_stack([state, np.nan_to_num(numbers(table["activations"]) * kept)])
+    depth = np.maximum(numbers(table["products"]), 1)
+    # Inference keeps a layer's activations only until the next. Recomputation keeps those at √n
+    # places, and those of the √n products that it is redoing.
+    kept = np.select([~training, table["remat"].isin([True])], [3 / depth, 2 / np.sqrt(depth)], 1)
+    activations = np.nan_to_num(numbers(table["activations"]) * np.minimum(kept, 1))
+    devices = np.nan_to_num(numbers(table["devices"]), nan=1)
+    shards = np.where(table["parallelism"] == "data", 1, devices)
+    return np.column_stack([state / shards, activations / devices])
 
 
 def fit_probability(measured: pd.DataFrame, variants: pd.DataFrame) -> Any:
-    """For each of `variants`, from one platform's records. NaN where they say nothing."""
+    """For each of `variants`, from the records of one platform, dtype and device count.
+
+    NaN where they say nothing. A variant that was tried has its own outcome.
+    """
+    tried = measured[~measured["inferred"]].drop_duplicates("variant_id").set_index("variant_id")
+    known = numbers(variants["variant_id"].map(tried["status"].map({"ok": 1.0, "oom": 0.0})))
+    return np.where(np.isnan(known), _estimate(measured, variants), known)
+
+
+def _estimate(measured: pd.DataFrame, variants: pd.DataFrame) -> Any:
     measured = measured[measured["params"].notna()]
     status = measured["status"]
     failed = (status == "oom").to_numpy()

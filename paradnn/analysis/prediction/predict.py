@@ -1,6 +1,7 @@
 """Predictions for a sweep's variants on each platform of a table."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from paradnn.analysis.prediction.workloads import with_costs, workload_table
 from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
 from paradnn.spec.costs import Costs
 from paradnn.spec.sweep import distinct
+from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
 from paradnn.units import counted
 
@@ -27,8 +29,7 @@ def predict_variants(
     """One row per platform and variant. `notes` gains each model's error, and each refusal."""
     parts = []
     for platform, records in with_costs(table).groupby("platform", sort=False):
-        setups = _setups(platform, records, variants, notes)
-        placed = list(distinct(v.having(**setups[v["dtype"], v["devices"]]) for v in variants))
+        placed = _place(platform, records, variants, notes)
         wanted = workload_table(
             placed, costs_of([v.having(dtype=v["dtype"] or "auto") for v in placed])
         )
@@ -41,7 +42,12 @@ def predict_variants(
             outcome, note = _predict(alike, family, rows)
             notes.append(f"{platform}, {family}: {note}")
             found.append(outcome)
-        parts.append(wanted.join(pd.concat(found)).assign(platform=platform))
+        valid = [not v["devices"] or not why_invalid(v, v["devices"]) for v in placed]
+        outcomes = pd.concat(found)
+        outcomes.loc[wanted.index[np.logical_not(valid)], [*_OUTCOME, "fit_probability"]] = np.nan
+        if invalid := valid.count(False):
+            notes.append(f"{platform}: {counted(invalid, 'variant')} would be invalid there.")
+        parts.append(wanted.join(outcomes).assign(platform=platform))
     predicted = pd.concat(parts, ignore_index=True)
     predicted["examples_per_second"] = numbers(predicted["batch_size"]) / predicted["step_seconds"]
     predicted["fits"] = (
@@ -58,27 +64,33 @@ def _label(column: pd.Series) -> pd.Series:
     )
 
 
-def _setups(
+def _place(
     platform: str, records: pd.DataFrame, variants: Sequence[Variant], notes: list[str]
-) -> dict[tuple[Any, Any], dict[str, Any]]:
-    """For each dtype and device count that is asked for, those that the platform has run."""
+) -> list[Variant]:
+    """`variants` with a dtype and a device count that the platform has run their family in."""
     ran = finished(records) if len(finished(records)) else records
-    setups = {}
-    for asked in dict.fromkeys((variant["dtype"], variant["devices"]) for variant in variants):
-        setup = dict(zip(PLATFORM_AXES, asked, strict=True))
-        for axis, value in setup.items():
-            held = ran[axis].value_counts().index.tolist() or [None]
-            if value == "all":
-                setup[axis] = max(held) if held != [None] else None
-            elif value == "auto" or (len(held) == 1 and value not in held):
-                setup[axis] = held[0]
-                if value != COMMON_AXES[axis].default:
-                    notes.append(
-                        f"{platform} has no records with {axis}={value}: "
-                        f"predicting for {held[0] or 'its own'}."
-                    )
-        setups[asked] = setup
-    return setups
+
+    @cache
+    def resolved(family: str, axis: str, value: Any) -> Any:
+        own = ran[ran["family"] == family]
+        held = (own if len(own) else ran)[axis].value_counts().index.tolist() or [None]
+        if value == "all":
+            return max(held)
+        if value == "auto":
+            return held[0]
+        if len(held) > 1 or value in held:
+            return value
+        note = f"{platform} has no records with {axis}={value}: predicting for "
+        if (note := f"{note}{held[0] or 'its own'}.") not in notes:
+            notes.append(note)
+        return held[0]
+
+    return list(
+        distinct(
+            v.having(**{axis: resolved(v.family, axis, v[axis]) for axis in PLATFORM_AXES})
+            for v in variants
+        )
+    )
 
 
 def _predict(records: pd.DataFrame, family: str, rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:

@@ -18,17 +18,18 @@ GOALS = {
 EFFICIENT_SHARE = 0.9
 COLUMNS = [
     *("model", "rank", "platform", "dtype", "devices", "batch_size"),
-    *("examples_per_second", "examples_per_dollar", "examples_per_joule", "low", "high"),
-    *("efficient_batch", "largest_batch", "extrapolated", "tied_with", "detail"),
+    *(f"{rate}{end}" for rate in GOALS.values() for end in ("", "_low", "_high")),
+    *("efficient_batch", "largest_batch", "larger_may_fit", "extrapolated", "tied_with", "detail"),
 ]
 
 
 def rank_platforms(
     predicted: pd.DataFrame, measured: pd.DataFrame, goal: str, prices: Mapping[str, float]
 ) -> pd.DataFrame:
-    """`predicted` also has `model`, a name without the batch size, and `asked`, which marks the
-    batch sizes that the ranking may use. `low` and `high` are the 90% interval of the goal."""
-    tables = []
+    """`predicted` also has `model`, a name without the batch size, and marks the batch sizes
+    that the ranking may use (`asked`) and those that the runs' own range covers (`in_range`)."""
+    tables, rate = [], GOALS[goal]
+    low, high = f"{rate}_low", f"{rate}_high"
     for model, rows in predicted.groupby("model", sort=False):
         entries = [
             _entry(mine, measured[measured["platform"] == platform], goal, prices.get(platform))
@@ -36,21 +37,21 @@ def rank_platforms(
             for platform, mine in rows.groupby("platform", sort=False)
         ]
         table = pd.DataFrame(entries, columns=COLUMNS).astype(
-            {GOALS[goal]: float, "low": float, "high": float}
+            dict.fromkeys((rate, low, high), float)
         )
-        table = table.sort_values(GOALS[goal], ascending=False, ignore_index=True)
-        ranked = table[table[GOALS[goal]].notna()]
+        table = table.sort_values(rate, ascending=False, ignore_index=True)
+        ranked = table[table[rate].notna()]
         table["rank"] = pd.Series(ranked.index + 1, index=ranked.index, dtype="Int64")
         table["tied_with"] = [
             "; ".join(
                 ranked.loc[
-                    (ranked["low"] <= row.high)
-                    & (ranked["high"] >= row.low)
-                    & (ranked.index != row.Index),
+                    (ranked[low] <= table[high][n])
+                    & (ranked[high] >= table[low][n])
+                    & (ranked.index != n),
                     "platform",
                 ]
             )
-            for row in table.itertuples()
+            for n in table.index
         ]
         tables.append(table)
     counts = ("devices", "batch_size", "efficient_batch", "largest_batch")
@@ -63,35 +64,39 @@ def _entry(
     if rows["step_seconds"].isna().all():
         return {"detail": "too few measurements"}
     fitting = rows[rows["fits"].fillna(True).astype(bool) & rows["step_seconds"].notna()]
-    entry: dict[str, Any] = {}
-    if len(fitting):
-        rates = fitting["examples_per_second"]
-        entry["efficient_batch"] = fitting.loc[
-            rates >= EFFICIENT_SHARE * rates.max(), "batch_size"
-        ].min()
-        entry["largest_batch"] = fitting.loc[fitting["fits"].notna(), "batch_size"].max()
+    entry = _batch_sizes(rows, fitting)
     asked = fitting[fitting["asked"]]
     if asked.empty:
-        return entry | {"detail": "does not fit"}
+        valid = rows.loc[rows["asked"], "step_seconds"].notna().any()
+        return entry | {"detail": "does not fit" if valid else "invalid on its devices"}
     best = asked.loc[asked["examples_per_second"].idxmax()]
-    rate, reach = (
-        best["examples_per_second"],
-        np.log(best["step_seconds_high"] / best["step_seconds"]),
-    )
-    entry |= {
-        name: best[name]
-        for name in ("dtype", "devices", "batch_size", "extrapolated", "examples_per_second")
-    }
+    entry |= {name: best[name] for name in ("dtype", "devices", "batch_size", "extrapolated")}
+    rate = best["examples_per_second"]
+    reach = np.log(best["step_seconds_high"] / best["step_seconds"])
+    rates = {"throughput": (rate, reach)}
     if price:
-        entry["examples_per_dollar"] = rate * SECONDS_PER_HOUR / price
+        rates["cost"] = rate * SECONDS_PER_HOUR / price, reach
     if power := _power(records, best["flops"] / best["step_seconds"]):
-        entry["examples_per_joule"] = rate / power[0]
-        reach = np.hypot(reach, power[1]) if goal == "energy" else reach
-    if (value := entry.get(GOALS[goal])) is None:
-        return entry | {
-            "detail": "no price was given" if goal == "cost" else "its power was not measured"
-        }
-    return entry | {"low": value * np.exp(-reach), "high": value * np.exp(reach)}
+        rates["energy"] = rate / power[0], np.hypot(reach, power[1])
+    for name, (value, reach) in rates.items():
+        for end, sign in (("", 0), ("_low", -1), ("_high", 1)):
+            entry[GOALS[name] + end] = value * np.exp(sign * reach)
+    if goal not in rates:
+        entry["detail"] = "no price was given" if goal == "cost" else "its power was not measured"
+    return entry
+
+
+def _batch_sizes(rows: pd.DataFrame, fitting: pd.DataFrame) -> dict[str, Any]:
+    """Memory is linear in the batch, so it is followed beyond the measured range. Speed is not."""
+    timed, sure = fitting[fitting["asked"] | fitting["in_range"]], fitting[fitting["fits"].notna()]
+    rates, entry = timed["examples_per_second"], {}
+    if len(timed):
+        efficient = timed[rates >= EFFICIENT_SHARE * rates.max()]
+        entry["efficient_batch"] = efficient["batch_size"].min()
+    if len(sure):
+        entry["largest_batch"] = largest = sure["batch_size"].max()
+        entry["larger_may_fit"] = bool(rows.loc[rows["batch_size"] > largest, "fits"].isna().all())
+    return entry
 
 
 def _power(records: pd.DataFrame, rate: float) -> tuple[float, float] | None:

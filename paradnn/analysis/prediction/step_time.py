@@ -1,6 +1,5 @@
 """A platform's step time: a sum of physical costs, corrected by a Gaussian process."""
 
-import math
 import warnings
 from functools import cached_property
 from typing import Any
@@ -101,7 +100,7 @@ class StepTimeModel:
             errors, deviations = self._process.alpha_ / precision, precision**-0.5
         else:
             errors, deviations = np.log(numbers(self.table["step_seconds"])), np.empty(count)
-            for fold in range(FOLDS):
+            for fold in range(min(FOLDS, count)):
                 out = np.arange(count) % FOLDS == fold
                 centre, deviations[out] = StepTimeModel(self.table[~out], self._axes).posterior(
                     self.table[out]
@@ -165,8 +164,8 @@ class StepTimeModel:
 
 def conformal_bound(scores: Any) -> float:
     """The size that a new score stays under nine times in ten."""
-    rank = min(math.ceil((len(scores) + 1) * COVERAGE), len(scores))
-    return float(np.sort(scores)[rank - 1])
+    # Of n scores, the kth lies above a new one with probability k / (n + 1).
+    return float(np.quantile(scores, COVERAGE, method="weibull"))
 
 
 def _tune(inputs: Any, rest: Any) -> Any:

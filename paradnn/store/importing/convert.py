@@ -64,8 +64,10 @@ def convert(path: Path, said: Statements, announce: Callable[[str], None]) -> li
     _fill_axes(entries, said.axes, announce)
 
     platforms: dict[str, list[Entry]] = {}
+    mixed = len({entry.facts.get("hardware") for entry in entries}) > 1
     for entry in entries:
-        named = entry.facts.get("platform") or said.name or said.hardware or path.stem
+        own = entry.facts.get("platform") or (mixed and entry.facts.get("hardware"))
+        named = own or said.name or said.hardware or path.stem
         platforms.setdefault(named, []).append(entry)
     if said.name and len(platforms) > 1:
         raise InputError(
@@ -109,7 +111,7 @@ def _platform(
     name: str, entries: list[Entry], path: Path, said: Statements, announce: Callable[[str], None]
 ) -> ResultsFile:
     first = entries[0]
-    hardware = said.hardware or first.facts.get("hardware")
+    hardware = _one_hardware(entries, said.hardware)
     chip = _find_chip(hardware)
     if said.hardware and not chip:
         announce(
@@ -145,6 +147,20 @@ def _platform(
         peak_bytes_source=bandwidth.source if bandwidth else None,
     )
     return ResultsFile(path.stem, header, _distinct(entries, chip, said.peaks))
+
+
+def _one_hardware(entries: list[Entry], said: str | None) -> str | None:
+    """A platform has one peak. The user may name a chip that the file calls something unknown."""
+    hardware = said
+    for entry in entries:
+        stated = entry.facts.get("hardware")
+        hardware = hardware or stated
+        chip = _find_chip(stated)
+        if stated in (None, hardware) or (chip == _find_chip(hardware) if chip else said):
+            continue
+        remedy = "Leave out --hardware" if said else "Give each kind a platform of its own"
+        raise InputError(f"{entry.place}: the hardware is {stated}, not {hardware}. {remedy}.")
+    return hardware
 
 
 def _find_chip(hardware: str | None) -> Chip | None:
