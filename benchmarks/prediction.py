@@ -1,7 +1,6 @@
 """Prediction errors on variants that the model never saw, by replaying measured runs."""
 
 import argparse
-import time
 
 import numpy as np
 
@@ -84,18 +83,6 @@ def main(options):
                 ", ".join(f"{n} {v:.1%}" for n, v in means.items()),
                 flush=True,
             )
-    if options.speed:
-        start = time.perf_counter()
-        grids = [
-            g.values | {"family": g.family}
-            for f in ("fc", "cnn", "rnn")
-            for g in read_sweep(f"paper-{f}").grids
-        ]
-        rows = paradnn.predict(options.speed, sweep=grids)["step_seconds"].count()
-        print(
-            f"{rows:,} variants from {len(paradnn.load(options.speed)):,} records: "
-            f"{time.perf_counter() - start:.0f} s"
-        )
 
 
 if __name__ == "__main__":
@@ -103,7 +90,4 @@ if __name__ == "__main__":
     parser.add_argument("runs", nargs="+", metavar="RUN")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--no-adaptive", action="store_true")
-    parser.add_argument(
-        "--speed", nargs="+", metavar="RUN", help="time predicting the paper's grids from these"
-    )
     main(parser.parse_args())

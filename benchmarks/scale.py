@@ -1,4 +1,4 @@
-"""How planning and reporting grow with the number of variants. The records here are made up."""
+"""What planning, reporting and predicting cost on whole grids. The records here are made up."""
 
 import argparse
 import os
@@ -12,11 +12,13 @@ import numpy as np
 
 from paradnn.resources import shipped_sweeps
 from paradnn.spec.closed_forms import closed_form
+from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
 from paradnn.store.files import write_closed
 from paradnn.store.records import Header, Record
 
 PLATFORMS = 4
+LEARNT_RECORDS = 2000
 
 
 def write_sweep(path, times):
@@ -31,10 +33,10 @@ def write_sweep(path, times):
     return path
 
 
-def write_runs(sweep, folder):
+def write_runs(variants, folder, numbers):
     random = np.random.default_rng(0)
-    costed = [(v, closed_form(v)) for v in (v.having(dtype="bfloat16") for v in read_sweep(sweep))]
-    for number in range(1, PLATFORMS + 1):
+    costed = [(v, closed_form(v)) for v in (v.having(dtype="bfloat16") for v in variants)]
+    for number in numbers:
 
         def record(variant, costs, peak=1e14 * number, room=2e9 * number, fixed=1e-5 * number**2):
             fields = vars(costs) | {"peak_flops_per_second": peak, "peak_source": "user"}
@@ -59,6 +61,12 @@ def cost(*arguments):
 
 
 def main(factors):
+    with tempfile.TemporaryDirectory() as name:
+        sweep = write_sweep(Path(name, "sweep.toml"), 1)
+        # So large a device that every record is a step time to learn from.
+        write_runs(sampled(read_sweep(sweep), LEARNT_RECORDS), Path(name), [100])
+        spent = cost("predict", name, "--sweep", sweep, "--format", "csv")
+        print(f"predict, from {LEARNT_RECORDS:,} records to 14,040 variants: {spent}", flush=True)
     for times in factors:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -80,9 +88,10 @@ def main(factors):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--factors", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--factors", type=int, nargs="*", default=[1, 10])
     parser.add_argument("--write", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    write_runs(options.write / "sweep.toml", options.write) if options.write else main(
-        options.factors
-    )
+    if options.write:
+        write_runs(read_sweep(options.write / "sweep.toml"), options.write, range(1, PLATFORMS + 1))
+    else:
+        main(options.factors)

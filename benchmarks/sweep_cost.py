@@ -7,54 +7,84 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
+from step_speed import MODELS
+
+import paradnn
+from paradnn.protocol import Job
 from paradnn.runner.environment import plan_launch
-from paradnn.spec.order import sampled
+from paradnn.runner.worker import Worker
+from paradnn.spec.axes import FAMILY_AXES
 from paradnn.spec.sweep import read_sweep
+from paradnn.spec.variant import Variant
 from paradnn.store.reader import read_folder
 
-VARIANTS, STEPS = 24, 300
+STEPS = 300
+GRIDS = [
+    {"family": family, **dict(zip([*FAMILY_AXES[family], "batch_size"], sizes, strict=True))}
+    for family, models in MODELS.items()
+    for sizes in models
+]
+DEEP = Variant.of(
+    "fc", layers=128, nodes=256, input_size=2000, output_size=1000, batch_size=64, dtype="float32"
+)
+PARTS = ("trace", "compile", "stepping")
 
 
-def baseline(variant, steps):
-    """Seconds for the recipe. With fewer `steps`, the rest are taken to last as long as those."""
+def readiness(device):
+    """The seconds until a deep model's first step, and those of them spent compiling it."""
+    with Worker(plan_launch(device)) as worker:
+        worker.call("measure", Job(DEEP.having(layers=4), sampling_seconds=0.01))
+        times = []
+        for _ in range(3):
+            start = time.perf_counter()
+            fields = worker.call("measure", Job(DEEP, sampling_seconds=0.01))
+            ready = time.perf_counter() - start - fields["stepping_seconds"]
+            times.append((ready, fields["trace_seconds"], fields["compile_seconds"]))
+    ready, tracing, compiling = map(median, zip(*times, strict=True))
+    print(
+        f"128 layers: ready in {ready:.1f} s, {ready / compiling:.2f} times the {compiling:.1f} s "
+        f"of compiling; tracing {tracing:.1f} s",
+        flush=True,
+    )
+
+
+def ours(device):
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        paradnn.run(GRIDS, out=folder, device=device, report=False, quiet=True, compile_jobs=1)
+        wall = time.perf_counter() - start
+        (file,) = read_folder(Path(folder), [])
+    variants = [record for record in file.records if record.role == "variant"]
+    assert all(record.status == "ok" for record in variants)
+    parts = {part: sum(getattr(r, f"{part}_seconds") for r in variants) for part in PARTS}
+    print(
+        f"paradnn: {wall:.0f} s for {len(variants)} variants;",
+        *(f"{part} {seconds / wall:.1%}," for part, seconds in parts.items()),
+        f"all else {1 - sum(parts.values()) / wall:.1%}",
+        flush=True,
+    )
+    return wall
+
+
+def recipe(variant, steps, device):
+    """With fewer `steps` than the recipe's, the rest are taken to last as long as those."""
     request = {"family": variant.family, "batch_size": variant["batch_size"], **variant.own_axes}
     script = Path(__file__).with_name("plain_loop.py")
     command = [sys.executable, script, "--plain", json.dumps([request | {"steps": steps}])]
     start = time.perf_counter()
-    (step,) = json.loads(subprocess.check_output(command, env=plan_launch("cpu").variables))
+    (step,) = json.loads(subprocess.check_output(command, env=plan_launch(device).variables))
     return time.perf_counter() - start + (STEPS - steps) * step
-
-
-def main(sweep, steps):
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["--sample", str(VARIANTS), "--device", "cpu", "--no-report", "--quiet"]
-        start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "paradnn", "run", sweep, "--out", folder, *flags], check=True
-        )
-        ours = time.perf_counter() - start
-        (file,) = read_folder(Path(folder), [])
-    records = [record for record in file.records if record.role == "variant"]
-    parts = {
-        part: sum(getattr(r, f"{part}_seconds") for r in records)
-        for part in ("trace", "compile", "stepping")
-    }
-    print(
-        f"paradnn: {ours:.0f} s, of which",
-        ", ".join(f"{p} {s:.0f} s" for p, s in parts.items()),
-        flush=True,
-    )
-    theirs = sum(baseline(variant, steps) for variant in sampled(read_sweep(sweep), VARIANTS))
-    print(
-        f"the recipe: {theirs:.0f} s{' (extrapolated)' * (steps < STEPS)}; "
-        f"ratio {ours / theirs:.3f}"
-    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sweep", default="quick")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
     parser.add_argument("--steps", type=int, default=STEPS, help="run this many, and extrapolate")
     options = parser.parse_args()
-    main(options.sweep, options.steps)
+    readiness(options.device)
+    wall = ours(options.device)
+    theirs = sum(recipe(variant, options.steps, options.device) for variant in read_sweep(GRIDS))
+    how = f" (extrapolated from {options.steps} steps)" * (options.steps < STEPS)
+    print(f"the recipe: {theirs:.0f} s{how}; paradnn takes {wall / theirs:.3f} of that")

@@ -6,6 +6,7 @@ import pytest
 from helpers import cli
 
 import paradnn
+from paradnn.api.extending import _branches
 from paradnn.engine.contract import check_family
 from paradnn.engine.counting import count_costs
 from paradnn.engine.measure import losses
@@ -85,6 +86,13 @@ def test_dropout_state_several_inputs_and_a_loss_work_on_one_device_and_on_four(
         found[2].having(devices=4, parallelism="fsdp", remat=True), 3, 0.0
     ) == pytest.approx(drawn)
     assert all(passed for _, passed, _ in check_family(found[0].having(rate=0.0)))
+
+
+def test_a_sweep_is_checked_on_each_word_but_one_size():
+    Path("m.py").write_text(HEAD + BUSY)
+    grid = {"family": "m.py:Net", "rate": [0.1, 0.2], "kind": ["slim", "Wide"], "batch_size": 2}
+    checked = _branches(*read_sweep(grid, describe).grids)
+    assert [list(v.own_axes.values()) for v in checked] == [[0.1, "slim"], [0.1, "Wide"]]
 
 
 def test_an_nnx_module_passes_the_contract():

@@ -15,7 +15,7 @@ from paradnn.runner.helper import TASK_SECONDS, describe_plugin, open_sweep
 from paradnn.runner.worker import Worker
 from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, Axis, Value
 from paradnn.spec.plugin import find_source, installed_families
-from paradnn.spec.sweep import read_sweep
+from paradnn.spec.sweep import Grid, read_sweep
 from paradnn.spec.variant import Variant
 from paradnn.store.files import write_whole
 
@@ -63,11 +63,9 @@ def new_family(name: str, folder: Path) -> tuple[Path, Path]:
 def check_family(
     family: str, axes: Mapping[str, str]
 ) -> Iterator[tuple[Variant, list[tuple[str, bool, str]]]]:
-    """The contract's results on one variant of a family, or on the first of each grid of
-    a sweep.
-    """
+    """The contract's results on one variant of a family, or on a few of each grid of a sweep."""
     if family.lower().endswith(".toml"):
-        variants = [next(iter(grid)) for grid in open_sweep(family).grids]
+        variants = [variant for grid in open_sweep(family).grids for variant in _branches(grid)]
     else:
         variants = [_small_variant(family, axes)]
     with Worker(plan_launch("cpu")) as worker:
@@ -76,6 +74,16 @@ def check_family(
                 yield variant, worker.call("contract", variant, seconds=TASK_SECONDS)
             except Failure as failure:
                 yield variant, [("runs", False, f"{failure.status}: {failure.detail}")]
+
+
+def _branches(grid: Grid) -> Iterator[Variant]:
+    """The first variant, and it with each other word or truth value: those may run other code."""
+    first = next(iter(grid))
+    yield first
+    for axis in first.own_axes:
+        for value in grid.values.get(axis, ()):
+            if isinstance(value, str | bool) and value != first[axis]:
+                yield first.having(**{axis: value})
 
 
 def _small_variant(family: str, given: Mapping[str, str]) -> Variant:

@@ -126,9 +126,9 @@ def run(
     from paradnn.cli.summaries import run_summary
 
     print(run_summary(table))
-    asked = len(table) + sum(table.attrs["unmeasured"].values())
-    if asked and not (table["status"] == "ok").any():
-        cause = "every variant failed" if len(table) else "the budget ended first. Allow more time"
+    unmeasured = sum(table.attrs["unmeasured"].values())
+    if len(table) + unmeasured and not (table["status"] == "ok").any():
+        cause = "the budget ended first. Allow more time" if unmeasured else "every variant failed"
         print(f"Nothing could be measured: {cause}.", file=sys.stderr)
         raise typer.Exit(1)
 

@@ -42,7 +42,11 @@ def _platform_lines(platform: str, table: pd.DataFrame, unmeasured: int) -> Iter
     if len(table):
         yield aligned(list(zip(*rows, strict=True)))
     if failures := table.loc[table["status"] != "ok", "status"].value_counts().to_dict():
-        yield f"Failures: {causes(failures)}. The report lists them; --retry all tries them again."
+        yield f"Failures: {causes(failures)}. The report lists them."
+        if "timeout" in failures:
+            yield "A longer --budget or --timeout tries the time-outs again."
+        if retried := sorted(failures.keys() - {"timeout", "invalid"}):
+            yield f"--retry {','.join(retried)} tries those again."
     names = Counter(name for joined in table["warnings"] for name in joined.split(";") if name)
     for name, count in names.most_common():
         yield f"Warning {name} on {counted(count, 'variant')}: {ADVICE[name]}"

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from paradnn.analysis.export import encode_table, plain_values
+from paradnn.spec.axes import COMMON_AXES
 
 FORMATS = ("table", "csv", "json")
+# Axes that a table for people leaves out while they hold only their default.
+_RARE = ("parallelism", "microbatches", "remat", "feed")
 
 
 def aligned(columns: Sequence[Sequence[object]]) -> str:
@@ -22,7 +25,9 @@ def aligned(columns: Sequence[Sequence[object]]) -> str:
 
 def print_table(table: pd.DataFrame, chosen: str) -> None:
     if chosen == "table":
-        columns = [[name, *map(_brief, plain_values(table[name]))] for name in table.columns]
+        unused = [a for a in _RARE if a in table and (table[a] == COMMON_AXES[a].default).all()]
+        shown = table.columns.drop(unused)
+        columns = [[name, *map(_brief, plain_values(table[name]))] for name in shown]
         print(aligned(columns))
     else:
         sys.stdout.buffer.write(encode_table(table, chosen))

@@ -24,7 +24,7 @@ REFERENCE_RULES = Rules(least_seconds=0.3, most_seconds=0.6)
 
 def load(program: Program, job: Job, tell: Tell) -> Stepper:
     """Put the step's arrays on the device, unless that is bound to fail."""
-    tell(Progress("allocating", program.fields))
+    tell(Progress("initialising", program.fields))
     _refuse_if_hopeless(program, job)
     trees = fill(program.step, by_family=job.variant.plugin is not None)
     return Stepper(program.code, *map(jax.tree.leaves, trees))
