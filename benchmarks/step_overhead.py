@@ -8,17 +8,19 @@ from statistics import median
 
 from paradnn.runner.environment import plan_launch
 from paradnn.spec.variant import Variant
+from paradnn.stats import estimate
 
 TINY = Variant.of("fc", layers=4, nodes=32, input_size=32, output_size=10, batch_size=8)
 MEDIUM = Variant.of("fc", layers=4, nodes=512, input_size=2000, output_size=1000, batch_size=64)
 STEPS_PER_CALL = 32
+ROUNDS = 15
 
 
 def main(pairs):
     import jax
 
+    from paradnn.engine import conditions
     from paradnn.engine.compiling import finish, trace
-    from paradnn.engine.conditions import Sampler, gpus_of
     from paradnn.engine.measure import load
     from paradnn.engine.timing import Rules, time_steps
     from paradnn.protocol import Job
@@ -31,8 +33,8 @@ def main(pairs):
         job = Job(variant.having(dtype="float32"), **options)
         return load(finish(trace(job)), job, lambda _: None)
 
-    def ours(run, **options):
-        return median(time_steps(run, brief, **options).samples)
+    def ours(run):
+        return median(time_steps(run, brief).samples)
 
     def bare(run, steps):
         call, carried, fixed = run.function, run.carried, run.fixed
@@ -46,7 +48,7 @@ def main(pairs):
         single = stepper(TINY.having(mode=mode))
         looped = stepper(TINY.having(mode=mode), steps_per_call=STEPS_PER_CALL)
         steps = round(0.25 / ours(single))
-        rounds = [(ours(single), bare(single, steps), ours(looped)) for _ in range(pairs // 5)]
+        rounds = [(ours(single), bare(single, steps), ours(looped)) for _ in range(ROUNDS)]
         host, call, loop = (median(times) for times in zip(*rounds, strict=True))
         print(
             f"{mode}: {1e6 * host:.1f} us per step, {median(a / b for a, b, _ in rounds):.3f} of a "
@@ -54,22 +56,30 @@ def main(pairs):
             f"{1e6 * loop / STEPS_PER_CALL:.1f} us in a device loop"
         )
 
-    run, ratios = stepper(MEDIUM), []
-    for number in range(pairs):
-        options = [{"between": Sampler([device], gpus_of([device]))}, {}]
-        order = 1 if number % 2 else -1
-        sampled, plain = [ours(run, **option) for option in options[::order]][::order]
-        ratios.append(sampled / plain)
-    from paradnn.stats import estimate
+    # A reading before every block, where a run takes one before every fifth at most.
+    conditions.EVERY_SECONDS = 0
+    run, sampler = stepper(MEDIUM), conditions.Sampler([device], conditions.gpus_of([device]))
+    steps, ratios = time_steps(run, brief).steps_per_sample, []
 
+    def block(after_reading):
+        if after_reading:
+            sampler()
+        start = time.perf_counter()
+        run(steps)
+        return time.perf_counter() - start
+
+    for number in range(pairs):
+        order = 1 if number % 2 else -1
+        read, plain = [block(reading) for reading in (True, False)[::order]][::order]
+        ratios.append(read / plain)
     found = estimate(ratios)
-    print(f"with readings over without: {found.median:.4f} ({found.low:.4f} to {found.high:.4f})")
+    print(f"after a reading over without: {found.median:.4f} ({found.low:.4f} to {found.high:.4f})")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
-    parser.add_argument("--pairs", type=int, default=40)
+    parser.add_argument("--pairs", type=int, default=1000)
     options = parser.parse_args()
     if "PARADNN_PATH" not in os.environ:
         # The allocator's settings only count when a process starts with them.

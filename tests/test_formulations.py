@@ -9,7 +9,7 @@ import pytest
 from flax import linen as nn
 
 from paradnn.engine.compiling import finish, trace
-from paradnn.engine.formulations import cpu_convolution, reformulate
+from paradnn.engine.formulations import cpu_convolution, cpu_product, reformulate
 from paradnn.engine.measure import load
 from paradnn.engine.model import Model
 from paradnn.families.layers import MaxPool
@@ -20,6 +20,8 @@ from paradnn.spec.variant import Variant
 AS_PRODUCT = "conv-gradient-as-product"
 RECURRENT = "batched-recurrent-gradient"
 CASES = [
+    ("long-product", nn.Dense(9), (2, 5, 8)),
+    ("long-product", nn.Dense(3, use_bias=False), (4, 8)),
     ("conv-as-product", nn.Conv(6, (1, 1), 2, padding=0), (2, 7, 6, 5)),
     ("paired-pixels", nn.Conv(8, (7, 7), 2, padding=3, use_bias=False), (2, 11, 12, 3)),
     ("paired-pixels", nn.Conv(8, (3, 3), 2, padding=0), (2, 10, 9, 3)),
@@ -38,6 +40,7 @@ CASES = [
 @pytest.mark.parametrize(("name", "layer", "shape"), CASES)
 def test_same_outputs_state_and_gradients(name, layer, shape, monkeypatch):
     monkeypatch.setattr(cpu_convolution, "CHUNK_PIXELS", 70)
+    monkeypatch.setattr(cpu_product, "_gains", lambda rows, inner, *_: inner >= 8)
     random = np.random.default_rng(0)
     # Rounded, so that a pool's windows hold ties.
     x = random.normal(0.5, 1, shape).round(1).astype(np.float32)
@@ -59,7 +62,7 @@ def test_same_outputs_state_and_gradients(name, layer, shape, monkeypatch):
     tuned = reformulate(Model(apply, *[None] * 8), jax.devices()[0], used)
     for found, expected in zip(everything(tuned.apply), everything(apply), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
-    assert used == {name}
+    assert used - {"long-product"} == {name} - {"long-product"} and name in used
 
 
 def test_the_record_names_them_and_a_flag_turns_them_off():

@@ -7,12 +7,13 @@ from helpers import cli
 
 import paradnn
 from paradnn.api.extending import _branches
+from paradnn.engine.compiling import trace
 from paradnn.engine.contract import check_family
 from paradnn.engine.counting import count_costs
 from paradnn.engine.measure import losses
 from paradnn.engine.model import build_model
 from paradnn.engine.plugins import describe
-from paradnn.protocol import Failure
+from paradnn.protocol import Failure, Job
 from paradnn.spec.sweep import read_sweep
 
 HEAD = """
@@ -93,6 +94,12 @@ def test_a_sweep_is_checked_on_each_word_but_one_size():
     grid = {"family": "m.py:Net", "rate": [0.1, 0.2], "kind": ["slim", "Wide"], "batch_size": 2}
     checked = _branches(*read_sweep(grid, describe).grids)
     assert [list(v.own_axes.values()) for v in checked] == [[0.1, "slim"], [0.1, "Wide"]]
+
+
+def test_a_model_that_differentiates_itself_forwards_goes_without_formulations():
+    body = "nn.jvp(lambda m, x: m(x), nn.BatchNorm(False), (x,), (x,), {})[1]"
+    (found,) = variants(simple(f"nn.Dense(3)({body})"), mode="infer")
+    assert trace(Job(found)).fields["formulations"] == []
 
 
 def test_an_nnx_module_passes_the_contract():

@@ -62,6 +62,20 @@ def test_each_layout_is_read_and_the_shares_add_up(plane, line):
     }
 
 
+def test_a_late_end_marker_takes_no_time_from_the_next_operation():
+    def event(name, start, duration, **stats):
+        return Fields(name=name, start_ns=start, duration_ns=duration, stats=stats.items())
+
+    events = [
+        event("fusion.1", 0, 2, hlo_op="fusion.1", _p=7),
+        event("sum", 10, 90, hlo_op="sum"),
+        event("end: fusion.1", 100, 0, _c=7),
+    ]
+    trace = Fields(planes=[Fields(name="/host:CPU", lines=[Fields(name="t", events=events)])])
+    shares = {o.name: round(o.seconds * 1e9) for o in attribute(trace, PROGRAM, 1)["operations"]}
+    assert shares == {"fusion.1": 10, "sum": 90, "idle": 0}
+
+
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 30), st.integers(1, 9))))
 def test_overlapping_events_are_not_counted_twice(spans):
     shares = share_time([Event(name, start, start + length) for name, start, length in spans], ())

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paradnn.engine.counting import count_costs
@@ -34,6 +34,16 @@ def trace(
     job: Job, devices: Sequence[Any] | None = None, learning_rate: float = TIMING_LEARNING_RATE
 ) -> Program:
     """`devices` may be those of a topology that is not here."""
+    try:
+        return _trace(job, devices, learning_rate)
+    except TypeError as error:
+        # A formulation has a backward pass only, and a model may differentiate itself forwards.
+        if job.formulations and "custom_vjp" in str(error):
+            return _trace(replace(job, formulations=False), devices, learning_rate)
+        raise
+
+
+def _trace(job: Job, devices: Sequence[Any] | None, learning_rate: float) -> Program:
     start, variant = time.perf_counter(), job.variant
     devices = devices or pick_devices(variant["devices"])
     model = build_model(variant)

@@ -14,12 +14,13 @@ from paradnn.engine.formulations.attention import fused_attention
 from paradnn.engine.formulations.cpu_convolution import convolution
 from paradnn.engine.formulations.cpu_norm import batch_norm
 from paradnn.engine.formulations.cpu_pooling import max_pool
+from paradnn.engine.formulations.cpu_product import dense
 from paradnn.engine.formulations.recurrence import recurrence
 from paradnn.engine.formulations.rule import Rule
 from paradnn.engine.model import Model, Tree
 
 RULES: dict[str, tuple[Rule, ...]] = {
-    "cpu": (convolution, batch_norm, max_pool, recurrence),
+    "cpu": (dense, convolution, batch_norm, max_pool, recurrence),
     "gpu": (fused_attention,),
 }
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.engine.formulations.cpu_product import multiply
 from paradnn.engine.formulations.rule import Formulation
 from paradnn.families.rnn import CELLS, Recurrent, State
 
@@ -38,7 +39,7 @@ def _forward(name: str, driven: jax.Array, kernel: jax.Array) -> tuple[jax.Array
     cell = CELLS[name]
 
     def advance(state: State, driven_now: jax.Array) -> tuple[State, Any]:
-        recurrent = state[0] @ kernel
+        recurrent = multiply(state[0], kernel)
         return cell.update(state, driven_now, recurrent), (state, recurrent)
 
     rest = jnp.zeros((driven.shape[1], len(kernel)), driven.dtype)
@@ -58,12 +59,12 @@ def _backward(name: str, saved: Any, output_grads: jax.Array) -> tuple[jax.Array
         earlier, driven_grad, recurrent_grad = pull_back((grads[0] + output_grad, *grads[1:]))
         # Unless the cell gates the recurrent product, it and the input have one gradient.
         kept = (driven_grad, recurrent_grad) if name == "gru" else (recurrent_grad,)
-        return (earlier[0] + recurrent_grad @ transposed, *earlier[1:]), kept
+        return (earlier[0] + multiply(recurrent_grad, transposed), *earlier[1:]), kept
 
     none = tuple(jnp.zeros_like(part[0]) for part in states)
     grads = jax.lax.scan(retreat, none, (output_grads, states, driven, recurrents), reverse=True)[1]
     rows = states[0].reshape(-1, len(kernel))
-    return grads[0], rows.T @ grads[-1].reshape(len(rows), -1)
+    return grads[0], multiply(rows.T, grads[-1].reshape(len(rows), -1), kernel.shape[1])
 
 
 _unroll.defvjp(_forward, _backward)

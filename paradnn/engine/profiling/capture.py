@@ -12,7 +12,13 @@ import jax
 from paradnn.engine.compiling import Tell, finish, trace
 from paradnn.engine.feeding import FedStepper
 from paradnn.engine.measure import load
-from paradnn.engine.profiling.events import CLOCK_SLACK, WINDOW, read_events, share_time
+from paradnn.engine.profiling.events import (
+    CLOCK_SLACK,
+    WINDOW,
+    ended_by_users,
+    read_events,
+    share_time,
+)
 from paradnn.engine.profiling.hlo import Operation, read_program
 from paradnn.engine.timing import Rules, time_steps
 from paradnn.protocol import Failure, Job, Progress
@@ -58,6 +64,7 @@ def attribute(recorded: Any, program_text: str, steps: int) -> dict[str, Any]:
             "error", "the trace holds no operations. On a GPU, check that CUPTI is installed"
         )
     operations = read_program(program_text)
+    events = ended_by_users(events, {name: found.needs for name, found in operations.items()})
     shares = share_time(events, {name for name, found in operations.items() if found.container})
     calls = Counter(event.name for event in events)
     per_step = 1e-9 / steps

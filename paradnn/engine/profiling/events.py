@@ -1,8 +1,9 @@
 """A trace's operation events, and each one's share of the time."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 WINDOW = "paradnn_steps"
@@ -11,11 +12,12 @@ CLOCK_SLACK = 20e6
 
 
 class Event(NamedTuple):
-    """Times are in nanoseconds."""
+    """Times are in nanoseconds. From `handed_on` it ran on other threads, until `end` at most."""
 
     name: str
     start: float
     end: float
+    handed_on: float = math.inf
 
 
 def read_events(trace: Any) -> tuple[list[Event], tuple[float, float]]:
@@ -50,9 +52,25 @@ def _operations(plane: Any) -> Iterator[Event]:
             name = event.name.partition(" = ")[0].lstrip("%")
         else:
             name = stats.get("hlo_op") or (event.name if on_gpu else None)
-        end = max(event.start_ns + event.duration_ns, ends.get(stats.get("_p", ""), 0))
+        returned = event.start_ns + event.duration_ns
+        end = max(returned, ends.get(stats.get("_p", ""), 0))
         if name and end > event.start_ns:
-            yield Event(str(name), event.start_ns, end)
+            yield Event(str(name), event.start_ns, end, returned)
+
+
+def ended_by_users(events: list[Event], needs: Mapping[str, Collection[str]]) -> list[Event]:
+    """`events`, each over by the time that another starts on its result.
+
+    A CPU thread runs what an operation has unblocked before it marks that operation's end.
+    """
+    events, latest = sorted(events, key=lambda event: event.start), dict[str, int]()
+    for number, event in enumerate(events):
+        for name in latest.keys() & needs.get(event.name, ()):
+            source = events[latest[name]]
+            end = min(source.end, max(event.start, source.handed_on))
+            events[latest[name]] = source._replace(end=end)
+        latest[event.name] = number
+    return events
 
 
 def share_time(events: list[Event], containers: Collection[str]) -> Counter[str]:

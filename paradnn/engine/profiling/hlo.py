@@ -5,7 +5,8 @@ A trace has only names and times. The rest is read from the program's text.
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 _INSTRUCTION = re.compile(r"\s*(?:ROOT )?%?([\w.\-]+) = (.*?) ([a-z][\w\-]*)\((.*)")
 _COMPUTATION = re.compile(r"(?:ENTRY )?%?([\w.\-]+) .*\{$")
@@ -18,6 +19,7 @@ _NOT_LAYERS = re.compile(
 # These enclose other events in a trace.
 CONTAINERS = ("while", "call", "conditional")
 _COLLECTIVES = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-")
+_RENAMES = ("bitcast", "tuple", "get-tuple-element")
 _MOVES = {
     *("copy", "copy-start", "copy-done", "transpose", "reshape", "bitcast", "broadcast", "pad"),
     *("slice", "slice-start", "slice-done", "dynamic-slice", "dynamic-update-slice", "concatenate"),
@@ -33,6 +35,8 @@ class Operation:
     bytes: int | None = None
     container: bool = False
     in_loop: bool = False
+    # The instructions whose results it waits for.
+    needs: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,10 @@ class _Instruction:
 def read_program(text: str) -> dict[str, Operation]:
     """By instruction name."""
     program = _Program(text)
-    return {name: program.operation(found) for name, found in program.instructions.items()}
+    return {
+        name: replace(program.operation(found), needs=frozenset(program.sources(found)))
+        for name, found in program.instructions.items()
+    }
 
 
 def layer_of(scope: str) -> str:
@@ -91,6 +98,15 @@ class _Program:
         """The instructions inside a fusion, or else the instruction itself."""
         body = self._bodies.get(instruction.attribute(r"\bcalls=%?([\w.\-]+)"))
         return [part for inner in body for part in self._parts(inner)] if body else [instruction]
+
+    def sources(self, instruction: _Instruction) -> Iterator[str]:
+        """Its operands, looking through those that only rename another's result."""
+        for name in instruction.operands:
+            operand = self.instructions.get(name)
+            if operand and operand.opcode in _RENAMES:
+                yield from self.sources(operand)
+            else:
+                yield name
 
     def operation(self, instruction: _Instruction) -> Operation:
         if instruction.opcode in CONTAINERS:

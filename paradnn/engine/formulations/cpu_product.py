@@ -1,0 +1,94 @@
+"""Long matrix products on a CPU.
+
+XLA gives a product to YNNPACK, which is quickest on small ones but falls behind Eigen once the
+inner dimension outgrows the cache. A convolution of width 1 is the same product, and goes to Eigen.
+"""
+
+import platform
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from paradnn.engine.formulations.rule import Formulation
+
+LONG = 768
+FEWEST_ROWS = 128
+FEWEST_MULTIPLY_ADDS = 10**8
+# With a right operand this large, Eigen is ahead even on a few rows.
+UNCACHED_ELEMENTS = 2 * 10**6
+# That way a transposed operand is copied, which pays once each element is used this often.
+USES_PER_COPY = 1024
+
+
+def dense(module: nn.Module, method: str, args: tuple[Any, ...], device: Any) -> Formulation | None:
+    if (
+        type(module) is not nn.Dense
+        or method != "__call__"
+        or not module.has_variable("params", "kernel")
+    ):
+        return None
+    x, kernel = args[0], module.variables["params"]["kernel"]
+    own = (module.precision, module.dot_general, module.dot_general_cls)
+    if any(own) or (module.dtype or jnp.result_type(x, kernel)) != jnp.float32:
+        return None
+    rows, (inner, width) = x.size // x.shape[-1], kernel.shape
+    # The forward product, and those that give the gradients of the input and of the kernel.
+    products = (rows, inner, width, None), (rows, width, inner, rows), (inner, rows, width, width)
+    if not any(_gains(*product) for product in products):
+        return None
+
+    def apply() -> jax.Array:
+        flat = x.astype(jnp.float32).reshape(rows, inner)
+        y = _product(flat, kernel.astype(jnp.float32)).reshape(*x.shape[:-1], width)
+        return y + module.get_variable("params", "bias") if module.use_bias else y
+
+    return Formulation("long-product", apply)
+
+
+def _gains(rows: int, inner: int, columns: int, uses_per_copy: int | None = None) -> bool:
+    long = inner >= LONG and rows >= FEWEST_ROWS and rows * inner * columns >= FEWEST_MULTIPLY_ADDS
+    copy_pays = uses_per_copy is None or uses_per_copy >= USES_PER_COPY
+    return (long or inner * columns >= UNCACHED_ELEMENTS) and copy_pays and _reaches_eigen()
+
+
+@cache
+def _reaches_eigen() -> bool:
+    """Whether this XLA has both libraries, and chooses between them as described."""
+    square = jax.ShapeDtypeStruct((LONG, LONG), jnp.float32)
+    plain, convolved = (
+        str(jax.jit(function).lower(square, square).compile().as_text())
+        for function in (jnp.matmul, _convolved)
+    )
+    goes_apart = "ynn_fusion" in plain and "ynn_fusion" not in convolved and " dot(" in convolved
+    return goes_apart and platform.machine() == "x86_64"
+
+
+def _convolved(left: jax.Array, right: jax.Array) -> jax.Array:
+    layout = ("NWC", "WIO", "NWC")
+    return jax.lax.conv_general_dilated(
+        left[:, None], right[None], (1,), "VALID", dimension_numbers=layout
+    )[:, 0]
+
+
+def multiply(left: jax.Array, right: jax.Array, uses_per_copy: int | None = None) -> jax.Array:
+    """`left @ right`. If one is a transpose, `uses_per_copy` is the other's outer dimension."""
+    gains = left.dtype == jnp.float32 and _gains(
+        len(left), len(right), right.shape[1], uses_per_copy
+    )
+    return _convolved(left, right) if gains else left @ right
+
+
+@jax.custom_vjp
+def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return multiply(x, kernel)
+
+
+def _backward(saved: Any, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, kernel = saved
+    return multiply(grad, kernel.T, len(grad)), multiply(x.T, grad, grad.shape[1])
+
+
+_product.defvjp(lambda x, kernel: (multiply(x, kernel), (x, kernel)), _backward)
