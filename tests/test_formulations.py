@@ -9,7 +9,7 @@ import pytest
 from flax import linen as nn
 
 from paradnn.engine.compiling import finish, trace
-from paradnn.engine.formulations import cpu_convolution, cpu_product, reformulate
+from paradnn.engine.formulations import compiler_options, cpu_convolution, cpu_product, reformulate
 from paradnn.engine.measure import load
 from paradnn.engine.model import Model
 from paradnn.families.layers import MaxPool
@@ -84,3 +84,14 @@ def test_updating_in_place_copies_no_weights_and_gives_the_same_ones():
         (stepper := load(program, job, lambda _: None))(3)
         found.append(np.concatenate([np.ravel(part) for part in stepper.carried]))
     np.testing.assert_allclose(*found, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("groups", [1, 4, 16])
+def test_only_dense_convolutions_change_library_and_give_the_same_result(groups):
+    layer, x = nn.Conv(32, (3, 3), feature_group_count=groups), np.ones((1, 5, 5, 32), "f")
+    params = layer.init(jax.random.key(0), x)
+    lowered = jax.jit(layer.apply).lower(params, x)
+    options = compiler_options(lowered, jax.devices()[0], False, {AS_PRODUCT})
+    assert bool(options) == (groups == 1 and cpu_product.reaches_eigen())
+    found = lowered.compile(compiler_options=options)(params, x)
+    np.testing.assert_allclose(found, layer.apply(params, x), atol=1e-5)

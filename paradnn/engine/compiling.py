@@ -52,10 +52,12 @@ def _trace(job: Job, devices: Sequence[Any] | None, learning_rate: float) -> Pro
     if job.formulations:
         model = reformulate(model, devices[0], used)
     step = build_step(model, Placement(devices, variant), learning_rate)
-    options = compiler_options(devices[0], used) if job.formulations and model.training else {}
     if (steps := steps_per_call(job, fields)) > 1:
         step = looped(step, steps)
     lowered = step.lower()
+    options = (
+        compiler_options(lowered, devices[0], model.training, used) if job.formulations else {}
+    )
     fields |= {"formulations": sorted(used), "steps_per_call": steps}
     fields["trace_seconds"] = time.perf_counter() - start
     return Program(step, lowered, devices, fields, options)

@@ -13,6 +13,7 @@ from flax import linen as nn
 from paradnn.engine.formulations.attention import fused_attention
 from paradnn.engine.formulations.cpu_convolution import convolution
 from paradnn.engine.formulations.cpu_norm import batch_norm
+from paradnn.engine.formulations.cpu_options import cpu_options
 from paradnn.engine.formulations.cpu_pooling import max_pool
 from paradnn.engine.formulations.cpu_product import dense
 from paradnn.engine.formulations.recurrence import recurrence
@@ -25,17 +26,9 @@ RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
-# By a formulation's name, the compiler options that it consists of.
-OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
-    # Otherwise XLA copies every weight matrix in each step, lest the optimizer overwrite it before
-    # the backward pass has read it.
-    "cpu": {"in-place-update": {"xla_cpu_copy_insertion_use_region_analysis": True}},
-}
-
-
-def compiler_options(device: Any, used: set[str]) -> dict[str, Any]:
-    """For a training step on `device`. Their names are added to `used`."""
-    named = OPTIONS.get(device.platform, {})
+def compiler_options(lowered: Any, device: Any, training: bool, used: set[str]) -> dict[str, Any]:
+    """For a step on `device`. Their names are added to `used`."""
+    named = dict(cpu_options(lowered, training, used)) if device.platform == "cpu" else {}
     used.update(named)
     return {option: value for options in named.values() for option, value in options.items()}
 

@@ -14,7 +14,7 @@ WIDE = 32
 # An image's own channels: too few to fill a vector register.
 THIN = 4
 # Patches are copied for this many output pixels at a time, which keeps them in the cache.
-CHUNK_PIXELS = 6000
+CHUNK_PIXELS = 3000
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
@@ -111,6 +111,8 @@ def _backward(stride: int, padding: int, saved: Any, grad: jax.Array) -> tuple[j
             grad
         )
     padded = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    # Or whatever gave `x` would be computed anew for each patch that it is in.
+    padded = jax.lax.optimization_barrier(padded)
     batch, height, width, features = grad.shape
     divisors = (n for n in range(batch, 0, -1) if batch % n == 0)
     chunk = next(n for n in divisors if n == 1 or n * height * width <= CHUNK_PIXELS)

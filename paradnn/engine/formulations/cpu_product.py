@@ -51,22 +51,22 @@ def dense(module: nn.Module, method: str, args: tuple[Any, ...], device: Any) ->
 def _gains(rows: int, inner: int, columns: int, uses_per_copy: int | None = None) -> bool:
     long = inner >= LONG and rows >= FEWEST_ROWS and rows * inner * columns >= FEWEST_MULTIPLY_ADDS
     copy_pays = uses_per_copy is None or uses_per_copy >= USES_PER_COPY
-    return (long or inner * columns >= UNCACHED_ELEMENTS) and copy_pays and _reaches_eigen()
+    return (long or inner * columns >= UNCACHED_ELEMENTS) and copy_pays and reaches_eigen()
 
 
 @cache
-def _reaches_eigen() -> bool:
+def reaches_eigen() -> bool:
     """Whether this XLA has both libraries, and chooses between them as described."""
     square = jax.ShapeDtypeStruct((LONG, LONG), jnp.float32)
-    plain, convolved = (
+    plain, other = (
         str(jax.jit(function).lower(square, square).compile().as_text())
-        for function in (jnp.matmul, _convolved)
+        for function in (jnp.matmul, convolved)
     )
-    goes_apart = "ynn_fusion" in plain and "ynn_fusion" not in convolved and " dot(" in convolved
+    goes_apart = "ynn_fusion" in plain and "ynn_fusion" not in other and " dot(" in other
     return goes_apart and platform.machine() == "x86_64"
 
 
-def _convolved(left: jax.Array, right: jax.Array) -> jax.Array:
+def convolved(left: jax.Array, right: jax.Array) -> jax.Array:
     layout = ("NWC", "WIO", "NWC")
     return jax.lax.conv_general_dilated(
         left[:, None], right[None], (1,), "VALID", dimension_numbers=layout
@@ -78,7 +78,7 @@ def multiply(left: jax.Array, right: jax.Array, uses_per_copy: int | None = None
     gains = left.dtype == jnp.float32 and _gains(
         len(left), len(right), right.shape[1], uses_per_copy
     )
-    return _convolved(left, right) if gains else left @ right
+    return convolved(left, right) if gains else left @ right
 
 
 @jax.custom_vjp
