@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from operator import truediv
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -68,26 +69,26 @@ class Torch:
 
 
 def compare(variant, worker, torch, options):
-    """The median over rounds of each side's step time, and our record's fields."""
+    """The median over rounds of PyTorch's step time over ours, each side's time, and the FLOPs."""
     axes = variant.own_axes | {"batch_size": variant["batch_size"]}
     ways = ["eager"] if options.no_compile else ["eager", "compiled"]
-    version = torch.ask(
-        "build", family=variant.family, axes=axes, dtype=variant["dtype"], ways=ways
-    )
+    torch.ask("build", family=variant.family, axes=axes, dtype=variant["dtype"], ways=ways)
     times = {way: [] for way in ["paradnn", *ways]}
     for _ in range(options.rounds):
-        fields = worker.call("measure", Job(variant))
+        # This task keeps its program, so that the two sides follow each other closely.
+        fields = worker.call("reference", Job(variant))
         times["paradnn"].append(median(fields["samples"]))
-        for way, seconds in torch.ask("time", seconds=0.7).items():
+        for way, seconds in torch.ask("time", seconds=0.5).items():
             times[way].append(seconds)
-    return {way: median(seconds) for way, seconds in times.items()}, fields, version
+    ratio = min(median(map(truediv, times[way], times["paradnn"])) for way in ways)
+    return ratio, {way: median(seconds) for way, seconds in times.items()}, fields["flops"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
     parser.add_argument("--families", nargs="+", default=list(MODELS), choices=list(MODELS))
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
@@ -99,20 +100,19 @@ def main():
     torch = Torch(options.torch_python, launch.variables, "cuda" if on_gpu else "cpu")
     with Worker(launch) as worker:
         bench = Bench.of(worker)
-        print(bench.header.platform, bench.header.software, flush=True)
+        print(bench.header.platform, bench.header.software, torch.ask("version"), flush=True)
         for family in options.families:
             ratios, rates = [], []
             for *sizes, batch in MODELS[family]:
                 axes = dict(zip(FAMILY_AXES[family], sizes, strict=True))
                 batch *= GPU_BATCH_FACTOR if on_gpu else 1
                 variant = bench.resolve(Variant.of(family, **axes, batch_size=batch))
-                times, fields, version = compare(variant, worker, torch, options)
+                ratio, times, flops = compare(variant, worker, torch, options)
                 shown = ", ".join(f"{way} {1e3 * seconds:.4g} ms" for way, seconds in times.items())
-                ours = times.pop("paradnn")
-                ratios.append(min(times.values()) / ours)
-                rates.append(fields["flops"] / ours)
+                ratios.append(ratio)
+                rates.append(flops / times["paradnn"])
                 print(f"  {ratios[-1]:5.2f}  {variant}: {shown}", flush=True)
-            print(f"{family}: PyTorch {version} over paradnn, {geometric_mean(ratios):.2f}")
+            print(f"{family}: PyTorch over paradnn, {geometric_mean(ratios):.2f}")
             if family == "fc":
                 dtype = variant["dtype"]
                 theirs = torch.ask("matmul", side=8192 if on_gpu else 2048, dtype=dtype)

@@ -123,8 +123,9 @@ def median_seconds(step, device, seconds):
             torch.cuda.synchronize()
         return (time.perf_counter() - start) / steps
 
-    steps = max(round(0.05 / block(1)), 1)
-    samples, end = [], time.perf_counter() + seconds
+    steps = max(round(0.02 / (first := block(1))), 1)
+    # A long step needs no warm-up for the caches.
+    samples, end = [first] * (first > 0.2), time.perf_counter() + seconds
     while len(samples) < 3 or time.perf_counter() < end:
         samples.append(block(steps))
     return statistics.median(samples)
@@ -145,7 +146,9 @@ def main():
             steps = {way: make_step(*model, way == "compiled") for way in request["ways"]}
             for step in [*steps.values()] * 2:
                 step()
-            answer = torch.__version__
+            answer = None
+        elif request["task"] == "version":
+            answer = f"PyTorch {torch.__version__}"
         elif request["task"] == "time":
             answer = {
                 way: median_seconds(s, device, request["seconds"]) for way, s in steps.items()
