@@ -30,6 +30,8 @@ CASES = [
     (AS_PRODUCT, nn.Conv(32, (3, 3), 2, padding=1), (2, 6, 7, 16)),
     (AS_PRODUCT, nn.Conv(32, (3, 3), 1, padding=1), (4, 5, 6, 32)),
     (AS_PRODUCT, nn.Conv(32, (5, 5), 3, padding=0), (1, 9, 12, 32)),
+    ("depthwise-as-sum", nn.Conv(6, (3, 3), 2, padding=1, feature_group_count=6), (2, 7, 8, 6)),
+    ("depthwise-as-sum", nn.Conv(4, (5, 5), padding=0, feature_group_count=4), (1, 7, 6, 4)),
     ("fused-batch-norm", nn.BatchNorm(use_running_average=False), (4, 3, 3, 5)),
     ("indexed-max-pool", MaxPool(), (2, 7, 8, 3)),
     ("indexed-max-pool", MaxPool((0, 0)), (2, 8, 9, 3)),

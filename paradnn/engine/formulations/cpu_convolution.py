@@ -26,7 +26,11 @@ def convolution(
     x, kernel = args[0], module.variables["params"]["kernel"]
     dtype = module.dtype or jnp.result_type(x, kernel)
     stride, padding = int(module.strides or 1), module.padding  # type: ignore[arg-type]
-    if kernel.shape[0] == 1 and padding in (0, "SAME", "VALID"):
+    if module.feature_group_count > 1:
+        if kernel.shape[2:] != (1, x.shape[3]) or not isinstance(padding, int):
+            return None
+        name, compute = "depthwise-as-sum", partial(_depthwise, stride=stride, padding=padding)
+    elif kernel.shape[0] == 1 and padding in (0, "SAME", "VALID"):
         name, compute = "conv-as-product", partial(_pointwise, stride=stride)
     elif not isinstance(padding, int):
         return None
@@ -45,13 +49,12 @@ def convolution(
 
 
 def _is_plain(conv: nn.Conv, x: jax.Array) -> bool:
-    """Square and two-dimensional, without groups, dilation or anything of the user's own."""
+    """Square and two-dimensional, without dilation or anything of the user's own."""
     return (
         x.ndim == 4
         and not isinstance(conv.kernel_size, int)
         and tuple(conv.kernel_size) == (conv.kernel_size[0],) * 2
         and isinstance(conv.strides, int | None)
-        and conv.feature_group_count == 1
         and conv.input_dilation in (1, None)
         and conv.kernel_dilation in (1, None)
         and all(
@@ -69,6 +72,22 @@ def _is_plain(conv: nn.Conv, x: jax.Array) -> bool:
 def _pointwise(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     x = jax.lax.slice(x, (0,) * 4, x.shape, (1, stride, stride, 1))
     return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
+
+
+def _depthwise(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+    """Each channel meets only its own weights, so shifted copies of `x` are scaled and added."""
+    x, size = _padded(x, padding), len(kernel)
+    result = tuple((side - size) // stride + 1 for side in x.shape[1:3])
+    pairs = zip(windows(x, size, stride, result), kernel.reshape(size * size, -1), strict=True)
+    # In 16 bits, each addition would round.
+    terms = [window.astype(jnp.float32) * weights.astype(jnp.float32) for window, weights in pairs]
+    return jax.lax.optimization_barrier(sum(terms[1:], terms[0]).astype(x.dtype))
+
+
+def _padded(x: jax.Array, padding: int) -> jax.Array:
+    # Without the barrier, whatever gave `x` would be computed anew for each window that it is in.
+    sides = (padding, padding)
+    return jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), sides, sides, (0, 0))))
 
 
 def _convolve(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
@@ -110,9 +129,7 @@ def _backward(stride: int, padding: int, saved: Any, grad: jax.Array) -> tuple[j
         return x_grad, *jax.linear_transpose(lambda w: _convolve(x, w, stride, padding), kernel)(
             grad
         )
-    padded = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
-    # Or whatever gave `x` would be computed anew for each patch that it is in.
-    padded = jax.lax.optimization_barrier(padded)
+    padded = _padded(x, padding)
     batch, height, width, features = grad.shape
     divisors = (n for n in range(batch, 0, -1) if batch % n == 0)
     chunk = next(n for n in divisors if n == 1 or n * height * width <= CHUNK_PIXELS)
