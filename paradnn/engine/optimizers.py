@@ -22,12 +22,14 @@ def optimise(
 
     Tracing its arithmetic anew for each array of a deep model would take as long as compiling it.
     """
+    weights: Tree
+    layout: Tree
     weights, layout = jax.tree.flatten(params)
     if not weights:
         return params, slots
 
     def mirrors(part: Tree) -> bool:
-        return bool(jax.tree.structure(part) == layout)
+        return bool(layout == jax.tree.structure(part))
 
     # A part is a tree like the weights, or one number for them all, such as Adam's step count.
     parts, frame = jax.tree.flatten(slots, is_leaf=mirrors)
@@ -38,9 +40,9 @@ def optimise(
         change, state = optimizer.update(grad, jax.tree.unflatten(frame, own), weight)
         return optax.apply_updates(weight, change), *jax.tree.leaves(state)
 
-    weights, *columns = zip(*map(update, weights, jax.tree.leaves(grads), *columns), strict=True)
+    weights, *updated = zip(*map(update, weights, jax.tree.leaves(grads), *columns), strict=True)
     parts = [
         jax.tree.unflatten(layout, column) if mirrors(part) else column[0]
-        for part, column in zip(parts, columns, strict=True)
+        for part, column in zip(parts, updated, strict=True)
     ]
     return jax.tree.unflatten(layout, weights), jax.tree.unflatten(frame, parts)

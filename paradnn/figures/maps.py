@@ -69,8 +69,8 @@ def winner_map(
     style.legend(figure, entries + blanks)
     caption = (
         "A number is the winner's lead over the runner-up, on the variants that the cell's "
-        "platforms all finished. “only”: the others failed there. “tie”: within the noise floor, or for "
-        "predictions, their intervals. "
+        "platforms all finished. “only”: the others failed there. “tie”: within the noise floor, "
+        "or for predictions, their intervals. "
     )
     note = grid.other_axes_note(both, cells, "a geometric mean")
     return Chart(figure, cells.label(won), caption + note)

@@ -59,7 +59,7 @@ def _winners(table: pd.DataFrame) -> Iterator[str]:
                 f"{family}: {first} is the fastest of {seconds.shape[1]}, "
                 f"{times(found['lead'])} as fast as {second}, {shared}."
                 if found["clear"]
-                else f"{family}: {first} and {second} lead, within the noise of each other, {shared}."
+                else f"{family}: {first} and {second} lead, within the noise, {shared}."
             )
 
 
