@@ -64,7 +64,8 @@ def test_same_outputs_state_and_gradients(name, layer, shape, monkeypatch):
     tuned = reformulate(Model(apply, *[None] * 8), jax.devices()[0], used)
     for found, expected in zip(everything(tuned.apply), everything(apply), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
-    assert used - {"long-product"} == {name} - {"long-product"} and name in used
+    # A recurrent layer has a dense one for its input.
+    assert used == ({name, "long-product"} if name == RECURRENT else {name})
 
 
 def test_the_record_names_them_and_a_flag_turns_them_off():

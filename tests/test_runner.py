@@ -138,6 +138,9 @@ def test_rounds_are_interleaved_in_fresh_workers_and_combined(fake):
     table = run(FC | {"nodes": [8, 16]}, rounds=3)
     assert [job.variant["nodes"] for job in fake.jobs] in ([8, 16] * 3, [16, 8] * 3)
     assert list(table.loc[0, ["step_seconds", "rounds"]]) == [0.02, 3]
+    # Student's t for three, 4.303, times the logarithms' standard error, 0.3207.
+    interval = list(table.loc[0, ["step_seconds_low", "step_seconds_high"]])
+    assert interval == pytest.approx([0.02 / 3.975, 0.02 * 3.975], rel=1e-3)
     assert len(run(FC | {"nodes": [8, 16]}, rounds=3)) == 2 and len(fake.jobs) == 6
 
 

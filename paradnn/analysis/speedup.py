@@ -106,25 +106,17 @@ def comparisons(table: pd.DataFrame) -> Iterator[Comparison]:
     for name, rows in series.items():
         allowed = bases[: bases.index(name)] if name in bases else bases
         ranked = sorted(allowed, key=lambda base: setup[base] != setup[name])
-        chosen: dict[str, list[str]] = {}
+        base_of = {}
         for family in table["family"].unique():
             mine = ran.get((name, family), set())
             if base := next((b for b in ranked if mine & ran.get((b, family), set())), None):
-                chosen.setdefault(base, []).append(family)
-        if not chosen and rows["platform"].iloc[0] != first["platform"].iloc[0]:
-            chosen[ranked[0]] = []
+                base_of[family] = base
+        is_other_platform = rows["platform"].iloc[0] != first["platform"].iloc[0]
+        chosen = list(dict.fromkeys(base_of.values())) or (ranked[:1] if is_other_platform else [])
         for base in chosen:
             # A family that pairs with none stays with the first, which tells what finished alone.
-            elsewhere = [f for other, families in chosen.items() if other != base for f in families]
-            is_first = base == next(iter(chosen))
-            here, there = (
-                side[
-                    ~side["family"].isin(elsewhere)
-                    if is_first
-                    else side["family"].isin(chosen[base])
-                ]
-                for side in (series[base], rows)
-            )
+            families = [f for f in table["family"].unique() if base_of.get(f, chosen[0]) == base]
+            here, there = (side[side["family"].isin(families)] for side in (series[base], rows))
             yield pair(here, there, (base, name))
 
 

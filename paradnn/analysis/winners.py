@@ -47,7 +47,8 @@ def contest(cell: pd.DataFrame) -> dict[str, Any] | None:
     lead = float(ranked.iloc[1] - ranked.iloc[0])
     floors = done.groupby("series")["noise_floor"].max().fillna(0)[ranked.index[:2]]
     clear = lead > float(np.hypot(*np.log1p(floors)))
-    return {"winner": ranked.index[0], "lead": np.exp(lead), "clear": clear, "variants": len(times)}
+    names = {"winner": ranked.index[0], "runner_up": ranked.index[1]}
+    return names | {"lead": np.exp(lead), "clear": clear, "variants": len(times)}
 
 
 class Crossover(NamedTuple):

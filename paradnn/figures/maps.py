@@ -17,6 +17,11 @@ _FITS: dict[str, Any] = {"facecolor": style.PALETTE[0]}
 _PARTLY: dict[str, Any] = {"facecolor": style.PALETTE[1]}
 
 
+def _without_skipped(table: pd.DataFrame) -> pd.DataFrame:
+    """A variant that a budget left out says nothing about its platform."""
+    return table[~table["inferred"] | (table["status"] == "oom")]
+
+
 @style.styled()
 def winner_map(
     table: pd.DataFrame, family: str | None = None, predicted: pd.DataFrame | None = None
@@ -28,7 +33,7 @@ def winner_map(
     table = with_series(table)
     palette = style.colours(table["series"])
     family, table = pick(table, "family", family)
-    table = table[~table["inferred"] | (table["status"] == "oom")].reset_index(drop=True)
+    table = _without_skipped(table).reset_index(drop=True)
     contested = table[table.groupby("variant_id")["series"].transform("size") > 1]
     everything, guessed = grid.with_predictions(table, predicted)
     both = everything[guessed | (everything["variant_id"].isin(contested["variant_id"]))]
@@ -80,7 +85,7 @@ def winner_map(
 def fit_map(table: pd.DataFrame, family: str | None = None) -> Chart:
     """A panel per platform, over the two axes that best tell what runs out of memory."""
     family, table = pick(table, "family", family)
-    table = table[~table["inferred"] | (table["status"] == "oom")]
+    table = _without_skipped(table)
     if not (table["status"] == "oom").any():
         raise NothingToDraw("A family has a map of what fits once a variant runs out of memory.")
     decided = table[table["status"].isin(["ok", "oom"])]

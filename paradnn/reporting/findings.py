@@ -53,7 +53,7 @@ def _winners(table: pd.DataFrame) -> Iterator[str]:
     for family, rows in finished(table[~is_virtual(table)]).groupby("family", sort=False):
         seconds = rows.pivot(index="variant_id", columns="series", values="step_seconds").dropna()
         if len(seconds) and seconds.shape[1] > 1 and (found := contest(rows)):
-            first, second, *_ = np.log(seconds).mean().sort_values().index
+            first, second = found["winner"], found["runner_up"]
             shared = f"on the {counted(len(seconds), 'variant')} that all of them finished"
             yield (
                 f"{family}: {first} is the fastest of {seconds.shape[1]}, "

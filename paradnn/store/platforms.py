@@ -70,11 +70,11 @@ class Platform:
         elif record.status == "ok" and record != earlier:
             self.records[record.key] = record
             self.repeats += 1
-            later = self.later_rounds.get(record.key, {})
-            for number in [
-                n for n in later if (later[n].finished or "") <= (record.finished or "")
-            ]:
-                del later[number]
+            self.later_rounds[record.key] = {
+                number: later
+                for number, later in self.later_rounds.get(record.key, {}).items()
+                if (later.finished or "") > (record.finished or "")
+            }
 
 
 @dataclass

@@ -188,11 +188,10 @@ class _Supervisor:
         """The name that this kind had before, or else one that no other has."""
         known = [platform.header for platform in self._ledger.platforms]
         alike = [h for h in known if self._kind(h)[1] == self._kind(header)[1]]
-        taken = {campaign.platform.name for campaign in self.campaigns.values()}
         for earlier in alike:
-            name = earlier.platform
-            if not earlier.differences(header) and name.startswith(header.platform):
-                return name
+            if not earlier.differences(header) and earlier.platform.startswith(header.platform):
+                return earlier.platform
+        taken = {campaign.platform.name for campaign in self.campaigns.values()}
         taken |= {
             h.platform
             for h in known

@@ -155,8 +155,10 @@ def _one_hardware(entries: list[Entry], said: str | None) -> str | None:
     for entry in entries:
         stated = entry.facts.get("hardware")
         hardware = hardware or stated
+        if stated in (None, hardware):
+            continue
         chip = _find_chip(stated)
-        if stated in (None, hardware) or (chip == _find_chip(hardware) if chip else said):
+        if chip == _find_chip(hardware) if chip else said:
             continue
         remedy = "Leave out --hardware" if said else "Give each kind a platform of its own"
         raise InputError(f"{entry.place}: the hardware is {stated}, not {hardware}. {remedy}.")
