@@ -22,6 +22,7 @@ RECURRENT = "batched-recurrent-gradient"
 CASES = [
     ("long-product", nn.Dense(9), (2, 5, 8)),
     ("long-product", nn.Dense(3, use_bias=False), (4, 8)),
+    ("long-product", nn.Dense(3), (12, 5)),
     ("conv-as-product", nn.Conv(6, (1, 1), 2, padding=0), (2, 7, 6, 5)),
     ("paired-pixels", nn.Conv(8, (7, 7), 2, padding=3, use_bias=False), (2, 11, 12, 3)),
     ("paired-pixels", nn.Conv(8, (3, 3), 2, padding=0), (2, 10, 9, 3)),
@@ -43,6 +44,7 @@ CASES = [
 def test_same_outputs_state_and_gradients(name, layer, shape, monkeypatch):
     monkeypatch.setattr(cpu_convolution, "CHUNK_PIXELS", 70)
     monkeypatch.setattr(cpu_product, "_gains", lambda rows, inner, *_: inner >= 8)
+    monkeypatch.setattr(cpu_product, "_is_tall", lambda rows, *_: rows >= 10)
     random = np.random.default_rng(0)
     # Rounded, so that a pool's windows hold ties.
     x = random.normal(0.5, 1, shape).round(1).astype(np.float32)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.engine.formulations.cpu_product import kernel_gradient, product
 from paradnn.engine.formulations.rule import Formulation
 
 # From this many channels on, copying out the patches costs less than the product gains.
@@ -71,7 +72,7 @@ def _is_plain(conv: nn.Conv, x: jax.Array) -> bool:
 
 def _pointwise(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     x = jax.lax.slice(x, (0,) * 4, x.shape, (1, stride, stride, 1))
-    return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
+    return product(x.reshape(-1, x.shape[-1]), kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
 def _depthwise(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
@@ -134,15 +135,15 @@ def _backward(stride: int, padding: int, saved: Any, grad: jax.Array) -> tuple[j
     divisors = (n for n in range(batch, 0, -1) if batch % n == 0)
     chunk = next(n for n in divisors if n == 1 or n * height * width <= CHUNK_PIXELS)
 
-    def product(images: jax.Array, grads: jax.Array) -> jax.Array:
+    def share(images: jax.Array, grads: jax.Array) -> jax.Array:
         patches = _patches(images, len(kernel), stride, (height, width))
-        return (patches.T @ grads.reshape(-1, features)).reshape(kernel.shape)
+        return kernel_gradient(patches, grads.reshape(-1, features)).reshape(kernel.shape)
 
     if chunk == batch:
-        return x_grad, product(padded, grad)
+        return x_grad, share(padded, grad)
     chunks = [part.reshape(-1, chunk, *part.shape[1:]) for part in (padded, grad)]
     total, _ = jax.lax.scan(
-        lambda sum_, pair: (sum_ + product(*pair), None), jnp.zeros_like(kernel), chunks
+        lambda sum_, pair: (sum_ + share(*pair), None), jnp.zeros_like(kernel), chunks
     )
     return x_grad, total
 

@@ -21,6 +21,9 @@ FEWEST_MULTIPLY_ADDS = 10**8
 UNCACHED_ELEMENTS = 2 * 10**6
 # That way a transposed operand is copied, which pays once each element is used this often.
 USES_PER_COPY = 1024
+# A kernel's gradient sums over the rows, and over this many YNNPACK falls to half its rate.
+TALL_ROWS = 1024
+TALL_MULTIPLY_ADDS = 10**7
 
 
 def dense(module: nn.Module, method: str, args: tuple[Any, ...], device: Any) -> Formulation | None:
@@ -36,13 +39,13 @@ def dense(module: nn.Module, method: str, args: tuple[Any, ...], device: Any) ->
         return None
     rows, (inner, width) = x.size // x.shape[-1], kernel.shape
     # The forward product, and those that give the gradients of the input and of the kernel.
-    products = (rows, inner, width, None), (rows, width, inner, rows), (inner, rows, width, width)
-    if not any(_gains(*product) for product in products):
+    shapes = (rows, inner, width, None), (rows, width, inner, rows), (inner, rows, width, width)
+    if not (any(_gains(*shape) for shape in shapes) or _is_tall(rows, inner, width)):
         return None
 
     def apply() -> jax.Array:
         flat = x.astype(jnp.float32).reshape(rows, inner)
-        y = _product(flat, kernel.astype(jnp.float32)).reshape(*x.shape[:-1], width)
+        y = product(flat, kernel.astype(jnp.float32)).reshape(*x.shape[:-1], width)
         return y + module.get_variable("params", "bias") if module.use_bias else y
 
     return Formulation("long-product", apply)
@@ -52,6 +55,10 @@ def _gains(rows: int, inner: int, columns: int, uses_per_copy: int | None = None
     long = inner >= LONG and rows >= FEWEST_ROWS and rows * inner * columns >= FEWEST_MULTIPLY_ADDS
     copy_pays = uses_per_copy is None or uses_per_copy >= USES_PER_COPY
     return (long or inner * columns >= UNCACHED_ELEMENTS) and copy_pays and reaches_eigen()
+
+
+def _is_tall(rows: int, inner: int, width: int) -> bool:
+    return rows >= TALL_ROWS and rows * inner * width >= TALL_MULTIPLY_ADDS and reaches_eigen()
 
 
 @cache
@@ -81,14 +88,28 @@ def multiply(left: jax.Array, right: jax.Array, uses_per_copy: int | None = None
     return convolved(left, right) if gains else left @ right
 
 
+def kernel_gradient(x: jax.Array, grad: jax.Array) -> jax.Array:
+    """`x.T @ grad`. Over many rows, only the narrower of the two is transposed."""
+    if x.dtype != jnp.float32 or not _is_tall(len(x), x.shape[1], grad.shape[1]):
+        return multiply(x.T, grad, grad.shape[1])
+    # Without the barriers, XLA would fuse what gave an operand into its slow transpose, and would
+    # swap the operands back.
+    x, grad = jax.lax.optimization_barrier((x, grad))
+    if x.shape[1] <= grad.shape[1]:
+        return convolved(x.T, grad)
+    swapped: jax.Array = jax.lax.optimization_barrier(convolved(grad.T, x))
+    return swapped.T
+
+
 @jax.custom_vjp
-def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`x @ kernel`, with each of its three products in the library that suits it."""
     return multiply(x, kernel)
 
 
 def _backward(saved: Any, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
-    return multiply(grad, kernel.T, len(grad)), multiply(x.T, grad, grad.shape[1])
+    return multiply(grad, kernel.T, len(grad)), kernel_gradient(x, grad)
 
 
-_product.defvjp(lambda x, kernel: (multiply(x, kernel), (x, kernel)), _backward)
+product.defvjp(lambda x, kernel: (multiply(x, kernel), (x, kernel)), _backward)

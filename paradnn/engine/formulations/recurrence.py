@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from paradnn.engine.formulations.cpu_product import multiply
+from paradnn.engine.formulations.cpu_product import kernel_gradient, multiply
 from paradnn.engine.formulations.rule import Formulation
 from paradnn.families.rnn import CELLS, Recurrent, State
 
@@ -64,7 +64,7 @@ def _backward(name: str, saved: Any, output_grads: jax.Array) -> tuple[jax.Array
     none = tuple(jnp.zeros_like(part[0]) for part in states)
     grads = jax.lax.scan(retreat, none, (output_grads, states, driven, recurrents), reverse=True)[1]
     rows = states[0].reshape(-1, len(kernel))
-    return grads[0], multiply(rows.T, grads[-1].reshape(len(rows), -1), kernel.shape[1])
+    return grads[0], kernel_gradient(rows, grads[-1].reshape(len(rows), -1))
 
 
 _unroll.defvjp(_forward, _backward)
