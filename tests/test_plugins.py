@@ -194,3 +194,9 @@ def test_a_changed_loss_is_another_model_and_sown_values_are_no_state():
     assert len({count_costs(each, build_model(each))["model_digest"] for each in found}) == 2
     first, second = losses(found[0], 2, 0.01)
     assert second < first
+
+
+def test_state_that_is_a_tuple_is_carried():
+    code = simple("nn.Dense(3)(x) * self.variable('cache', 'pair', lambda: (1.0, 2.0)).value[1]")
+    model = build_model(variants(code)[0])
+    assert len(model.state["cache"]["pair"]) == 2

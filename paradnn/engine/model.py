@@ -128,8 +128,7 @@ def _own_loss(module: Any) -> Callable[[Tree, Tree, jax.Array], jax.Array] | Non
     return loss
 
 
-def _is_sown(collection: Tree) -> bool:
-    """What `sow` keeps grows with every call, so it is no state for a step to carry."""
+def _holds_tuples(collection: Tree) -> bool:
     leaves = jax.tree.leaves(collection, is_leaf=lambda part: type(part) is tuple)
     return all(type(leaf) is tuple for leaf in leaves)
 
@@ -146,8 +145,14 @@ class _Linen:
         outputs, variables = self.module.init_with_output(key, *positional, **named)
         variables = dict(nn.meta.unbox(variables))
         params = variables.pop("params", {})
-        variables = {name: part for name, part in variables.items() if not _is_sown(part)}
-        return outputs, params, variables | ({"_steps": jnp.uint32(0)} if self._random else {})
+        state = variables | ({"_steps": jnp.uint32(0)} if self._random else {})
+        if tupled := [name for name, part in variables.items() if _holds_tuples(part)]:
+            # What `sow` keeps grows with every call, so it is no state for a step to carry.
+            later = jax.eval_shape(self.apply, params, state, inputs)[1]
+            for name in tupled:
+                if len(jax.tree.leaves(later[name])) > len(jax.tree.leaves(state[name])):
+                    del state[name]
+        return outputs, params, state
 
     def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         positional, named = _arguments(self.module, inputs, self._training)
