@@ -133,12 +133,12 @@ def setup_differences(comparison: Comparison) -> Iterator[str]:
 
 def stack_differences(baseline: Platform, other: Platform) -> Iterator[str]:
     """Differences in software and in timing method, which a speedup mixes with the hardware's."""
-    imported = [side.name for side in (baseline, other) if side.header.imported_from]
-    if imported:
-        yield (
-            f"Imported results ({', '.join(dict.fromkeys(imported))}) do not say which software "
-            "and timing method made them, and both may differ between the sides."
-        )
+    if imported := [side.name for side in (baseline, other) if side.header.imported_from]:
+        for name in dict.fromkeys(imported):
+            yield (
+                f"The imported results of {name} do not say which software and timing method "
+                "made them, so either may differ between the sides."
+            )
         return
     here, there = baseline.header, other.header
     differences = here.differences(there)
