@@ -218,3 +218,15 @@ def test_a_shortage_on_the_host_rules_out_nothing_on_an_accelerator(fake):
     run(FC)
     fake.outcome = lambda v: 0.01
     assert run(FC | {"nodes": 16})["status"][0] == "ok"
+
+
+def test_the_summary_says_how_to_try_each_kind_of_failure_again(fake):
+    causes = {16: "crashed", 32: "timeout"}
+    fake.outcome = lambda v: Failure(causes[v["nodes"]], "no") if v["nodes"] > 8 else 0.01
+    printed = cli("run", write_sweep("six.toml", SIX), "--out", "out", "--no-report").stdout
+    assert "--retry crashed tries those again" in printed and "tries the time-outs" in printed
+    fake.outcome = lambda v: 0.01
+    assert (
+        "again"
+        not in cli("run", write_sweep("six.toml", SIX), "--out", "new", "--no-report").stdout
+    )
