@@ -43,7 +43,7 @@ def spent(table):
     return seconds_to_measure(table["step_seconds"], OVERHEAD_SECONDS)
 
 
-def evaluate(table, family, seed, adaptive):
+def evaluate(table, sweep, seed, adaptive):
     done = table[table["status"] == "ok"]
     count = max(round(0.05 * len(done)), FIRST_RECORDS)
     found = dict(
@@ -55,7 +55,7 @@ def evaluate(table, family, seed, adaptive):
     rest = decided.drop(seen.index)
     found["fits"] = np.mean(~(fit_probability(seen, rest) < 0.5) == (rest["status"] == "ok"))
     if adaptive and len(done) >= 4 * FIRST_RECORDS:
-        places = {v.id: n for n, v in enumerate(sampled(read_sweep(f"paper-{family}"), seed=seed))}
+        places = {v.id: n for n, v in enumerate(sampled(read_sweep(sweep), seed=seed))}
         ordered = done.sort_values("variant_id", key=lambda ids: ids.map(places))
         count = max(count, 2 * FIRST_RECORDS)
         found["space-filling"] = judge(done, ordered.iloc[:count])[0]
@@ -73,7 +73,7 @@ def main(options):
         done = int((table["status"] == "ok").sum())
         if done >= FIRST_RECORDS + 3:
             results = [
-                evaluate(table, family, seed, not options.no_adaptive)
+                evaluate(table, options.sweep or f"paper-{family}", seed, not options.no_adaptive)
                 for seed in range(options.seeds)
             ]
             means = {name: np.mean([result[name] for result in results]) for name in results[0]}
@@ -88,6 +88,7 @@ def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", metavar="RUN")
+    parser.add_argument("--sweep", help="the one that the runs are of; by default the paper's")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--no-adaptive", action="store_true")
     main(parser.parse_args())

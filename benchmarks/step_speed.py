@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from operator import truediv
+from operator import itemgetter, truediv
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -84,6 +84,17 @@ def compare(variant, worker, torch, options):
     return ratio, {way: median(seconds) for way, seconds in times.items()}, fields["flops"]
 
 
+def matrix_share(variant, worker, torch, bench, options):
+    """The step's rate over the best of JAX's, NumPy's and PyTorch's matrix rates just after it."""
+    dtype, shares = variant["dtype"], []
+    for _ in range(options.rounds):
+        fields = worker.call("reference", Job(variant))
+        ours = worker.call("matmul", dtype, bench.ceiling(dtype))
+        theirs = torch.ask("matmul", side=8192 if options.device == "gpu" else 2048, dtype=dtype)
+        shares.append(fields["flops"] / median(fields["samples"]) / max(ours, theirs))
+    return median(shares)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
@@ -110,18 +121,13 @@ def main():
                 ratio, times, flops = compare(variant, worker, torch, options)
                 shown = ", ".join(f"{way} {1e3 * seconds:.4g} ms" for way, seconds in times.items())
                 ratios.append(ratio)
-                rates.append(flops / times["paradnn"])
+                rates.append((flops / times["paradnn"], variant))
                 print(f"  {ratios[-1]:5.2f}  {variant}: {shown}", flush=True)
             print(f"{family}: PyTorch over paradnn, {geometric_mean(ratios):.2f}")
             if family == "fc":
-                dtype = variant["dtype"]
-                theirs = torch.ask("matmul", side=8192 if on_gpu else 2048, dtype=dtype)
-                best = max(theirs, bench.ceiling(dtype))
-                print(
-                    f"fc: the best rate is {max(rates) / best:.0%} of the best matrix rate of JAX, "
-                    f"NumPy and PyTorch, {best / 1e9:,.0f} GFLOP/s",
-                    flush=True,
-                )
+                _, best = max(rates, key=itemgetter(0))
+                share = matrix_share(best, worker, torch, bench, options)
+                print(f"fc: the best rate is {share:.0%} of the best matrix rate", flush=True)
     torch.process.communicate()
 
 
