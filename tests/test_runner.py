@@ -190,6 +190,8 @@ def test_like_measures_just_what_another_run_did(fake):
         assert list(run(sweep, out=f"o{bool(sweep)}", like="out")["variant_id"]) == list(
             first["variant_id"]
         )
+    with pytest.raises(paradnn.InputError, match="0 is too few"):
+        run(like="out", sample=0)
 
 
 def test_an_adaptive_run_keeps_a_blind_share_and_stops_at_its_target(fake):

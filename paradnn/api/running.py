@@ -19,7 +19,7 @@ from paradnn.runner.request import LOOPS, Request, Shard
 from paradnn.runner.resume import parse_retry
 from paradnn.runner.run import run_sweep
 from paradnn.spec.axes import FAMILY_AXES
-from paradnn.spec.order import sampled
+from paradnn.spec.order import check_sample, sampled
 from paradnn.spec.sweep import SweepLike, distinct
 from paradnn.spec.variant import Variant
 from paradnn.stats import SAMPLING_SECONDS
@@ -142,6 +142,7 @@ def _variants(
     if like is None:
         grids = open_sweep("quick" if sweep is None else sweep)
         return grids.name, list(sampled(grids, sample, seed))
+    check_sample(sample)
     records = [r for platform in open_runs([like]).platforms for r in platform.records.values()]
     tried = [record for record in records if not (record.inferred and record.status == "timeout")]
     if sweep is None:
@@ -164,7 +165,7 @@ def _variants(
         raise InputError(
             f"--like: {like} tried none of this sweep's variants. Name the sweep that it ran."
         )
-    return title, variants[: max(sample, 0) if sample else None]
+    return title, variants[:sample]
 
 
 def _parse_share(error: str | float | None, adaptive: bool) -> float | None:

@@ -24,10 +24,14 @@ ATTEMPTS = 8
 _T = TypeVar("_T")
 
 
-def sampled(sweep: Sweep, sample: int | None = None, seed: int = 0) -> Iterator[Variant]:
-    """The first `sample` variants of the space-filling order, or all of them."""
+def check_sample(sample: int | None) -> None:
     if sample is not None and sample < 1:
         raise InputError(f"--sample: {sample} is too few. Ask for 1 or more variants.")
+
+
+def sampled(sweep: Sweep, sample: int | None = None, seed: int = 0) -> Iterator[Variant]:
+    """The first `sample` variants of the space-filling order, or all of them."""
+    check_sample(sample)
     families: dict[str, list[Iterator[Variant]]] = {}
     for grid in sweep.grids:
         families.setdefault(grid.family, []).append(_grid_order(grid, seed))
