@@ -102,11 +102,8 @@ def _verdict(comparison: Comparison, pairs: pd.DataFrame, prices: Mapping[str, f
         text += (
             f" Of {counted(len(pairs), 'variant')} it is faster on {won:,} and slower on {lost:,}"
         )
-        text += (
-            f"; {summary['within_noise']:,} are within the noise."
-            if won + lost < len(pairs)
-            else "."
-        )
+        tied = summary["within_noise"]
+        text += f"; {tied:,} {'is' if tied == 1 else 'are'} within the noise." if tied else "."
     per_chip = summary["geomean_per_chip"]
     if per_chip and not np.isclose(per_chip, summary["geomean"]):
         text += f" Per chip it is {times(seen_by_winner(per_chip))} as fast."

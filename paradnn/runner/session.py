@@ -79,7 +79,7 @@ class Session:
     def _measure(self, variant: Variant, task: str = "measure") -> Record | None:
         """The variant's record, or None if the end of the budget cut it short."""
         campaign, worker = self._campaign, self._worker
-        campaign.display.working_on(variant)
+        campaign.display.working_on(variant if task == "measure" else "measuring the noise floor")
         memory = worker.free_bytes()
         seconds = min(self._budget.limit, self._budget.left())
         try:
