@@ -1,5 +1,6 @@
 """Convolutions on a CPU, where XLA's weight gradient is far slower than a matrix product."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,8 @@ WIDE = 32
 THIN = 4
 # Patches are copied for this many output pixels at a time, which keeps them in the cache.
 CHUNK_PIXELS = 3000
+# Each position in a kernel is an operation of its own, to trace and to compile.
+MOST_WINDOWS = 49
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
@@ -35,6 +38,8 @@ def convolution(
         name, compute = "conv-as-product", partial(_pointwise, stride=stride)
     elif not isinstance(padding, int):
         return None
+    elif math.prod(_result(x, len(kernel), stride, padding)) < len(kernel) ** 2 <= MOST_WINDOWS:
+        name, compute = "conv-as-product", partial(_small_map, stride=stride, padding=padding)
     elif kernel.shape[3] >= WIDE:
         name, compute = "conv-gradient-as-product", partial(_wide, stride=stride, padding=padding)
     elif kernel.shape[2] <= THIN and stride == 2:
@@ -75,10 +80,21 @@ def _pointwise(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     return product(x.reshape(-1, x.shape[-1]), kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
+def _result(x: jax.Array, size: int, stride: int, padding: int) -> tuple[int, ...]:
+    return tuple((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
+
+
+def _small_map(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+    """Given a kernel larger than the map, XLA swaps the two, and then runs a plain loop."""
+    result = _result(x, len(kernel), stride, padding)
+    patches = jnp.concatenate(windows(_padded(x, padding), len(kernel), stride, result), -1)
+    return _pointwise(patches, kernel.reshape(1, 1, -1, kernel.shape[3]), 1)
+
+
 def _depthwise(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
     """Each channel meets only its own weights, so shifted copies of `x` are scaled and added."""
     x, size = _padded(x, padding), len(kernel)
-    result = tuple((side - size) // stride + 1 for side in x.shape[1:3])
+    result = _result(x, size, stride, 0)
     pairs = zip(windows(x, size, stride, result), kernel.reshape(size * size, -1), strict=True)
     # In 16 bits, each addition would round.
     terms = [window.astype(jnp.float32) * weights.astype(jnp.float32) for window, weights in pairs]
