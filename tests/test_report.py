@@ -11,6 +11,7 @@ import paradnn
 from paradnn import figures
 from paradnn.analysis.axes import with_series
 from paradnn.analysis.scaling import is_virtual, recomputation, scaling
+from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.speedup import comparisons
 from paradnn.reporting.findings import findings
 from paradnn.spec.closed_forms import closed_form
@@ -217,3 +218,8 @@ def test_the_overall_winner_is_no_virtual_device_and_leads_by_more_than_the_nois
     assert "a and b lead, within the noise" in summary_of("v", "a", "b")["Overall"]
     assert "c is the fastest of 3, 2.00×" in summary_of("v", "a", "c")["Overall"]
     assert "virtual" in paradnn.report("v", "a").read_text()
+
+
+def test_no_weights_are_fitted_to_variants_that_each_have_a_name():
+    table = paradnn.load("cpu-real-models")
+    assert len(table) == 7 and sensitivity(table, "flops_per_second").empty

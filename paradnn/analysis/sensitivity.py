@@ -23,7 +23,7 @@ def sensitivity(table: pd.DataFrame, target: str) -> pd.DataFrame:
     and the result is empty when there are too few variants. The largest weight comes first.
     """
     table = table[numbers(table[target]) > 0]
-    terms = _separable(_terms(table)) if len(table) else {}
+    terms = _separable(_terms(table)) if len(table) and not _is_named(table) else {}
     outcome = np.log(numbers(table[target]))
     if not terms or len(table) < len(terms) + SPARE_VARIANTS or np.ptp(outcome) < 1e-9:
         return pd.DataFrame(columns=COLUMNS)
@@ -49,6 +49,13 @@ def leading_axes(table: pd.DataFrame, target: str, count: int = 2) -> list[str]:
     ranked = list(sensitivity(table, target)["axis"])
     by_size = sorted(varying_axes(table), key=lambda axis: -table[axis].nunique())
     return list(dict.fromkeys([*ranked, *by_size]))[:count]
+
+
+def _is_named(table: pd.DataFrame) -> bool:
+    """A word of its own for each variant would explain anything."""
+    return any(
+        not is_numeric(table[axis]) and table[axis].is_unique for axis in varying_axes(table)
+    )
 
 
 def _standardised(values: Any) -> Any:
