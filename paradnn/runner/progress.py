@@ -43,6 +43,7 @@ class Display:
         )
         self._task = self._bar.add_task("starting", total=None, counts="")
         self._total = self._done = self._failed = 0
+        self._ended = False
         self._drawn = self._started = time.monotonic()
         self._budget_left: Callable[[], float] = lambda: math.inf
 
@@ -56,7 +57,9 @@ class Display:
 
     def __exit__(self, *exception: object) -> None:
         if self._cell:
-            self._draw()
+            # A notebook keeps the bar, so it must not look busy.
+            self._ended = True
+            self.working_on("ended")
         elif self._live:
             self._bar.stop()
 
@@ -104,4 +107,6 @@ class Display:
             pace = (time.monotonic() - self._started) / self._done
             left = min(left, pace * (self._total - self._done))
         counts = f"{self._done}/{self._total}, {self._failed} failed"
-        return counts if left == math.inf else f"{counts}, {duration(max(round(left), 1))} left"
+        if left == math.inf or self._ended or self._done == self._total:
+            return counts
+        return f"{counts}, {duration(max(round(left), 1))} left"
