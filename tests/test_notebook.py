@@ -28,7 +28,7 @@ def test_the_notebook_runs_through(monkeypatch):
     )
     nbclient.NotebookClient(notebook, timeout=400).execute()
     shown = str([cell.get("outputs") for cell in notebook.cells])
-    assert shown.count("<iframe") == 2 and "failed, " in shown
+    assert shown.count("<iframe") == 2 and " failed (ended)" in shown
     with zipfile.ZipFile("quick.zip") as archive:
         assert "report/index.html" in archive.namelist()
 

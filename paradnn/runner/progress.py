@@ -59,7 +59,7 @@ class Display:
         if self._cell:
             # A notebook keeps the bar, so it must not look busy.
             self._ended = True
-            self.working_on("ended")
+            self.working_on("(ended)")
         elif self._live:
             self._bar.stop()
 
