@@ -31,7 +31,7 @@ def test_rates_are_derived_from_the_samples():
 
 
 def test_the_frozen_format_1_fixture_opens_whole(capsys):
-    table = paradnn.load(Path(__file__).parent / "data/format-1")
+    table = paradnn.load(Path(__file__).parent / "data/format-1/h200")
     assert list(table["family"]) == ["fc", "cnn"] and capsys.readouterr().err == ""
     assert table["step_seconds"][0] == pytest.approx(242e-6, rel=0.01)
     assert table["mean_watts"][0] == pytest.approx(303.6, abs=0.1)

@@ -1,0 +1,71 @@
+"""What has been released keeps working: its interface, and the runs and sweeps that it wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import interface
+import pandas as pd
+import pytest
+
+import paradnn
+from paradnn import figures
+from paradnn.analysis.prediction import step_time
+from paradnn.store.platforms import read_runs
+
+DATA = Path(__file__).with_name("data")
+RELEASED = json.loads((DATA / "interface-0.1.0.json").read_text())
+FORMAT_1 = DATA / "format-1"
+
+
+def test_every_released_verb_and_flag_is_unchanged_and_no_new_flag_is_required():
+    present = interface.commands()
+    for verb, flags in RELEASED["commands"].items():
+        assert {flag: present[verb].get(flag) for flag in flags} == flags
+        added = present[verb].keys() - flags.keys()
+        assert [flag for flag in added if present[verb][flag][1]] == []
+
+
+@pytest.mark.parametrize("name", RELEASED["functions"])
+def test_every_released_call_still_binds(name):
+    released, present = RELEASED["functions"][name], interface.functions()[name]
+    positional = [each for each in released if each[1] != "KEYWORD_ONLY"]
+    assert present[: len(positional)] == positional
+    assert [each for each in released if each not in present] == []
+    assert [each for each in present if each not in released and each[2] is None] == []
+
+
+def test_the_errors_keep_their_base_classes():
+    assert issubclass(figures.NothingToDraw, paradnn.InputError)
+    assert paradnn.InputError.__mro__[1:3] == (paradnn.ParadnnError, ValueError)
+    assert paradnn.RunError.__mro__[1:3] == (paradnn.ParadnnError, RuntimeError)
+
+
+def test_every_released_column_is_still_there_in_order(monkeypatch):
+    monkeypatch.setattr(step_time, "FOLDS", 2)
+    present = interface.columns()
+    for table, released in RELEASED["columns"].items():
+        assert [name for name in present[table] if name in released] == released
+
+
+@pytest.mark.parametrize("run", ["measured", "imported", "plugin", "mirrored"])
+def test_a_format_1_run_exports_as_it_did(run, capsys):
+    paradnn.export(FORMAT_1 / run, out="now.csv")
+    released = pd.read_csv(FORMAT_1 / f"{run}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv")[released.columns], released)
+    assert capsys.readouterr().err == ""
+
+
+def test_a_format_1_profile_and_probe_reach_the_report():
+    results = read_runs([FORMAT_1 / "profiled"])
+    assert (len(results.profiles), len(results.probes), results.notices) == (1, 1, [])
+    page = paradnn.report(FORMAT_1 / "profiled").read_text()
+    assert "Profile on" in page
+    assert "Host to device: up to" in page
+
+
+@pytest.mark.parametrize(("sweep", "run"), [("measured", "measured"), ("net", "plugin")])
+def test_a_released_sweep_names_the_same_variants(sweep, run):
+    shutil.copytree(FORMAT_1, "copy")
+    planned = paradnn.plan(f"copy/{sweep}.toml")["variant_id"]
+    assert set(planned) == set(pd.read_csv(FORMAT_1 / f"{run}.csv")["variant_id"])
