@@ -142,3 +142,15 @@ def test_an_update_array_by_array_is_optaxs(name):
         updates, slots = jax.jit(optimizer.update)(params, theirs[1])
         theirs = optax.apply_updates(theirs[0], updates), slots
     assert_same(ours, theirs)
+
+
+def test_a_long_block_on_several_cpu_devices_never_fills_their_queues(monkeypatch):
+    program = finish(trace(job_of("fc", devices=4)))
+    events, wait = [], jax.block_until_ready
+    arrays = map(jax.tree.leaves, fill(program.step))
+    stepper = Stepper(lambda *trees: events.append("s") or program.code(*trees), *arrays)
+    monkeypatch.setattr(jax, "block_until_ready", lambda tree: events.append(" ") or wait(tree))
+    stepper(200)
+    queued = [len(steps) for steps in "".join(events).split()]
+    assert sum(queued) == 200
+    assert max(queued) < 32

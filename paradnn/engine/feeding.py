@@ -33,7 +33,7 @@ class FedStepper(Stepper):
             fixed[index] = put(part, self._shardings[index])
         return fixed
 
-    def __call__(self, steps: int) -> None:
+    def run_and_wait(self, steps: int) -> None:
         carried = self.carried
         for _ in range(steps):
             carried = self.function(carried, self._queue.popleft())

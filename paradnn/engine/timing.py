@@ -18,6 +18,9 @@ MOST_GROWTH = 10
 # A block this much shorter than planned is sized again.
 SHORTEST_BLOCK = 0.5
 MOST_SAMPLES = 250
+# A CPU device queues 32 calls. A further call blocks a thread that a collective of an earlier call
+# may need, and jax 0.10 then deadlocks.
+MOST_QUEUED_CPU_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,15 @@ class Stepper:
 
     def __init__(self, function: Callable[[Any, Any], Any], carried: Any, fixed: Any) -> None:
         self.function, self.carried, self.fixed = function, carried, fixed
+        devices = jax.tree.leaves(carried)[0].sharding.device_set
+        self._on_several_cpus = len(devices) > 1 and next(iter(devices)).platform == "cpu"
 
     def __call__(self, steps: int) -> None:
+        chunk = MOST_QUEUED_CPU_STEPS if self._on_several_cpus else steps
+        for done in range(0, steps, chunk):
+            self.run_and_wait(min(chunk, steps - done))
+
+    def run_and_wait(self, steps: int) -> None:
         function, carried, fixed = self.function, self.carried, self.fixed
         for _ in range(steps):
             carried = function(carried, fixed)
