@@ -1,10 +1,11 @@
 """The reported step time against a plain loop that shares only the Flax module with paradnn.
 
-The loop has Flax's own initialisers, Optax's loss, nested dictionaries and one wait at its end.
+The loop has its own initialisers, Optax's loss, nested dictionaries and one wait at its end.
 """
 
 import argparse
 import json
+import pkgutil
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,8 @@ import time
 from statistics import median
 
 import paradnn
-from paradnn.runner.environment import plan_launch
+from paradnn.spec.families import FAMILIES
+from paradnn.workers.launch import plan_launch
 
 GRIDS = [
     {"family": "fc", "layers": 8, "nodes": 512, "input_size": 2000, "output_size": 200},
@@ -40,13 +42,12 @@ def plain_seconds(family, batch_size, steps=None, **axes):
     """The mean of `steps` steps, or else of as many as take `SECONDS`."""
     import jax
     import optax
+    from flax import linen as nn
 
-    from paradnn.families import BUILT_IN
-
-    model, key = BUILT_IN[family](**axes), jax.random.key(0)
+    model, key = pkgutil.resolve_name(FAMILIES[family].module)(**axes), jax.random.key(0)
     x, mode = model.inputs(key, batch_size), {"train": True} if family == "cnn" else {}
     logits, state = jax.jit(lambda: model.init_with_output(key, x, **mode))()
-    params = state.pop("params")
+    params = nn.meta.unbox(state.pop("params"))
     labels = jax.random.randint(key, logits.shape[:-1], 0, logits.shape[-1])
     optimizer = optax.rmsprop(1e-7, decay=0.9, eps=1.0, momentum=0.9)
 

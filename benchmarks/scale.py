@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from paradnn.costs.closed_forms import closed_form
 from paradnn.resources import shipped_sweeps
-from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
 from paradnn.store.files import write_closed

@@ -6,23 +6,22 @@ import sys
 import time
 from statistics import median
 
-from paradnn.runner.environment import plan_launch
 from paradnn.spec.variant import Variant
 from paradnn.stats import estimate
+from paradnn.workers.launch import plan_launch
 
 TINY = Variant.of("fc", layers=4, nodes=32, input_size=32, output_size=10, batch_size=8)
 MEDIUM = Variant.of("fc", layers=4, nodes=512, input_size=2000, output_size=1000, batch_size=64)
 STEPS_PER_CALL = 32
-ROUNDS = 15
 
 
-def main(pairs):
+def main(pairs, round_count):
     import jax
 
-    from paradnn.engine import conditions
-    from paradnn.engine.compiling import finish, trace
-    from paradnn.engine.measure import load
-    from paradnn.engine.timing import Rules, time_steps
+    from paradnn.engine.step.compiling import compile_program, trace
+    from paradnn.engine.timing import conditions
+    from paradnn.engine.timing.measure import load
+    from paradnn.engine.timing.timer import Rules, time_steps
     from paradnn.protocol import Job
 
     brief = Rules(least_seconds=0.25, most_seconds=0.25)
@@ -31,7 +30,7 @@ def main(pairs):
 
     def stepper(variant, **options):
         job = Job(variant.having(dtype="float32"), **options)
-        return load(finish(trace(job)), job, lambda _: None)
+        return load(compile_program(trace(job)), job, lambda _: None)
 
     def ours(run):
         return median(time_steps(run, brief).samples)
@@ -48,7 +47,7 @@ def main(pairs):
         single = stepper(TINY.having(mode=mode))
         looped = stepper(TINY.having(mode=mode), steps_per_call=STEPS_PER_CALL)
         steps = round(0.25 / ours(single))
-        rounds = [(ours(single), bare(single, steps), ours(looped)) for _ in range(ROUNDS)]
+        rounds = [(ours(single), bare(single, steps), ours(looped)) for _ in range(round_count)]
         host, call, loop = (median(times) for times in zip(*rounds, strict=True))
         print(
             f"{mode}: {1e6 * host:.1f} us per step, {median(a / b for a, b, _ in rounds):.3f} of a "
@@ -80,10 +79,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
     parser.add_argument("--pairs", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     if "PARADNN_PATH" not in os.environ:
         # The allocator's settings only count when a process starts with them.
         os.execve(
             sys.executable, [sys.executable, *sys.argv], plan_launch(options.device).variables
         )
-    main(options.pairs)
+    main(options.pairs, options.rounds)

@@ -2,19 +2,21 @@
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
+import time
 from operator import itemgetter, truediv
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from paradnn.protocol import Job
-from paradnn.runner.bench import Bench
-from paradnn.runner.environment import plan_launch
-from paradnn.runner.worker import Worker
-from paradnn.spec.axes import FAMILY_AXES
+from paradnn.protocol import Job, MeasureMatmulRate, MeasureReference
+from paradnn.runner.calibration import Calibration
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
+from paradnn.workers.launch import plan_launch
+from paradnn.workers.process import ProcessWorker
 
 # Each family's own axes in order, then the batch size.
 MODELS = {
@@ -65,7 +67,10 @@ class Torch:
     def ask(self, task, **request):
         request |= {"task": task, "device": self.device}
         print(json.dumps(request), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline() or sys.exit("PyTorch's process ended."))
+        return json.loads(
+            self.process.stdout.readline()
+            or sys.exit("PyTorch's process ended. Check --torch-python.")
+        )
 
 
 def compare(variant, worker, torch, options):
@@ -76,23 +81,31 @@ def compare(variant, worker, torch, options):
     times = {way: [] for way in ["paradnn", *ways]}
     for _ in range(options.rounds):
         # This task keeps its program, so that the two sides follow each other closely.
-        fields = worker.call("reference", Job(variant))
-        times["paradnn"].append(median(fields["samples"]))
+        found = worker.call(MeasureReference(Job(variant)))
+        times["paradnn"].append(median(found.samples))
         for way, seconds in torch.ask("time", seconds=0.5).items():
             times[way].append(seconds)
     ratio = min(median(map(truediv, times[way], times["paradnn"])) for way in ways)
-    return ratio, {way: median(seconds) for way, seconds in times.items()}, fields["flops"]
+    return ratio, {way: median(seconds) for way, seconds in times.items()}, found.step.costs.flops
 
 
-def matrix_share(variant, worker, torch, bench, options):
-    """The step's rate over the best of JAX's, NumPy's and PyTorch's matrix rates just after it."""
+def matrix_share(variant, worker, torch, calibration, options):
+    """The step's rate over the best of JAX's, NumPy's and PyTorch's matmul rates just after it."""
     dtype, shares = variant["dtype"], []
     for _ in range(options.rounds):
-        fields = worker.call("reference", Job(variant))
-        ours = worker.call("matmul", dtype, bench.ceiling(dtype))
+        found = worker.call(MeasureReference(Job(variant)))
+        ours = worker.call(MeasureMatmulRate(dtype, calibration.ceiling(dtype)))
         theirs = torch.ask("matmul", side=8192 if options.device == "gpu" else 2048, dtype=dtype)
-        shares.append(fields["flops"] / median(fields["samples"]) / max(ours, theirs))
+        shares.append(found.step.costs.flops / median(found.samples) / max(ours, theirs))
     return median(shares)
+
+
+def variants_in_turn(families, on_gpu):
+    """The families take turns, so that a budget leaves some models of each."""
+    for models in zip(*(MODELS[family] for family in families), strict=True):
+        for family, (*sizes, batch) in zip(families, models, strict=True):
+            axes = dict(zip(FAMILIES[family].axes, sizes, strict=True))
+            yield Variant.of(family, **axes, batch_size=batch * (GPU_BATCH_FACTOR if on_gpu else 1))
 
 
 def main():
@@ -102,6 +115,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument(
+        "--budget", type=float, default=math.inf, help="start no model after this many seconds"
+    )
     options = parser.parse_args()
     on_gpu = options.device == "gpu"
     if on_gpu:
@@ -109,25 +125,35 @@ def main():
 
     launch = plan_launch(options.device)
     torch = Torch(options.torch_python, launch.variables, "cuda" if on_gpu else "cpu")
-    with Worker(launch) as worker:
-        bench = Bench.of(worker)
-        print(bench.header.platform, bench.header.software, torch.ask("version"), flush=True)
-        for family in options.families:
-            ratios, rates = [], []
-            for *sizes, batch in MODELS[family]:
-                axes = dict(zip(FAMILY_AXES[family], sizes, strict=True))
-                batch *= GPU_BATCH_FACTOR if on_gpu else 1
-                variant = bench.resolve(Variant.of(family, **axes, batch_size=batch))
-                ratio, times, flops = compare(variant, worker, torch, options)
-                shown = ", ".join(f"{way} {1e3 * seconds:.4g} ms" for way, seconds in times.items())
-                ratios.append(ratio)
-                rates.append((flops / times["paradnn"], variant))
-                print(f"  {ratios[-1]:5.2f}  {variant}: {shown}", flush=True)
-            print(f"{family}: PyTorch over paradnn, {geometric_mean(ratios):.2f}")
-            if family == "fc":
-                _, best = max(rates, key=itemgetter(0))
-                share = matrix_share(best, worker, torch, bench, options)
-                print(f"fc: the best rate is {share:.0%} of the best matrix rate", flush=True)
+    ratios, fc_rates = {family: [] for family in options.families}, []
+    with ProcessWorker(launch) as worker:
+        calibration = Calibration.measure(worker)
+        print(
+            calibration.header.platform,
+            calibration.header.software,
+            torch.ask("version"),
+            flush=True,
+        )
+        deadline = time.monotonic() + options.budget
+        for variant in map(calibration.resolve, variants_in_turn(options.families, on_gpu)):
+            ratio, times, flops = compare(variant, worker, torch, options)
+            ratios[variant.family].append(ratio)
+            if variant.family == "fc":
+                fc_rates.append((flops / times["paradnn"], variant))
+            shown = ", ".join(f"{way} {1e3 * seconds:.4g} ms" for way, seconds in times.items())
+            print(f"  {ratio:5.2f}  {variant}: {shown}", flush=True)
+            if time.monotonic() > deadline:
+                break
+        for family, found in ratios.items():
+            if found:
+                print(
+                    f"{family}: PyTorch over paradnn, {geometric_mean(found):.2f} on {len(found)} models"
+                )
+        if fc_rates:
+            share = matrix_share(
+                max(fc_rates, key=itemgetter(0))[1], worker, torch, calibration, options
+            )
+            print(f"fc: the best rate is {share:.0%} of the best matmul rate", flush=True)
     torch.process.communicate()
 
 

@@ -12,17 +12,17 @@ from statistics import median
 from step_speed import MODELS
 
 import paradnn
-from paradnn.protocol import Job
-from paradnn.runner.environment import plan_launch
-from paradnn.runner.worker import Worker
-from paradnn.spec.axes import FAMILY_AXES
+from paradnn.protocol import Job, Measure
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.sweep import read_sweep
 from paradnn.spec.variant import Variant
 from paradnn.store.reader import read_folder
+from paradnn.workers.launch import plan_launch
+from paradnn.workers.process import ProcessWorker
 
 STEPS = 300
 GRIDS = [
-    {"family": family, **dict(zip([*FAMILY_AXES[family], "batch_size"], sizes, strict=True))}
+    {"family": family, **dict(zip([*FAMILIES[family].axes, "batch_size"], sizes, strict=True))}
     for family, models in MODELS.items()
     for sizes in models
 ]
@@ -36,14 +36,14 @@ PARTS = ("trace", "compile", "stepping")
 
 def readiness(device):
     """The seconds until a deep model's first step, and those of them spent compiling it."""
-    with Worker(plan_launch(device)) as worker:
-        worker.call("measure", Job(DEEP.having(layers=4), sampling_seconds=0.01))
+    with ProcessWorker(plan_launch(device)) as worker:
+        worker.call(Measure(Job(DEEP.having(layers=4), sampling_seconds=0.01)))
         times = []
         for _ in range(3):
             start = time.perf_counter()
-            fields = worker.call("measure", Job(DEEP, sampling_seconds=0.01))
-            ready = time.perf_counter() - start - fields["stepping_seconds"]
-            times.append((ready, fields["trace_seconds"], fields["compile_seconds"]))
+            found = worker.call(Measure(Job(DEEP, sampling_seconds=0.01)))
+            ready = time.perf_counter() - start - found.stepping_seconds
+            times.append((ready, found.step.trace_seconds, found.step.compile_seconds))
     ready, tracing, compiling = map(median, zip(*times, strict=True))
     print(
         f"128 layers: ready in {ready:.1f} s, {ready / compiling:.2f} times the {compiling:.1f} s "
@@ -94,5 +94,5 @@ if __name__ == "__main__":
     readiness(options.device)
     wall = ours(options.device)
     theirs = sum(recipe(variant, options.steps, options.device) for variant in read_sweep(GRIDS))
-    how = f" (extrapolated from {options.steps} steps)" * (options.steps < STEPS)
+    how = f" (extrapolated from {options.steps} steps)" if options.steps < STEPS else ""
     print(f"the recipe: {theirs:.0f} s{how}; paradnn takes {wall / theirs:.3f} of that")

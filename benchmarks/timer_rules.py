@@ -12,9 +12,9 @@ import sys
 import time
 from statistics import mean, median, quantiles
 
-from paradnn.runner.environment import plan_launch
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
+from paradnn.workers.launch import plan_launch
 
 STARTS = 20
 RULES = [
@@ -42,15 +42,15 @@ class Replay:
 
 
 def main(seconds):
-    from paradnn.engine.compiling import finish, trace
-    from paradnn.engine.measure import load
-    from paradnn.engine.timing import Rules, time_steps
+    from paradnn.engine.step.compiling import compile_program, trace
+    from paradnn.engine.timing.measure import load
+    from paradnn.engine.timing.timer import Rules, time_steps
     from paradnn.protocol import Job
 
     recordings = []
     for variant in sampled(read_sweep("quick"), 6):
         job = Job(variant.having(dtype="float32"))
-        run = load(finish(trace(job)), job, lambda _: None)
+        run = load(compile_program(trace(job)), job, lambda _: None)
         run(2)
         marks = [time.perf_counter()]
         while marks[-1] < marks[0] + seconds:

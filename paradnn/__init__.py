@@ -7,33 +7,19 @@ from paradnn.errors import InputError, ParadnnError, RunError
 from paradnn.version import __version__
 
 if TYPE_CHECKING:
-    from paradnn.api.comparing import compare
-    from paradnn.api.diagnosing import doctor
-    from paradnn.api.importing import import_results
-    from paradnn.api.inspecting import probe, profile
-    from paradnn.api.planning import plan
-    from paradnn.api.predicting import predict, recommend
-    from paradnn.api.reading import export, load, pack, reference_runs
-    from paradnn.api.reports import report
-    from paradnn.api.running import run
-
-# Loaded on first use, so that a worker imports no pandas and a sweep check no matplotlib.
-_VERBS = {
-    "compare": "comparing",
-    "doctor": "diagnosing",
-    "export": "reading",
-    "import_results": "importing",
-    "load": "reading",
-    "pack": "reading",
-    "plan": "planning",
-    "predict": "predicting",
-    "recommend": "predicting",
-    "probe": "inspecting",
-    "profile": "inspecting",
-    "reference_runs": "reading",
-    "report": "reports",
-    "run": "running",
-}
+    from paradnn.api.compare import compare
+    from paradnn.api.doctor import doctor
+    from paradnn.api.export import export
+    from paradnn.api.import_results import import_results
+    from paradnn.api.load import load, reference_runs
+    from paradnn.api.pack import pack
+    from paradnn.api.plan import plan
+    from paradnn.api.predict import predict
+    from paradnn.api.probe import probe
+    from paradnn.api.profile import profile
+    from paradnn.api.recommend import recommend
+    from paradnn.api.report import report
+    from paradnn.api.run import run
 
 __all__ = [
     "InputError",
@@ -58,11 +44,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    """A verb is imported on first use, so that a worker imports no pandas or matplotlib."""
     if name == "figures":
         return import_module("paradnn.figures")
-    if name not in _VERBS:
+    if name not in __all__:
         raise AttributeError(f"module 'paradnn' has no attribute {name!r}")
-    return getattr(import_module(f"paradnn.api.{_VERBS[name]}"), name)
+    module = "load" if name == "reference_runs" else name
+    return getattr(import_module(f"paradnn.api.{module}"), name)
 
 
 def __dir__() -> list[str]:

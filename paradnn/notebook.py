@@ -10,16 +10,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from paradnn.hardware import stack
+from paradnn.hardware import software
 
 KAGGLE_INPUT = Path("/kaggle/input")
 DRIVE = Path("/content/drive")
 
 
 def mend() -> None:
-    """Install what mends a clash among the runtime's libraries. jax itself stays as it is."""
-    for clash in stack.clashes(stack.installed()):
-        print(f"{clash.problem} Mending that.")
+    """Install what fixes a clash among the runtime's libraries. jax itself stays as it is."""
+    for clash in software.clashes(software.installed()):
+        print(f"{clash.problem} Fixing that.")
         command = [sys.executable, "-m", "pip", "install", "--quiet", *clash.requirements]
         subprocess.run(command, check=True)
     importlib.invalidate_caches()
@@ -28,7 +28,7 @@ def mend() -> None:
 def storage(name: str, drive: bool = True) -> dict[str, Any]:
     """The arguments of `paradnn.run` with which a run called `name` outlives this runtime."""
     out = {"out": Path("results", name)}
-    if stack.site() == "Kaggle":
+    if software.site() == "Kaggle":
         earlier = sorted(
             path for path in KAGGLE_INPUT.glob(f"**/paradnn-mirror/{name}") if path.is_dir()
         )
@@ -36,7 +36,7 @@ def storage(name: str, drive: bool = True) -> dict[str, Any]:
             "mirror": Path("/kaggle/working/paradnn-mirror", name),
             "resume_from": earlier,
         }
-    if stack.site() == "Colab" and drive:
+    if software.site() == "Colab" and drive:
         importlib.import_module("google.colab.drive").mount(str(DRIVE))
         return out | {"mirror": DRIVE / "MyDrive/paradnn-mirror" / name}
     return out
@@ -51,7 +51,7 @@ def show(page: str | Path, height: int = 900) -> None:
 
 def download(file: str | Path) -> None:
     """Hand a file to the browser on Colab. Elsewhere, link to it."""
-    if stack.site() == "Colab":
+    if software.site() == "Colab":
         importlib.import_module("google.colab.files").download(str(file))
     else:
         link = html.escape(str(file))

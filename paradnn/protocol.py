@@ -1,53 +1,45 @@
-"""What the parent and its worker say to each other.
+"""The tasks that a worker performs, and their results.
 
-The parent sends `(task name, arguments)`. The worker answers with any number of `Progress`
-messages, then with the task's result or a `Failure`.
+A worker starts by sending a `Hello`. For each `Task` it then sends any number of `Progress`
+messages, and last the task's result or a `Failure`.
 """
 
 import math
-import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
+from paradnn.costs.totals import Costs
+from paradnn.spec.plugin import Plugin, Source
 from paradnn.spec.variant import Variant
 from paradnn.stats import SAMPLING_SECONDS
-from paradnn.store.records import Device, Status
+from paradnn.store.extras import OperationTime, ProbePoint
+from paradnn.store.records import Cause, Ceilings, Conditions, Device
 
-DETAIL_LENGTH = 500
-# How the detail ends when the parent had to kill its worker.
-HOST_SHORTAGE = "as the host's memory ran low"
-
-_OUT_OF_MEMORY = re.compile(
-    r"RESOURCE_EXHAUSTED|CUDA_ERROR_OUT_OF_MEMORY|out of memory|bad_alloc|MemoryError"
-    r"|_ALLOC_FAILED|autotun.*memory",
-    re.IGNORECASE | re.DOTALL,
-)
-_FOLDERS = re.compile(r"(?<![\w/:)\]])~?/(?:[^\s/'\",]+/)+|(?<=:)/(?:[^\s/'\",]+/)+")
-_HOME = re.compile(r"(?<!\w)/(?:home|Users)/[^\s/'\",]+")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Hello:
-    """A worker's first message: what it found."""
+    """The device and the software that a worker found."""
 
     device: Device
     software: dict[str, str]
     settings: dict[str, str]
     host: dict[str, str | int]
-    # The 16-bit types that the processor has instructions for.
-    cpu_units: list[str]
+    # The narrow number formats that the processor has instructions for.
+    cpu_formats: list[str]
     full_float32: bool
 
 
 @dataclass(frozen=True)
 class Job:
-    """One variant to measure."""
+    """A variant, and the limits within which to measure it."""
 
     variant: Variant
     seconds: float = math.inf
     # Refuse the variant, before allocating, if it needs more. None allocates whatever it needs.
     memory_bytes: int | None = None
-    # No step runs faster than this, so a hopeless variant need not be started.
+    # No step runs faster than this, so a variant that is too slow need not be started.
     best_flops_per_second: float = math.inf
     best_bytes_per_second: float = math.inf
     formulations: bool = True
@@ -57,35 +49,149 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Progress:
-    """The stage that a task has reached, and the record's fields known so far."""
+class StepInfo:
+    """What is known of a step before it runs. Tracing and compiling each add to it."""
 
+    costs: Costs
+    # Why the FLOPs were not counted, where they were not.
+    note: str | None = None
+    model_digest: str | None = None
+    formulations: tuple[str, ...] = ()
+    steps_per_call: int = 1
+    trace_seconds: float | None = None
+    compile_seconds: float | None = None
+    memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`store.records.Record` explains the fields."""
+
+    step: StepInfo
+    samples: list[float]
+    steps_per_sample: int | None = None
+    resident_samples: list[float] = field(default_factory=list)
+    conditions: Conditions | None = None
+    finite: bool | None = None
+    stepping_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class StepProfile:
+    """`measurement` is without the profiler, and `step_seconds` with it."""
+
+    measurement: Measurement
+    steps: int
+    step_seconds: float
+    operations: list[OperationTime]
+    perfetto_trace: bytes
+
+
+class Check(NamedTuple):
+    """`passed` is None where there is nothing to check against."""
+
+    name: str
+    passed: bool | None
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Progress:
     stage: str
-    fields: dict[str, Any] = field(default_factory=dict)
+    step: StepInfo | None = None
 
 
 class Failure(Exception):
-    """A task that gave no result. `clean` means that the worker is none the worse for it."""
+    """A task that gave no result. `step` is what had been found out by then."""
 
-    def __init__(self, status: Status, detail: str, clean: bool = False) -> None:
-        super().__init__(status, detail, clean)
-        self.status, self.detail, self.clean = status, detail, clean
+    def __init__(self, cause: Cause, detail: str, step: StepInfo | None = None) -> None:
+        super().__init__(cause, detail, step)
+        self.cause, self.detail, self.step = cause, detail, step
 
     def __str__(self) -> str:
         return self.detail
 
-
-def is_out_of_memory(message: str) -> bool:
-    """JAX has no exception type for it: even a `ValueError` may be one."""
-    return bool(_OUT_OF_MEMORY.search(message))
-
-
-def without_folders(text: str) -> str:
-    """`text` with each path cut down to its last part, since folders carry user names."""
-    return _FOLDERS.sub(".../", _HOME.sub("~", text))
+    @property
+    def leaves_worker_usable(self) -> bool:
+        return self.cause in (Cause.TOO_LARGE, Cause.TOO_SLOW, Cause.INVALID, Cause.MODEL_ERROR)
 
 
-def brief(message: str) -> str:
-    """An error's message, made fit to store."""
-    text = " ".join(without_folders(message).split())
-    return text if len(text) <= DETAIL_LENGTH else text[: DETAIL_LENGTH - 3] + "..."
+class Task(Generic[Result]):
+    """`worker.call(task)` returns a `Result`. `engine.tasks` has the code for each."""
+
+
+@dataclass(frozen=True)
+class Measure(Task[Measurement]):
+    job: Job
+
+
+@dataclass(frozen=True)
+class MeasureReference(Task[Measurement]):
+    """A short measurement. The worker keeps the compiled step, to time it again and again."""
+
+    job: Job
+
+
+@dataclass(frozen=True)
+class CompileAhead(Task[None]):
+    """Compile on several threads, for the `Measure` tasks that follow."""
+
+    jobs: list[Job]
+    threads: int
+
+
+@dataclass(frozen=True)
+class MeasureCeilings(Task[Ceilings]):
+    seconds_each: float
+
+
+@dataclass(frozen=True)
+class MeasureMatmulRate(Task[float]):
+    """The matmul ceiling once more, in FLOP/s. The earlier rate gives the matrices' size."""
+
+    dtype: str
+    earlier_rate: float
+
+
+@dataclass(frozen=True)
+class Train(Task[list[float]]):
+    """The loss at each step, from the family's own initial values."""
+
+    variant: Variant
+    steps: int
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class DescribePlugin(Task[Plugin]):
+    source: Source
+
+
+@dataclass(frozen=True)
+class CountCosts(Task[StepInfo]):
+    variant: Variant
+
+
+@dataclass(frozen=True)
+class CheckFamily(Task[list[Check]]):
+    variant: Variant
+
+
+@dataclass(frozen=True)
+class CompileForTpu(Task[StepInfo]):
+    """With the real TPU compiler, which needs no TPU and refuses what does not fit."""
+
+    job: Job
+    topology: str
+
+
+@dataclass(frozen=True)
+class RunProbe(Task[ProbePoint]):
+    name: str
+    size: int
+    dtype: str
+
+
+@dataclass(frozen=True)
+class ProfileStep(Task[StepProfile]):
+    job: Job

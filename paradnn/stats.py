@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import median, quantiles
+from statistics import fmean, median, quantiles
 from typing import NamedTuple
 
 # The fewest samples that the timer takes, and with the warm-up, the fewest steps.
@@ -75,16 +75,16 @@ def drift(samples: Sequence[float]) -> float:
 
 def summarise_series(values: Sequence[float]) -> dict[str, float]:
     """Range, moments and percentiles. A constant series has no skew or (excess) kurtosis."""
-    count, mean = len(values), math.fsum(values) / len(values)
-    summary = {"count": count, "min": min(values), "max": max(values), "mean": mean}
-    if count > 1:
-        cuts = quantiles(values, n=20, method="inclusive")
-        summary |= {f"p{percent}": cuts[percent // 5 - 1] for percent in PERCENTILES}
-        second, third, fourth = (
-            math.fsum((v - mean) ** n for v in values) / count for n in (2, 3, 4)
-        )
-        varies = min(values) < max(values) and second**2 > 0
-        summary["deviation"] = math.sqrt(second * count / (count - 1)) if varies else 0.0
-        if varies:
-            summary |= {"skew": third / second**1.5, "kurtosis": fourth / second**2 - 3}
+    summary = {"count": len(values), "min": min(values), "max": max(values), "mean": fmean(values)}
+    if len(values) > 1:
+        cuts = quantiles(values, n=100, method="inclusive")
+        summary |= {f"p{rank}": cuts[rank - 1] for rank in PERCENTILES}
+        summary["deviation"] = 0.0
+    if not math.isclose(min(values), max(values)):
+        # Imported late, since it takes a second and every command imports this module.
+        from scipy.stats import describe
+
+        moments = describe(values)
+        summary["deviation"] = math.sqrt(moments.variance)
+        summary |= {"skew": float(moments.skewness), "kurtosis": float(moments.kurtosis)}
     return summary

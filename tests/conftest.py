@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,17 @@ from hypothesis import settings
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-# No test judges speed, and most of their time is compiling.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+# No test judges speed, and most of their time is compiling. An unknown flag aborts a process,
+# so the second is tried in another one first. pytest-xdist's workers inherit the outcome.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["XLA_FLAGS"] = (
+        "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    )
+    trial = [sys.executable, "-c", "import jax; jax.numpy.ones(2).sum().item()"]
+    if subprocess.run(trial, capture_output=True, check=False).returncode:
+        os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+# Each worker that a test starts would otherwise compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import jax
 
@@ -62,14 +73,14 @@ def chromium():
 def _started_run(tmp_path_factory):
     from helpers import CEILINGS
 
-    from paradnn.runner.bench import describe_worker
-    from paradnn.runner.environment import plan_launch
-    from paradnn.runner.worker import Worker
+    from paradnn.runner.calibration import describe_worker
     from paradnn.store.files import write_closed
+    from paradnn.workers.launch import plan_launch
+    from paradnn.workers.process import ProcessWorker
 
     folder = tmp_path_factory.mktemp("started")
-    with Worker(plan_launch("cpu")) as worker:
-        write_closed(folder, describe_worker(worker, None, None).having(ceilings=CEILINGS), [])
+    with ProcessWorker(plan_launch("cpu")) as worker:
+        write_closed(folder, describe_worker(worker).having(ceilings=CEILINGS), [])
     return folder
 
 

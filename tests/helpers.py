@@ -9,8 +9,8 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from paradnn.cli import app
-from paradnn.spec.axes import FAMILY_AXES
-from paradnn.spec.closed_forms import closed_form
+from paradnn.costs.closed_forms import closed_form
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 from paradnn.store.files import write_closed
 from paradnn.store.reader import read_folder
@@ -27,7 +27,7 @@ CEILINGS = Ceilings(
 
 def variant(family, *sizes, **common):
     """The family's axes in order, then the batch size."""
-    axes = dict(zip([*FAMILY_AXES[family], "batch_size"], sizes, strict=True))
+    axes = dict(zip([*FAMILIES[family].axes, "batch_size"], sizes, strict=True))
     return Variant.of(family, **axes, **{"dtype": "float32"} | common)
 
 

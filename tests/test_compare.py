@@ -41,7 +41,8 @@ def test_the_published_right_answers(published_runs):
     assert best == pytest.approx([110.6, 85.3], abs=0.05)
     assert found["geomean_per_chip"] == pytest.approx(2.7796 / 4, abs=1e-4)
     text = cli("compare", *published_runs).stdout
-    assert "float16 on V100, bfloat16 on TPU" in text and "1 on V100, 4 on TPU" in text
+    assert "float16 on V100, bfloat16 on TPU" in text
+    assert "1 on V100, 4 on TPU" in text
 
 
 def test_verdicts_the_interval_failures_prices_and_the_gate():

@@ -7,14 +7,16 @@ from hypothesis import strategies as st
 from jax import lax
 from reference_counts import REFERENCE_COUNTS
 
-from paradnn.engine.counting import count_costs
-from paradnn.engine.model import Model, build_model
+from paradnn.costs.closed_forms import closed_form
+from paradnn.engine.tracing.counting import count_costs
+from paradnn.engine.tracing.model import Model, build_model
 from paradnn.protocol import Failure
-from paradnn.spec.closed_forms import closed_form
+from paradnn.spec.families import FAMILIES
+from paradnn.spec.variant import Variant
 
 
 def traced(of):
-    return count_costs(of, build_model(of))
+    return vars(count_costs(of, build_model(of)).costs)
 
 
 @pytest.mark.parametrize(("axes", "params", "infer", "train"), REFERENCE_COUNTS)
@@ -57,6 +59,12 @@ def test_closed_forms_equal_the_trace(sizes, batch, common):
     assert traced(of) == vars(closed_form(of))
 
 
+@pytest.mark.parametrize("family", [name for name, row in FAMILIES.items() if row.closed_form])
+def test_every_closed_form_equals_the_trace_of_its_example(family):
+    of = Variant.example(family).having(dtype="float32")
+    assert traced(of) == vars(closed_form(of))
+
+
 def test_bytes_by_hand():
     # Two products: 5x3 by 3x2, with one gradient, and 5x2 by 2x4, with two. 20 parameters.
     costs = closed_form(variant("fc", 1, 2, 3, 4, 5, dtype="bfloat16", optimizer="momentum"))
@@ -76,7 +84,8 @@ def count(function, weights, inputs, mode="train", stated=None, loss=None, dtype
         loss,
         stated,
     )
-    return count_costs(variant("fc", 1, 1, 1, 1, 1, mode=mode, dtype=dtype), model)
+    info = count_costs(variant("fc", 1, 1, 1, 1, 1, mode=mode, dtype=dtype), model)
+    return vars(info.costs) | {"note": info.note}
 
 
 def conv(**options):
@@ -160,7 +169,8 @@ UNCOUNTABLE = {
 @pytest.mark.parametrize("name", UNCOUNTABLE)
 def test_what_cannot_be_counted_is_unknown_unless_stated(name):
     found = count(UNCOUNTABLE[name], *SQUARE)
-    assert found.get("flops") is None and name in found["detail"]
+    assert found.get("flops") is None
+    assert name in found["note"]
     assert count(UNCOUNTABLE[name], *SQUARE, stated=100)["flops"] == 300
 
 

@@ -8,10 +8,15 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from paradnn.engine.compiling import finish, trace
-from paradnn.engine.formulations import compiler_options, cpu_convolution, cpu_product, reformulate
-from paradnn.engine.measure import load
-from paradnn.engine.model import Model
+from paradnn.engine.formulations import (
+    compiler_options,
+    cpu_matmul,
+    cpu_options,
+    reformulate,
+)
+from paradnn.engine.step.compiling import compile_program, trace
+from paradnn.engine.timing.measure import load
+from paradnn.engine.tracing.model import Model
 from paradnn.families.layers import MaxPool
 from paradnn.families.rnn import Recurrent
 from paradnn.protocol import Job
@@ -20,9 +25,6 @@ from paradnn.spec.variant import Variant
 AS_PRODUCT = "conv-gradient-as-product"
 RECURRENT = "batched-recurrent-gradient"
 CASES = [
-    ("long-product", nn.Dense(9), (2, 5, 8)),
-    ("long-product", nn.Dense(3, use_bias=False), (4, 8)),
-    ("long-product", nn.Dense(3), (12, 5)),
     ("conv-as-product", nn.Conv(6, (1, 1), 2, padding=0), (2, 7, 6, 5)),
     ("conv-as-product", nn.Conv(6, (3, 3), 1, padding=1), (4, 2, 3, 5)),
     ("conv-as-product", nn.Conv(32, (3, 3), 2, padding=1), (2, 1, 4, 3)),
@@ -31,7 +33,8 @@ CASES = [
     ("paired-pixels", nn.Conv(8, (4, 4), 2, padding=1), (1, 9, 11, 1)),
     (AS_PRODUCT, nn.Conv(32, (3, 3), 2, padding=1), (4, 13, 12, 3)),
     (AS_PRODUCT, nn.Conv(32, (3, 3), 2, padding=1), (2, 6, 7, 16)),
-    (AS_PRODUCT, nn.Conv(32, (3, 3), 1, padding=1), (4, 5, 6, 32)),
+    # So many pixels that the patches are copied in chunks.
+    (AS_PRODUCT, nn.Conv(32, (3, 3), 1, padding=1), (4, 30, 31, 32)),
     (AS_PRODUCT, nn.Conv(32, (5, 5), 3, padding=0), (1, 18, 20, 32)),
     ("depthwise-as-sum", nn.Conv(6, (3, 3), 2, padding=1, feature_group_count=6), (2, 7, 8, 6)),
     ("depthwise-as-sum", nn.Conv(4, (5, 5), padding=0, feature_group_count=4), (1, 7, 6, 4)),
@@ -42,43 +45,98 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "layer", "shape"), CASES)
-def test_same_outputs_state_and_gradients(name, layer, shape, monkeypatch):
-    monkeypatch.setattr(cpu_convolution, "CHUNK_PIXELS", 70)
-    monkeypatch.setattr(cpu_product, "_gains", lambda rows, inner, *_: inner >= 8)
-    monkeypatch.setattr(cpu_product, "_is_tall", lambda rows, *_: rows >= 10)
+def outputs_and_gradients(layer, shape, dtype="float32"):
+    """Those with the CPU's formulations, those of the plain float32 layer, and the names used."""
     random = np.random.default_rng(0)
-    # Rounded, so that a pool's windows hold ties.
-    x = random.normal(0.5, 1, shape).round(1).astype(np.float32)
-    shapes = jax.eval_shape(layer.init, jax.random.key(0), x)
+    # Eighths are exact in every dtype, and give a pool's windows ties.
+    x = ((8 * random.normal(0.5, 1, shape)).round() / 8).astype(np.float32)
+    shapes = nn.meta.unbox(jax.eval_shape(layer.init, jax.random.key(0), x))
     state = jax.tree.map(lambda s: random.normal(0, 0.3, s.shape).astype(np.float32), shapes)
     params = state.pop("params", {})
 
-    def apply(params, state, x):
-        return layer.apply({"params": params, **state}, x, mutable=list(state))
+    def model(layer):
+        def apply(params, state, x):
+            return layer.apply({"params": params, **state}, x, mutable=list(state))
 
-    def everything(apply):
+        return Model(apply, *[None] * 8)
+
+    def everything(model, x):
         def loss(params, x):
-            y, after = apply(params, state, x)
+            y, after = model.apply(params, state, x)
             return (y * jnp.cos(jnp.arange(y.size)).reshape(y.shape)).sum(), (y, after)
 
         return jax.tree.leaves(jax.jit(jax.grad(loss, (0, 1), has_aux=True))(params, x))
 
-    used = set()
-    tuned = reformulate(Model(apply, *[None] * 8), jax.devices()[0], used)
-    for found, expected in zip(everything(tuned.apply), everything(apply), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
-    # A recurrent layer has a dense one for its input.
-    assert used == ({name, "long-product"} if name == RECURRENT else {name})
+    narrow, used = layer.clone(dtype=jnp.dtype(dtype)) if hasattr(layer, "dtype") else layer, set()
+    tuned = reformulate(model(narrow), jax.devices()[0], used)
+    return everything(tuned, jnp.asarray(x, dtype)), everything(model(layer), x), used
+
+
+def assert_close(found, expected, tolerance):
+    for ours, plain in zip(found, expected, strict=True):
+        np.testing.assert_allclose(np.float32(ours), plain, atol=tolerance * np.abs(plain).max())
+
+
+@pytest.mark.parametrize(("name", "layer", "shape"), CASES)
+def test_same_outputs_state_and_gradients(name, layer, shape):
+    found, expected, used = outputs_and_gradients(layer, shape)
+    assert used == {name}
+    assert_close(found, expected, 2e-5)
+
+
+@pytest.mark.parametrize(("name", "layer", "shape"), {case[0]: case for case in CASES}.values())
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.05), ("float16", 0.01)])
+def test_in_16_bits_they_stay_close_to_float32(name, layer, shape, dtype, tolerance):
+    found, expected, used = outputs_and_gradients(layer, shape, dtype)
+    assert used == {name}
+    assert found[-1].dtype == dtype or name == "fused-batch-norm"
+    assert_close(found, expected, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("shape", "width", "dtype", "is_long"),
+    [
+        ((2, 64, 800), 1024, "float32", True),
+        ((2048, 128), 48, "float32", True),
+        ((2048, 48), 128, "float32", True),
+        ((2, 64, 800), 1024, "bfloat16", False),
+        ((16, 800), 64, "float32", False),
+    ],
+)
+def test_only_long_or_tall_float32_matmuls_change_library(shape, width, dtype, is_long):
+    found, expected, used = outputs_and_gradients(nn.Dense(width), shape, dtype)
+    assert used == ({"long-product"} if is_long and cpu_matmul.reaches_eigen() else set())
+    assert_close(found, expected, 1e-4 if dtype == "float32" else 0.1)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv(32, (3, 3), padding=1, kernel_dilation=2), (1, 8, 8, 4)),
+        (nn.Conv(32, (3, 1), padding=1), (1, 8, 8, 4)),
+        (nn.Conv(8, (3, 3), padding=1), (1, 8, 8, 8)),
+        (nn.Conv(8, (3, 3), padding=1, feature_group_count=2), (1, 8, 8, 8)),
+        (nn.BatchNorm(use_running_average=False, use_bias=False), (4, 5)),
+        (Recurrent("gru"), (3, 4, 8)),
+    ],
+)
+def test_other_layers_are_left_alone(layer, shape):
+    assert outputs_and_gradients(layer, shape)[2] == set()
+
+
+def test_a_compiler_option_that_xla_lacks_is_left_out(monkeypatch):
+    monkeypatch.setattr(cpu_options, "_IN_PLACE", {"xla_cpu_no_such_option": True})
+    program = compile_program(trace(Job(Variant.example("fc").having(dtype="float32"))))
+    assert "in-place-update" not in program.info.formulations
 
 
 def test_the_record_names_them_and_a_flag_turns_them_off():
     axes = {"blocks": 1, "filters": 4, "image_size": 16, "output_size": 3, "batch_size": 2}
     variant = Variant.of("cnn", block="residual", dtype="float32", **axes)
-    tuned, plain = (trace(Job(variant, formulations=on)).fields for on in (True, False))
-    assert {"indexed-max-pool", "fused-batch-norm"} <= set(tuned["formulations"])
-    assert plain["formulations"] == []
-    assert tuned["flops"] == plain["flops"]
+    tuned, plain = (trace(Job(variant, formulations=on)).info for on in (True, False))
+    assert {"indexed-max-pool", "fused-batch-norm"} <= set(tuned.formulations)
+    assert plain.formulations == ()
+    assert tuned.costs == plain.costs
 
 
 def test_updating_in_place_copies_no_weights_and_gives_the_same_ones():
@@ -86,7 +144,7 @@ def test_updating_in_place_copies_no_weights_and_gives_the_same_ones():
     found = []
     for on in (True, False):
         job = Job(Variant.of("fc", dtype="float32", **axes), formulations=on)
-        program = finish(trace(job, learning_rate=0.1))
+        program = compile_program(trace(job, learning_rate=0.1))
         assert not on or not re.search(r"f32\[24,24\]\S* copy\(", program.code.as_text())
         (stepper := load(program, job, lambda _: None))(3)
         found.append(np.concatenate([np.ravel(part) for part in stepper.carried]))
@@ -99,6 +157,6 @@ def test_only_dense_convolutions_change_library_and_give_the_same_result(groups)
     params = layer.init(jax.random.key(0), x)
     lowered = jax.jit(layer.apply).lower(params, x)
     options = compiler_options(lowered, jax.devices()[0], False, {AS_PRODUCT})
-    assert bool(options) == (groups == 1 and cpu_product.reaches_eigen())
+    assert bool(options) == (groups == 1 and cpu_matmul.reaches_eigen())
     found = lowered.compile(compiler_options=options)(params, x)
     np.testing.assert_allclose(found, layer.apply(params, x), atol=1e-5)

@@ -1,10 +1,11 @@
 import pytest
 
-from paradnn.hardware import host, stack
+from paradnn.error_text import cause_of, shorten
+from paradnn.hardware import host, software
 from paradnn.hardware.arithmetic import arithmetic_of
 from paradnn.hardware.catalogue import UserPeaks, catalogue, chip_of_kind, compute_peak
-from paradnn.protocol import brief, is_out_of_memory
-from paradnn.runner.environment import plan_launch
+from paradnn.store.records import Cause
+from paradnn.workers.launch import plan_launch
 
 
 def files(root, contents):
@@ -16,16 +17,16 @@ def files(root, contents):
 
 def test_the_catalogue_has_sources_and_matches_only_exactly():
     kinds = [kind for chip in catalogue() for kind in chip.kinds]
-    assert len(kinds) == len(set(kinds)) and all(chip.sources for chip in catalogue())
+    assert len(kinds) == len(set(kinds))
+    assert all(chip.sources for chip in catalogue())
     assert [chip_of_kind(kind).name for kind in ("TPU v5", "TPU v5 lite")] == ["TPU v5p", "TPU v5e"]
     assert chip_of_kind("NVIDIA L40") is None
 
 
-def test_a_peak_is_the_users_then_the_catalogues_then_the_measured_one():
+def test_a_peak_is_the_users_and_then_the_catalogues():
     half, user = chip_of_kind("TPU v3"), UserPeaks.checked({"BF16": 100}, None)
-    assert compute_peak(half, "bfloat16", user, 1.0) == (50e12, "user")
-    assert compute_peak(half, "bfloat16", UserPeaks(), 1.0) == (61.5e12, "catalogue")
-    assert compute_peak(half, "float32", user, 1.0) == (1.0, "measured")
+    assert compute_peak(half, "bfloat16", user) == (50e12, "user")
+    assert compute_peak(half, "bfloat16", UserPeaks()) == (61.5e12, "catalogue")
     assert compute_peak(None, "float32", user) is None
 
 
@@ -82,10 +83,8 @@ def test_googles_network_card_is_no_tpu(tmp_path):
 def test_auto_insists_on_an_accelerator_or_says_what_hides_it(monkeypatch):
     monkeypatch.setattr(host, "accelerator", lambda: "cuda")
     launch = plan_launch("auto", {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.5"})
-    assert (
-        launch.variables["JAX_PLATFORMS"] == "cuda"
-        and "XLA_CLIENT_MEM_FRACTION" not in launch.variables
-    )
+    assert launch.variables["JAX_PLATFORMS"] == "cuda"
+    assert "XLA_CLIENT_MEM_FRACTION" not in launch.variables
     assert "--device cpu" in str(launch.cannot_start("no plug-in"))
     assert (
         "CUDA_VISIBLE_DEVICES hides it" in plan_launch("auto", {"CUDA_VISIBLE_DEVICES": ""}).notice
@@ -96,17 +95,33 @@ def test_auto_insists_on_an_accelerator_or_says_what_hides_it(monkeypatch):
     assert "restart the kernel" in str(launch.cannot_start("already in use by process with pid 7"))
 
 
-def test_the_broken_pair_is_mended_with_jax_pinned():
-    (clash,) = stack.clashes({"jax": "0.11.1", "jaxlib": "0.11.1", "flax": "0.11.2"})
+def test_the_broken_pair_is_fixed_with_jax_pinned():
+    (clash,) = software.clashes({"jax": "0.11.1", "jaxlib": "0.11.1", "flax": "0.11.2"})
     assert clash.requirements == ("--upgrade", "flax>=0.12", "jax==0.11.1", "jaxlib==0.11.1")
-    assert not stack.clashes({"jax": "0.7.2", "jaxlib": "0.7.2", "flax": "0.11.2"})
-    assert stack.site({"COLAB_RELEASE_TAG": "", "KAGGLE_KERNEL_RUN_TYPE": ""}) == "Kaggle"
+    assert not software.clashes({"jax": "0.7.2", "jaxlib": "0.7.2", "flax": "0.11.2"})
+    assert software.site({"COLAB_RELEASE_TAG": "", "KAGGLE_KERNEL_RUN_TYPE": ""}) == "Kaggle"
 
 
-def test_out_of_memory_is_known_by_its_text_and_messages_lose_their_folders():
-    assert is_out_of_memory("ValueError: RESOURCE_EXHAUSTED: hbm")
-    assert not is_out_of_memory("Autotuning failed: no valid configuration")
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("ValueError: RESOURCE_EXHAUSTED: hbm", Cause.DEVICE_MEMORY),
+        ("INTERNAL: CUDA_ERROR_OUT_OF_MEMORY", Cause.DEVICE_MEMORY),
+        ("Autotuning failed: Failed to allocate 2 GiB", Cause.DEVICE_MEMORY),
+        ("Autotuning failed: no valid configuration uses this memory layout", None),
+        ("RESOURCE_EXHAUSTED: Shared memory size limit exceeded", Cause.KERNEL_LIMIT),
+        ("RESOURCE_EXHAUSTED: Ran out of memory in memory space vmem", Cause.KERNEL_LIMIT),
+        ("Autotuning failed: an illegal memory access was encountered", Cause.KERNEL_LIMIT),
+        ("MemoryError: std::bad_alloc", Cause.HOST_MEMORY),
+        ("open(/dev/vfio/0): Device or resource busy", Cause.DEVICE_BUSY),
+    ],
+)
+def test_an_error_is_classified_by_its_text(message, cause):
+    assert cause_of(message) == cause
+
+
+def test_messages_lose_their_folders():
     assert (
-        brief("in /home/someone/work/m.py and /opt/x/y.so: 3 GB/s")
+        shorten("in /home/someone/work/m.py and /opt/x/y.so: 3 GB/s")
         == "in .../m.py and .../y.so: 3 GB/s"
     )

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import paradnn
 from paradnn.spec.variant import Variant
-from paradnn.store.columns import as_text_cell, from_text_cell
 from paradnn.store.importing.numbers import read_number
+from paradnn.store.text_cells import as_text_cell, from_text_cell
 
 HEADER = "family;layers;nodes;input_size;output_size;batch_size;step_seconds\n"
 
@@ -31,10 +31,10 @@ def test_all_three_label_forms_and_what_they_leave_unknown(capsys):
         {"labels": labels, "step_per_sec": [4, 2], "err_jobs": failed, "states": ["OOM"]}
     )
     table = imported(text, "in.json")
-    assert list(table["status"]) == ["ok", "ok", "oom"] and table["imported"].all()
-    assert (
-        list(table["flops"].fillna(0)) == [133_562_368, 0, 0] and table["step_seconds"][0] == 0.25
-    )
+    assert list(table["status"]) == ["ok", "ok", "oom"]
+    assert table["imported"].all()
+    assert list(table["flops"].fillna(0)) == [133_562_368, 0, 0]
+    assert table["step_seconds"][0] == 0.25
     assert (
         table[["dtype", "devices", "utilization", "step_seconds_low", "bytes"]].isna().all().all()
     )
@@ -108,7 +108,8 @@ def test_numbers_survive_either_convention(number, style):
 
 @given(st.text("'=+-@a", max_size=4))
 def test_text_cells_are_never_formulas_and_come_back(text):
-    assert as_text_cell(text)[:1] not in list("=+-@") and from_text_cell(as_text_cell(text)) == text
+    assert as_text_cell(text)[:1] not in list("=+-@")
+    assert from_text_cell(as_text_cell(text)) == text
 
 
 def test_rows_of_different_hardware_keep_their_own_peaks():

@@ -9,13 +9,14 @@ import optax
 import pytest
 from helpers import variant
 
-from paradnn.engine.compiling import finish, trace
-from paradnn.engine.device_loop import steps_per_call
-from paradnn.engine.feeding import FedStepper
-from paradnn.engine.optimizers import OPTIMIZERS, optimise
-from paradnn.engine.pipeline import in_stages
-from paradnn.engine.timing import Stepper
-from paradnn.engine.values import fill
+from paradnn.costs.totals import Costs
+from paradnn.engine.step.compiling import compile_program, trace
+from paradnn.engine.step.device_loop import steps_per_call
+from paradnn.engine.step.optimizers import OPTIMIZERS, optimise
+from paradnn.engine.step.pipeline import in_stages
+from paradnn.engine.step.values import fill
+from paradnn.engine.timing.feeding import FedStepper
+from paradnn.engine.timing.timer import Stepper
 from paradnn.protocol import Failure, Job
 from paradnn.spec.validity import why_invalid
 
@@ -43,7 +44,7 @@ def start(family):
 @functools.cache
 def after(family, calls=2, **axes):
     job = job_of(family, **axes)
-    program = finish(trace(job, learning_rate=0.02))
+    program = compile_program(trace(job, learning_rate=0.02))
     carried, fixed = fill(program.step)
     if job.variant["parallelism"] == "pipeline":
         shardings = jax.tree.map(lambda leaf: leaf.sharding, carried["params"])
@@ -93,9 +94,10 @@ def test_recomputing_feeding_and_looping_do_too(axes):
 
 def test_an_inference_loop_keeps_every_product_inside():
     assert_same(after("fc", mode="infer", steps_per_call=3), after("fc", mode="infer"))
-    text = finish(trace(job_of("fc", steps_per_call=5, mode="infer"))).code.as_text()
+    text = compile_program(trace(job_of("fc", steps_per_call=5, mode="infer"))).code.as_text()
     products = re.findall(r' dot\(.*op_name="([^"]*)"', text)
-    assert len(products) == 9 and all("while/body" in scope for scope in products)
+    assert len(products) == 9
+    assert all("while/body" in scope for scope in products)
     assert '"n":"5"' in text
 
 
@@ -125,7 +127,7 @@ def test_what_does_not_divide_is_invalid(family, axes, words):
 
 def test_a_loop_is_shorter_for_a_longer_step_and_missing_devices_are_refused():
     job = Job(variant(*MODELS["fc"]), steps_per_call=32, best_flops_per_second=1e9)
-    assert [steps_per_call(job, {"flops": n}) for n in (None, 1e3, 3e6, 1e9)] == [32, 32, 6, 1]
+    assert [steps_per_call(job, Costs(flops=n)) for n in (None, 1e3, 3e6, 1e9)] == [32, 32, 6, 1]
     with pytest.raises(Failure, match="JAX has 4"):
         trace(job_of("fc", devices=8))
 
@@ -145,7 +147,7 @@ def test_an_update_array_by_array_is_optaxs(name):
 
 
 def test_a_long_block_on_several_cpu_devices_never_fills_their_queues(monkeypatch):
-    program = finish(trace(job_of("fc", devices=4)))
+    program = compile_program(trace(job_of("fc", devices=4)))
     events, wait = [], jax.block_until_ready
     arrays = map(jax.tree.leaves, fill(program.step))
     stepper = Stepper(lambda *trees: events.append("s") or program.code(*trees), *arrays)

@@ -15,11 +15,11 @@ from fake_worker import FakeWorker
 from helpers import FC, cli, spawn, stored, wait_for, write_sweep
 
 import paradnn
-from paradnn.runner import pod
-from paradnn.runner.cluster import client
-from paradnn.runner.cluster.connect import environments_for
-from paradnn.runner.cluster.remote import NodeLost, RemoteWorker
 from paradnn.store.platforms import read_runs
+from paradnn.workers import multihost
+from paradnn.workers.dask import node, pool
+from paradnn.workers.dask.connect import environments_for
+from paradnn.workers.dask.remote import RemoteWorker
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
@@ -79,7 +79,7 @@ def test_a_lost_worker_and_a_lost_client_cost_no_record_and_double_none(out, sta
     parent = started(spawn(*arguments))
     wait_for(lambda: stored(out) or parent.poll())
     # The two share one CPU, so just one of them may be measuring.
-    (busy,) = [node for node in nodes if psutil.Process(node.pid).children()]
+    (busy,) = [each for each in nodes if psutil.Process(each.pid).children()]
     Path("net.py").rename("away")
     busy.kill()
     wait_for(lambda: len(stored(out)) >= 3 or parent.poll())
@@ -117,16 +117,20 @@ def test_two_hosts_train_one_model_and_outlive_a_killed_worker(started):
     outputs = [host.communicate(timeout=150)[0] for host in (first, second)]
     assert (first.returncode, second.returncode) == (0, 0), outputs
     statuses = paradnn.load("host0").groupby("devices")["status"].agg(list)
-    assert statuses[1] == ["invalid"] and len(statuses[2]) == 3 and statuses[2].count("ok") >= 2
-    assert statuses[2][-1] == "ok" and not Path("host1").exists()
+    assert statuses[1] == ["invalid"]
+    assert len(statuses[2]) == 3
+    assert statuses[2].count("ok") >= 2
+    assert statuses[2][-1] == "ok"
+    assert not Path("host1").exists()
 
 
 @pytest.mark.machines
-def test_a_local_cluster_goes_on_with_a_plain_run_and_leaves_the_environment_alone(out):
+def test_a_local_cluster_resumes_a_plain_run_and_leaves_the_environment_alone(out):
     pytest.importorskip("distributed")
     before = dict(os.environ)
     table = paradnn.run(FC, out=out, cluster="local", report=False, max_sampling=0.05)
-    assert table["status"].tolist() == ["ok"] and dict(os.environ) == before
+    assert table["status"].tolist() == ["ok"]
+    assert dict(os.environ) == before
     assert len(read_runs([out]).platforms) == 1
 
 
@@ -136,17 +140,17 @@ def test_local_gpus_get_cores_of_their_own(monkeypatch):
 
 
 def test_a_caller_that_says_nothing_does_not_hold_up_the_hosts(monkeypatch):
-    monkeypatch.setattr(pod, "HANDSHAKE_SECONDS", 1)
+    monkeypatch.setattr(multihost, "HANDSHAKE_SECONDS", 1)
     ours, silent = socket.socketpair()
     with ours, silent:
-        assert pod._admit(ours, b"key") == []
+        assert multihost._admit(ours, b"key") == []
 
 
 def test_a_node_whose_worker_cannot_start_is_lost_and_ends_no_run():
-    future = SimpleNamespace(result=lambda timeout: (paradnn.RunError("busy"), None, None))
+    future = SimpleNamespace(result=lambda timeout: node.Answer(paradnn.RunError("busy"), None))
     dask = SimpleNamespace(submit=lambda *_, **__: future)
-    with pytest.raises(NodeLost, match="a: busy"):
-        RemoteWorker(dask, "a", "gpu", frozenset()).call("measure")
+    with pytest.raises(match="a: busy"):
+        RemoteWorker(dask, "a", "gpu", frozenset()).start()
 
 
 @pytest.fixture
@@ -163,9 +167,9 @@ def nodes(monkeypatch):
             return worker
 
         dask = SimpleNamespace(nthreads=lambda: changes, run=lambda *_, **__: None)
-        monkeypatch.setattr(client, "connect", lambda *_: nullcontext(dask))
-        monkeypatch.setattr(client, "RemoteWorker", remote)
-        monkeypatch.setattr(client._Supervisor, "_introduce", lambda _, name: frozenset([name]))
+        monkeypatch.setattr(pool, "connect", lambda *_: nullcontext(dask))
+        monkeypatch.setattr(pool, "RemoteWorker", remote)
+        monkeypatch.setattr(pool._Cluster, "_resources_of", lambda _, name: frozenset([name]))
         return workers
 
     return start
@@ -182,5 +186,13 @@ def test_for_a_sweep_on_several_devices_their_count_makes_a_kind(nodes):
     for jobs in (1, 0):
         workers = nodes(a={}, b={"count": 2})
         table = paradnn.run(FC | {"devices": 2}, out="out", cluster="fake", report=False)
-        assert sorted(table["status"]) == ["invalid", "ok"] and table["platform"].is_unique
+        assert sorted(table["status"]) == ["invalid", "ok"]
+        assert table["platform"].is_unique
         assert (len(workers["a"].jobs), len(workers["b"].jobs)) == (0, jobs)
+
+
+def test_a_name_never_joins_a_platform_that_merely_starts_with_it(nodes):
+    for name in ("node10", "node1"):
+        workers = nodes(a={})
+        table = paradnn.run(FC, out="out", cluster="fake", name=name, report=False)
+        assert (list(table["platform"]), len(workers["a"].jobs)) == ([name], 1)

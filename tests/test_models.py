@@ -6,14 +6,15 @@ import jax
 import numpy as np
 import pytest
 from helpers import variant
-from jax import export
 from scipy.special import expit, logsumexp, softmax
 
-from paradnn.engine.compiling import finish, trace
 from paradnn.engine.contract import check_family
-from paradnn.engine.measure import load, results_of
-from paradnn.engine.values import fill
+from paradnn.engine.step.compiling import compile_program, trace
+from paradnn.engine.step.values import fill
+from paradnn.engine.timing.measure import load, results_of
 from paradnn.protocol import Job
+from paradnn.spec.families import FAMILIES
+from paradnn.spec.variant import Variant
 
 SMALL = {
     "fc": variant("fc", 3, 16, 8, 5, 4),
@@ -165,7 +166,7 @@ def test_built_in_families_pass_the_contract_and_so_learn(family):
 
 def test_values_stay_alive_through_128_layers_and_300_steps():
     job = Job(variant("fc", 128, 32, 64, 10, 16, dtype="bfloat16", optimizer="momentum"))
-    program = finish(trace(job))
+    program = compile_program(trace(job))
     stepper = load(program, job, lambda _: None)
     stepper(1)
     first = results_of(program, stepper)[0].item()
@@ -175,10 +176,13 @@ def test_values_stay_alive_through_128_layers_and_300_steps():
     assert all(0 < np.abs(np.array(leaf)).max() < 1e6 for leaf in jax.tree.leaves(slots))
 
 
-@pytest.mark.parametrize("family", SMALL)
-def test_lowers_for_cuda(family):
-    step = trace(Job(SMALL[family].having(dtype="bfloat16"), formulations=False)).step
-    exported = export.export(step.jitted(), platforms=["cuda"])(
-        *map(jax.tree.leaves, (step.carried, step.fixed))
-    )
-    assert exported.platforms == ("cuda",) and "dot_general" in exported.mlir_module()
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_built_in_family_states_its_distributions_and_is_filled_from_them(family):
+    step = trace(Job(Variant.example(family).having(dtype="float32", mode="infer"))).step
+    stated = jax.tree.leaves(step.model.distributions)
+    for distribution, leaf in zip(stated, jax.tree.leaves(fill(step)[1]["params"]), strict=True):
+        values = np.asarray(leaf) - distribution.mean
+        tolerance = 4 / np.sqrt(values.size)
+        assert np.sqrt(np.mean(values**2)) == pytest.approx(
+            distribution.variance**0.5, rel=tolerance
+        )

@@ -28,7 +28,8 @@ def test_the_notebook_runs_through(monkeypatch):
     )
     nbclient.NotebookClient(notebook, timeout=400).execute()
     shown = str([cell.get("outputs") for cell in notebook.cells])
-    assert shown.count("<iframe") == 2 and " failed (ended)" in shown
+    assert shown.count("<iframe") == 2
+    assert " failed (ended)" in shown
     with zipfile.ZipFile("quick.zip") as archive:
         assert "report/index.html" in archive.namelist()
 
@@ -40,4 +41,5 @@ def test_kaggle_mirrors_to_its_output_and_resumes_from_an_earlier_one(monkeypatc
     monkeypatch.setattr(notebook, "KAGGLE_INPUT", Path("input"))
     (earlier := Path("input/first/paradnn-mirror/quick")).mkdir(parents=True)
     found = notebook.storage("quick")
-    assert found["resume_from"] == [earlier] and found["mirror"].is_relative_to("/kaggle/working")
+    assert found["resume_from"] == [earlier]
+    assert found["mirror"].is_relative_to("/kaggle/working")

@@ -6,13 +6,13 @@ import pytest
 from helpers import cli
 
 import paradnn
-from paradnn.api.extending import _branches
-from paradnn.engine.compiling import trace
+from paradnn.api.families import _branches
 from paradnn.engine.contract import check_family
-from paradnn.engine.counting import count_costs
-from paradnn.engine.measure import losses
-from paradnn.engine.model import build_model
-from paradnn.engine.plugins import describe
+from paradnn.engine.step.compiling import trace
+from paradnn.engine.timing.measure import losses
+from paradnn.engine.tracing.counting import count_costs
+from paradnn.engine.tracing.model import build_model
+from paradnn.engine.tracing.plugins import describe
 from paradnn.protocol import Failure, Job
 from paradnn.spec.sweep import read_sweep
 
@@ -99,13 +99,14 @@ def test_a_sweep_is_checked_on_each_word_but_one_size():
 def test_a_model_that_differentiates_itself_forwards_goes_without_formulations():
     body = "nn.jvp(lambda m, x: m(x), nn.BatchNorm(False), (x,), (x,), {})[1]"
     (found,) = variants(simple(f"nn.Dense(3)({body})"), mode="infer")
-    assert trace(Job(found)).fields["formulations"] == []
+    assert trace(Job(found)).info.formulations == ()
 
 
 def test_an_nnx_module_passes_the_contract():
     (found,) = variants(HEAD + NNX + INPUTS)
     results = check_family(found)
-    assert all(passed for _, passed, _ in results) and results[0][2] == "99 parameters", results
+    assert all(passed for _, passed, _ in results), results
+    assert results[0][2] == "99 parameters", results
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,8 @@ def test_the_contract_explains_each_failure(body, check, words):
     ((name, evidence),) = [
         (n, e) for n, passed, e in check_family(*variants(simple(body))) if not passed
     ]
-    assert name == check and words in evidence
+    assert name == check
+    assert words in evidence
 
 
 @pytest.mark.parametrize(
@@ -131,8 +133,8 @@ def test_the_contract_explains_each_failure(body, check, words):
         ("def broken(:", "line 1"),
         ("import nothing_here", "m.py, line 1"),
         ("class Other: inputs = 1", "Its families are: Other"),
-        ("class Net: pass", "no Flax module"),
-        (simple("x", "status: int"), "Rename it"),
+        ("class Net: pass", "not a Flax module"),
+        (simple("x", "devices: int"), "Rename it"),
         (simple("x", "shape: tuple"), "Give it a default"),
     ],
 )
@@ -160,6 +162,7 @@ def test_packages_entry_points_and_classes_give_the_same_family(monkeypatch):
     assert paradnn.plan({"family": cell["Net"], "batch_size": 2}, costs=True)["params"][0] == 28
 
 
+@pytest.mark.slow
 def test_resuming_notices_a_changed_model_and_results_outlive_it(out):
     cli("families", "new", "my-net")
     cli("families", "new", "MyNet", status=2)
@@ -182,7 +185,8 @@ def test_families_keep_their_own_helpers_of_one_name():
         Path(f"p{width}/m.py").write_text("import blocks" + simple("nn.Dense(blocks.WIDTH)(x)"))
     found = [variants("", f"p{width}/m.py:Net")[0] for width in (10, 1000)]
     assert [build_model(each).param_count for each in found] == [70, 7000]
-    assert "blocks" not in sys.modules and set(found[1].plugin.files) == {"m.py", "blocks.py"}
+    assert "blocks" not in sys.modules
+    assert set(found[1].plugin.files) == {"m.py", "blocks.py"}
 
 
 def test_a_changed_loss_is_another_model_and_sown_values_are_no_state():
@@ -191,7 +195,7 @@ def test_a_changed_loss_is_another_model_and_sown_values_are_no_state():
         variants(f"{code}\n    def loss(self, y):\n        return {loss}\n")[0]
         for loss in ("y**2", "abs(y)")
     ]
-    assert len({count_costs(each, build_model(each))["model_digest"] for each in found}) == 2
+    assert len({count_costs(each, build_model(each)).model_digest for each in found}) == 2
     first, second = losses(found[0], 2, 0.01)
     assert second < first
 
@@ -200,3 +204,10 @@ def test_state_that_is_a_tuple_is_carried():
     code = simple("nn.Dense(3)(x) * self.variable('cache', 'pair', lambda: (1.0, 2.0)).value[1]")
     model = build_model(variants(code)[0])
     assert len(model.state["cache"]["pair"]) == 2
+
+
+def test_the_batch_dimension_is_found_wherever_it_is_and_whatever_has_its_size():
+    code = simple("nn.Dense(3)(x)").replace("(batch_size, 6)", "(8, batch_size, 8)")
+    step = trace(Job(*variants(code, devices=4, mode="infer"))).step
+    for leaf in (step.fixed["inputs"], step.carried["result"]):
+        assert leaf.sharding.shard_shape(leaf.shape)[:2] == (8, 2)

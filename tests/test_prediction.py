@@ -7,8 +7,8 @@ from helpers import FC, cli, record, stored, variant, write_run, write_sweep
 import paradnn
 from paradnn import figures
 from paradnn.analysis.prediction import step_time
-from paradnn.spec.closed_forms import closed_form
-from paradnn.spec.costs import state_bytes
+from paradnn.costs.closed_forms import closed_form
+from paradnn.costs.totals import state_bytes
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
 from paradnn.store.records import Conditions, Device
@@ -39,7 +39,8 @@ def test_a_known_law_is_recovered_with_honest_intervals():
     assert np.median(np.abs(table["step_seconds"] / truth - 1)) < 0.02
     noisy = truth * np.random.default_rng(1).lognormal(0, 0.03, len(truth))
     assert 0.8 < noisy.between(table["step_seconds_low"], table["step_seconds_high"]).mean() < 0.97
-    assert 0.01 < table["cv_error"][0] < 0.04 and len(stored("a")) == 80
+    assert 0.01 < table["cv_error"][0] < 0.04
+    assert len(stored("a")) == 80
 
 
 def test_the_published_tpu_from_a_twentieth(published_runs):
@@ -70,10 +71,8 @@ def test_it_declines_on_little_data_and_flags_extrapolation(few_folds):
 def test_an_unmeasured_family_is_predicted_from_two_others(few_folds):
     made_up("a", 1e13, 15), made_up("a", 1e13, 15, "paper-rnn")
     row = paradnn.predict("a", sweep="transformer").iloc[0]
-    assert (
-        row["extrapolated"]
-        and row["step_seconds_low"] < 2e-5 * 13 + row["flops"] / 1e13 < row["step_seconds_high"]
-    )
+    assert row["extrapolated"]
+    assert row["step_seconds_low"] < 2e-5 * 13 + row["flops"] / 1e13 < row["step_seconds_high"]
 
 
 def test_recommending_ranks_advises_on_the_batch_and_admits_ties(few_folds):
@@ -84,13 +83,14 @@ def test_recommending_ranks_advises_on_the_batch_and_admits_ties(few_folds):
     ]
     sweep = write_sweep("sweep.toml", MODEL | {"batch_size": 4096})
     table = paradnn.recommend(runs, sweep=sweep).set_index("platform")
-    assert table["rank"]["slow"] == 3 and list(table["tied_with"][["fast", "slow"]]) == ["twin", ""]
+    assert table["rank"]["slow"] == 3
+    assert list(table["tied_with"][["fast", "slow"]]) == ["twin", ""]
     # Room for 1e9 activations, at 4,496 an example: far beyond the 16,384 that were measured.
-    assert table["largest_batch"]["fast"] in (2**17, 2**18) and not table["larger_may_fit"]["fast"]
+    assert table["largest_batch"]["fast"] in (2**17, 2**18)
+    assert not table["larger_may_fit"]["fast"]
     # The fixed 0.18 ms is a tenth of a step from about 1,000 examples on, or 100 on the slow one.
-    assert table["efficient_batch"]["fast"] in (1024, 2048) and table["efficient_batch"][
-        "slow"
-    ] in (128, 256)
+    assert table["efficient_batch"]["fast"] in (1024, 2048)
+    assert table["efficient_batch"]["slow"] in (128, 256)
     assert paradnn.recommend(runs, sweep=sweep, by="energy")["platform"].tolist() == [
         "slow",
         "fast",
@@ -108,9 +108,11 @@ def test_recommending_ranks_advises_on_the_batch_and_admits_ties(few_folds):
         "--price",
         "slow=2.1",
     ).stdout
-    assert "cannot separate" in text and "no price was given" in text
+    assert "cannot separate" in text
+    assert "no price was given" in text
 
 
+@pytest.mark.slow
 def test_predictions_fill_maps_look_different_and_enter_no_finding(few_folds):
     runs = [made_up("a", 1e13, 20), made_up("b", 1e12, 20)]
     sweep = MODEL | {"layers": [4, 16, 64], "nodes": [32, 256, 2048], "batch_size": [64, 512, 4096]}

@@ -4,19 +4,25 @@ import os
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
-from helpers import FC, cli, spawn, stored, variant, wait_for, write_sweep
+from helpers import CEILINGS, FC, cli, spawn, stored, variant, wait_for, write_sweep
 
 import paradnn
-from paradnn.protocol import Failure, Job
-from paradnn.runner import check, inline
-from paradnn.runner import worker as supervisor
-from paradnn.runner.bench import Bench
-from paradnn.runner.environment import plan_launch
-from paradnn.runner.worker import Worker
+from paradnn.diagnostics import accelerator
+from paradnn.hardware import software
+from paradnn.protocol import Failure, Job, Measure
+from paradnn.runner import calibration
+from paradnn.runner.calibration import Calibration
+from paradnn.store.platforms import read_runs
+from paradnn.store.records import Cause
+from paradnn.workers import in_process, process
+from paradnn.workers.launch import plan_launch
+from paradnn.workers.process import ProcessWorker
 
 UNRULY = """
 import os, signal, time
@@ -39,9 +45,9 @@ class Unruly(nn.Module):
 """
 
 
-def is_gone(process):
+def is_gone(worker):
     try:
-        return process.status() == psutil.STATUS_ZOMBIE
+        return worker.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
 
@@ -70,12 +76,15 @@ def test_each_mishap_is_a_typed_record_and_the_sweep_goes_on(out):
         "invalid": "invalid",
         "well": "ok",
     }
-    assert "m.py, line 14" in found["detail"]["bug"] and found["flops"]["well"] == 2 * 2 * 2 * 4 * 3
+    assert "m.py, line 14" in found["detail"]["bug"]
+    assert found["flops"]["well"] == 2 * 2 * 2 * 4 * 3
     fc = table[table["family"] == "fc"].set_index("status")
-    assert "not run" in fc["detail"]["oom"] and fc["feed_loss"]["ok"] < 1
+    assert "not run" in fc["detail"]["oom"]
+    assert fc["feed_loss"]["ok"] < 1
     assert str(Path.cwd()) not in next(out.glob("*.jsonl")).read_text()
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_sigkill_lose_nothing_and_leave_no_worker(out):
     sweep = write_sweep(nodes=[8, 9, 10])
     arguments = (
@@ -94,65 +103,123 @@ def test_ctrl_c_and_sigkill_lose_nothing_and_leave_no_worker(out):
             wait_for(lambda count=count: len(stored(out)) >= count)
             (worker,) = psutil.Process(parent.pid).children()
             parent.send_signal(how)
-            assert "Traceback" not in parent.communicate()[0] and parent.returncode == status
+            assert "Traceback" not in parent.communicate()[0]
+            assert parent.returncode == status
         wait_for(lambda worker=worker: is_gone(worker))
     before = stored(out)
     shutil.rmtree(out)
     assert "Report:" in cli("run", sweep, "--out", out, "--mirror", "drive").stdout
-    assert len(stored(out)) == 3 and all(record in stored(out) for record in before)
+    assert len(stored(out)) == 3
+    assert all(record in stored(out) for record in before)
     assert "Roofline of" in (out / "report/index.html").read_text()
 
 
 def test_a_device_that_is_not_there_fails_with_the_cause():
     message = cli("run", write_sweep(), "--device", "gpu", status=1).stderr
-    assert "JAX cannot use the GPU" in message and "cuda" in message
+    assert "JAX cannot use the GPU" in message
+    assert "cuda" in message
 
 
-def test_a_worker_is_killed_before_the_host_runs_out_and_a_busy_start_is_retried(monkeypatch):
+@pytest.mark.slow
+def test_a_worker_retries_a_busy_start_and_is_replaced_when_it_grows_or_memory_runs_low(
+    monkeypatch,
+):
     busy = (
         "import sys, os\nif not os.path.exists('seen'): open('seen', 'w'); "
         "sys.exit('Device or resource busy')\n"
     )
-    monkeypatch.setattr(
-        supervisor, "_COMMAND", (*supervisor._COMMAND[:-1], busy + supervisor._COMMAND[-1])
-    )
-    monkeypatch.setattr(supervisor, "BUSY_PAUSE_SECONDS", 0)
-    with Worker(plan_launch("cpu")) as worker:
-        assert worker.start().device.backend == "cpu" and Path("seen").exists()
+    monkeypatch.setattr(process, "_BOOTSTRAP", busy + process._BOOTSTRAP)
+    monkeypatch.setattr(process, "BUSY_PAUSE_SECONDS", 0)
+    with ProcessWorker(plan_launch("cpu")) as worker:
+        assert worker.start().device.backend == "cpu"
+        assert Path("seen").exists()
+        job = Job(variant("fc", 2, 8, 8, 8, 8), sampling_seconds=0.02)
+        for _ in range(2):
+            worker.call(Measure(job))
+        assert worker.running
+        with monkeypatch.context() as patch:
+            patch.setattr(process._Process, "resident_bytes", lambda _: worker.memory.total)
+            assert worker.call(Measure(job)).samples
+        assert not worker.running
+        worker.start()
         monkeypatch.setattr(worker.memory, "available", lambda: 1)
         with pytest.raises(Failure, match="memory ran low") as caught:
-            worker.call("measure", Job(variant("fc", 2, 8, 8, 8, 8)))
-        assert caught.value.status == "oom" and not worker.running
+            worker.call(Measure(job))
+        assert caught.value.cause == Cause.HOST_MEMORY
+        assert not worker.running
 
 
 def test_a_process_that_holds_the_device_measures_inside_itself(monkeypatch, capsys):
-    assert inline.held_backend() == "cpu" and "jax" in sys.modules
-    monkeypatch.setattr(inline, "holds_device", lambda launch: True)
-    monkeypatch.setattr(supervisor, "_Process", None)
+    assert in_process.held_backend() == "cpu"
+    assert "jax" in sys.modules
+    monkeypatch.setattr(in_process, "holds_device", lambda launch: True)
+    monkeypatch.setattr(process, "_Process", None)
     sweep = FC | {"devices": [1, "all"], "mode": "infer"}
     table = paradnn.run(
         sweep, out="out", budget=60, report=False, compile_jobs=2, max_sampling=0.1
     ).set_index("devices")
-    assert "not isolated" in capsys.readouterr().err and set(table["status"]) == {"ok"}
-    assert (
-        "virtual_devices" in table["warnings"][4] and table["peak_flops_per_second"].nunique() == 1
-    )
+    assert "not isolated" in capsys.readouterr().err
+    assert set(table["status"]) == {"ok"}
+    assert "virtual_devices" in table["warnings"][4]
+    assert table["peak_flops_per_second"].nunique() == 1
 
 
-def test_the_accelerator_checks_pass_on_the_cpu_and_can_fail():
-    with Worker(plan_launch("cpu", os.environ | {"JAX_NUM_CPU_DEVICES": "2"})) as worker:
-        bench = Bench.of(worker)
+@pytest.mark.slow
+def test_in_process_applies_the_launch_settings_and_resumes_a_workers_run(out):
+    """JAX would fail on the inherited platform, and 64-bit mode would change the model."""
+    variables = os.environ | {"JAX_PLATFORMS": "absent", "JAX_ENABLE_X64": "1"}
+    options = ["--in-process", "--device", "cpu", "--no-report", "--max-sampling", 0.05]
+    with spawn("run", write_sweep(), "--out", out, *options, env=variables) as parent:
+        assert "1 of 1 variant ok" in parent.communicate()[0]
+    assert len(read_runs([out]).platforms) == 1
+
+
+def test_doctor_describes_the_machine_and_names_a_problem(monkeypatch):
+    monkeypatch.setattr(in_process, "holds_device", lambda launch: True)
+    monkeypatch.setattr(calibration, "measure_ceilings", lambda *_: CEILINGS)
+    printed = cli("doctor", "--device", "cpu").stdout
+    assert "float32 (auto) runs as float32: 100 GFLOP/s (measured)" in printed
+    assert "No problems found" in printed
+    broken = {"jax": "0.11.1", "jaxlib": "0.11.1", "flax": "0.11.2"}
+    monkeypatch.setattr(software, "installed", lambda: broken)
+    assert "flax 0.11.2 is too old" in cli("doctor", status=1).stdout
+
+
+def test_on_windows_measuring_is_refused_with_a_remedy(monkeypatch):
+    monkeypatch.setattr(process, "sys", SimpleNamespace(platform="win32"))
+    assert "WSL2" in cli("run", write_sweep(), status=1).stderr
+    assert "WSL2" in cli("doctor", status=1).stdout
+
+
+@pytest.mark.slow
+def test_the_accelerator_checks_pass_on_the_cpu_and_fail_on_wrong_losses():
+    with in_process.InProcessWorker(plan_launch("cpu")) as worker:
+        found = Calibration(calibration.describe_worker(worker), worker.start(), CEILINGS)
+        fc = accelerator.EXAMPLES[:1]
         results = [
-            *check.check_losses(worker, worker, bench, check.SMALL[:1]),
-            *check.check_several_devices(worker, bench),
-            *check.check_recovery(worker, bench),
+            *accelerator.check_losses(worker, worker, found, fc),
+            *accelerator.check_several_devices(worker, found),
         ]
-    assert len(results) == 11 and all(result.passed for result in results), results
-    assert {result.passed for result in check.check_ceilings(bench)} == {None}
-    as_h100 = bench.described.having(device=bench.described.device.having(kind="NVIDIA H100 PCIe"))
-    assert {
-        r.passed
-        for r in check.check_ceilings(Bench(as_h100, bench.hello, bench.ceilings, bench.user_peaks))
-    } == {False}
-    for wrong in ([2.0, 2.0], [2.2, 1.2], [2.0, float("nan")]):
-        assert not check.judge_losses(wrong, [2.0, 1.99], 0.01)[0]
+        # A device that learns at half the rate has wrong gradients.
+        halved = SimpleNamespace(
+            call=lambda task, _: worker.call(replace(task, learning_rate=task.learning_rate / 2))
+        )
+        wrong = list(accelerator.check_losses(halved, worker, found, fc))
+    assert [result.passed for result in results] == [True] * 9, results
+    assert [result.passed for result in wrong] == [False] * 3, wrong
+    assert not accelerator.judge_losses([2.0, float("nan")], [2.0, 1.99], 0.01)[0]
+
+
+@pytest.mark.slow
+def test_the_device_recovers_from_a_real_refusal():
+    with ProcessWorker(plan_launch("cpu")) as worker:
+        found = Calibration(calibration.describe_worker(worker), worker.start(), CEILINGS)
+        assert [result.passed for result in accelerator.check_recovery(worker, found)] == [True] * 2
+
+
+@pytest.mark.parametrize(("share", "passed"), [(0.2, False), (0.8, True), (1.2, False)])
+def test_ceilings_must_lie_near_the_catalogues(fake, share, passed):
+    rates = {"float32": 8.1e12 * share, "bfloat16": 8.1e12 * share, "float16": 65e12 * share}
+    ceilings = CEILINGS.having(matmul_flops_per_second=rates, bytes_per_second=320e9 * share)
+    found = Calibration(calibration.describe_worker(fake), fake.start(), ceilings)
+    assert [result.passed for result in accelerator.check_ceilings(found)] == [passed] * 4

@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 
 import paradnn
 from paradnn.analysis.probes import cliffs, saturation
-from paradnn.api import inspecting
+from paradnn.costs.closed_forms import closed_form
 from paradnn.engine.profiling.capture import attribute
 from paradnn.engine.profiling.events import Event, share_time
-from paradnn.runner.inline import InlineWorker
-from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.sweep import read_sweep
+from paradnn.workers import in_process
 
 PROGRAM = """
 %fused (p: bf16[8,4], q: bf16[4,2]) -> bf16[8,2] {
@@ -49,10 +48,9 @@ def test_each_layout_is_read_and_the_shares_add_up(plane, line):
         return Fields(name=shown, start_ns=start, duration_ns=duration, stats=[("hlo_op", name)])
 
     lines = [Fields(name=line, events=[event(*each) for each in EVENTS])]
-    lines += [Fields(name="XLA Modules", events=[event("jit_flat", 0, 100)])] * ("device" in plane)
-    operations = attribute(Fields(planes=[Fields(name=plane, lines=lines)]), PROGRAM, 1)[
-        "operations"
-    ]
+    if "device" in plane:
+        lines.append(Fields(name="XLA Modules", events=[event("jit_flat", 0, 100)]))
+    _, operations = attribute(Fields(planes=[Fields(name=plane, lines=lines)]), PROGRAM, 1)
     assert {o.name: (o.kind, round(o.seconds * 1e9), o.flops, o.bytes) for o in operations} == {
         "fusion.1": ("products", 30, 128, 112),
         "gemm": ("products", 30, 128, 112),
@@ -72,7 +70,7 @@ def test_a_late_end_marker_takes_no_time_from_the_next_operation():
         event("end: fusion.1", 100, 0, _c=7),
     ]
     trace = Fields(planes=[Fields(name="/host:CPU", lines=[Fields(name="t", events=events)])])
-    shares = {o.name: round(o.seconds * 1e9) for o in attribute(trace, PROGRAM, 1)["operations"]}
+    shares = {o.name: round(o.seconds * 1e9) for o in attribute(trace, PROGRAM, 1)[1]}
     assert shares == {"fusion.1": 10, "sum": 90, "idle": 0}
 
 
@@ -86,10 +84,10 @@ def test_overlapping_events_are_not_counted_twice(spans):
 def test_a_real_profile_and_probe_reach_the_report(monkeypatch):
     from helpers import CEILINGS
 
-    from paradnn.runner import bench
+    from paradnn.runner import calibration
 
-    monkeypatch.setattr(inspecting, "open_worker", lambda launch, _: InlineWorker(launch))
-    monkeypatch.setattr(bench, "measure_ceilings", lambda _: CEILINGS)
+    monkeypatch.setattr(in_process, "holds_device", lambda launch: True)
+    monkeypatch.setattr(calibration, "measure_ceilings", lambda *_: CEILINGS)
     grid = FC | {"nodes": 256, "input_size": 256, "output_size": 128, "batch_size": 128}
     sweep = write_sweep("sweep.toml", grid | {"nodes": [8, 256]})
     assert "--where nodes=8" in cli("profile", sweep, status=2).stderr
@@ -100,7 +98,8 @@ def test_a_real_profile_and_probe_reach_the_report(monkeypatch):
 
     probed = paradnn.probe(out="run", quick=True).set_index(["probe", "size"])
     point = probed.loc["all_reduce", 1024]
-    assert point["rate"] == pytest.approx(1024 * 1.5 / point["seconds"]) and point["virtual"]
+    assert point["rate"] == pytest.approx(1024 * 1.5 / point["seconds"])
+    assert point["virtual"]
     page = paradnn.report(paradnn.pack("run")).read_text()
     assert all(
         words in page for words in ("Profile on", "Host to device: up to", "no interconnect")
@@ -111,4 +110,5 @@ def test_saturation_and_cliffs():
     import pandas as pd
 
     curve = pd.DataFrame({"size": [64, 65, 128, 129, 256], "rate": [5, 4.9, 9.5, 6, 10]})
-    assert saturation(curve)["size"] == 128 and list(cliffs(curve)) == [129]
+    assert saturation(curve)["size"] == 128
+    assert list(cliffs(curve)) == [129]

@@ -13,8 +13,8 @@ from paradnn.analysis.axes import with_series
 from paradnn.analysis.scaling import is_virtual, recomputation, scaling
 from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.speedup import comparisons
+from paradnn.costs.closed_forms import closed_form
 from paradnn.reporting.findings import findings
-from paradnn.spec.closed_forms import closed_form
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
 from paradnn.store.records import Device
@@ -30,7 +30,8 @@ def test_the_published_report_reaches_the_papers_conclusion(published_runs):
     summary = paradnn.report(*published_runs).with_name("summary.md").read_text().lower()
     assert "large batches (batch_size) favour tpu" in summary
     assert "wide layers (nodes) favour v100" in summary
-    assert "the lead changes with batch_size" in summary and "220 variants did not fit" in summary
+    assert "the lead changes with batch_size" in summary
+    assert "220 variants did not fit" in summary
 
 
 def test_in_a_browser_it_is_quiet_offline_sortable_and_keeps_names_as_text(chromium):
@@ -61,14 +62,16 @@ def test_in_a_browser_it_is_quiet_offline_sortable_and_keeps_names_as_text(chrom
             lambda r: r.url == path.as_uri() or r.url.startswith("data:") or events.append(r),
         )
         page.goto(path.as_uri())
-        assert HOSTILE in page.inner_text("h1") and page.inner_text("#count") == "1–25 of 35"
+        assert HOSTILE in page.inner_text("h1")
+        assert page.inner_text("#count") == "1–25 of 35"
         for _ in range(2):
             page.click("#table th >> text=step time")
         assert "300 ms" in page.inner_text("#table tbody tr >> nth=0")
         page.fill("#filter", "script nodes>=28")
         assert page.locator("#table tbody tr").count() == 4
         page.fill("#filter", "oom")
-        assert page.inner_text("#table tbody td >> nth=-1") == HOSTILE and not events
+        assert page.inner_text("#table tbody td >> nth=-1") == HOSTILE
+        assert not events
         browser.close()
     folder = path.parent / "figures"
     assert (
@@ -113,7 +116,8 @@ def test_a_sparse_heat_map_is_filled_on_the_weightiest_axes_and_no_labels_overla
     table = paradnn.load(write_run("a", [record(v, seconds(v)) for v in variants]))
     chart = figures.heat_map(table)
     cells = chart.data
-    assert list(cells.columns[:2]) == ["nodes", "layers"] and "merged" in chart.caption
+    assert list(cells.columns[:2]) == ["nodes", "layers"]
+    assert "merged" in chart.caption
     assert len(cells) >= 0.6 * cells["nodes"].nunique() * cells["layers"].nunique()
     assert cells["out_of_memory"].sum() == (table["status"] == "oom").sum() > 0
     for drawn in (chart, figures.sensitivity(table), figures.fit_map(table)):
@@ -177,7 +181,8 @@ def test_scaling_pipelines_recomputation_and_feeding_by_hand():
 
     write_run("v", records[:3], device=Device(backend="cpu", kind="cpu", count=4))
     page = paradnn.report("v").read_text()
-    assert "no scaling results" in page and "as fast as" not in page
+    assert "no scaling results" in page
+    assert "as fast as" not in page
     assert not Path("report/figures/scaling.png").exists()
 
 
@@ -222,4 +227,5 @@ def test_the_overall_winner_is_no_virtual_device_and_leads_by_more_than_the_nois
 
 def test_no_weights_are_fitted_to_variants_that_each_have_a_name():
     table = paradnn.load("cpu-real-models")
-    assert len(table) == 7 and sensitivity(table, "flops_per_second").empty
+    assert len(table) == 7
+    assert sensitivity(table, "flops_per_second").empty

@@ -8,9 +8,10 @@ import pytest
 from helpers import FC, cli, stored, wait_for, write_sweep
 
 import paradnn
-from paradnn.protocol import HOST_SHORTAGE, Failure, Progress
-from paradnn.spec.closed_forms import closed_form
+from paradnn.costs.closed_forms import closed_form
+from paradnn.protocol import Failure
 from paradnn.store import mirror, writer
+from paradnn.store.records import Cause
 
 SIX = FC | {"nodes": [8, 16, 32], "batch_size": [8, 16]}
 
@@ -23,7 +24,8 @@ def test_records_hold_the_resolved_dtype_its_arithmetic_and_its_peak(fake):
     table = run(FC | {"dtype": ["auto", "float16", "bfloat16"], "devices": "all"}).set_index(
         "dtype"
     )
-    assert len(fake.jobs) == 2 and set(table["devices"]) == {1}
+    assert len(fake.jobs) == 2
+    assert set(table["devices"]) == {1}
     columns = ["arithmetic", "emulated", "peak_flops_per_second", "peak_source"]
     assert list(table.loc["float16", columns]) == ["float16", False, 65e12, "catalogue"]
     assert list(table.loc["bfloat16", columns]) == ["float32", True, 8.1e12, "catalogue"]
@@ -36,12 +38,13 @@ def test_an_unknown_chip_is_held_against_its_best_ceiling_or_the_users_peak(fake
 
 
 def test_resuming_repeats_nothing_and_retries_on_request(fake):
-    fake.outcome = lambda v: Failure("crashed", "no") if v["nodes"] == 16 else 0.01
+    fake.outcome = lambda v: Failure(Cause.CRASH, "no") if v["nodes"] == 16 else 0.01
     run(sample=4)
     assert len(run()) == len(run()) == len(fake.jobs) == len(stored("out")) == 6
     fake.outcome = lambda v: 0.01
     assert set(run(retry="oom")["status"]) == {"ok", "crashed"}
-    assert set(run(retry="crashed")["status"]) == {"ok"} and len(fake.jobs) == 8
+    assert set(run(retry="crashed")["status"]) == {"ok"}
+    assert len(fake.jobs) == 8
 
 
 @pytest.mark.parametrize("budget", [60, 600])
@@ -57,14 +60,18 @@ def test_a_budget_is_kept_and_no_variant_eats_it(fake, budget):
 def test_what_is_too_slow_for_a_budget_is_inferred_and_tried_with_more_time(fake):
     large = FC | {"nodes": 8192, "batch_size": 16384}
     assert list(run(large, budget=30).loc[0, ["status", "inferred"]]) == ["timeout", True]
-    assert not fake.jobs and run(large)["status"][0] == "ok"
+    assert not fake.jobs
+    assert run(large)["status"][0] == "ok"
 
 
-def test_what_is_larger_than_a_misfit_is_inferred_and_nothing_else(fake):
-    fake.outcome = lambda v: Failure("oom", "full") if v["nodes"] * v["batch_size"] >= 256 else 0.01
+def test_what_is_larger_than_one_that_ran_out_of_memory_is_inferred_and_nothing_else(fake):
+    fake.outcome = lambda v: (
+        Failure(Cause.DEVICE_MEMORY, "full") if v["nodes"] * v["batch_size"] >= 256 else 0.01
+    )
     run(FC | {"nodes": 16, "batch_size": 16})
     table = run().set_index(["nodes", "batch_size"])
-    assert list(table.index[table["inferred"]]) == [(32, 16)] and len(fake.jobs) == 5
+    assert list(table.index[table["inferred"]]) == [(32, 16)]
+    assert len(fake.jobs) == 5
     assert run(FC | {"nodes": 10**5})["detail"][0].startswith("the weights")
 
 
@@ -74,16 +81,15 @@ def test_other_software_or_hardware_is_never_mixed_in_unannounced(fake, capsys):
     with pytest.raises(paradnn.InputError, match=r"jax 1\.0 against 2\.0.*--allow-mixed"):
         run(name="mine")
     run(name="mine", allow_mixed=True)
-    assert len(fake.jobs) == 6 and set(paradnn.load("out")["platform"]) == {"mine"}
+    assert len(fake.jobs) == 6
+    assert set(paradnn.load("out")["platform"]) == {"mine"}
     assert "mixes results of different software" in capsys.readouterr().err
     fake.device = fake.device.having(kind="NVIDIA L4")
     with pytest.raises(paradnn.InputError, match="another device"):
         run(name="mine", allow_mixed=True)
     run()
-    assert (
-        "as another platform, NVIDIA L4" in capsys.readouterr().err
-        and len(paradnn.load("out")) == 12
-    )
+    assert "as another platform, NVIDIA L4" in capsys.readouterr().err
+    assert len(paradnn.load("out")) == 12
 
 
 def test_a_torn_last_line_costs_that_variant_alone(fake, capsys):
@@ -91,7 +97,9 @@ def test_a_torn_last_line_costs_that_variant_alone(fake, capsys):
     (file,) = Path("out").glob("*.jsonl")
     torn = file.read_bytes()[:-40]
     file.write_bytes(torn)
-    assert len(run()) == 6 and len(fake.jobs) == 7 and file.read_bytes() == torn
+    assert len(run()) == 6
+    assert len(fake.jobs) == 7
+    assert file.read_bytes() == torn
     assert "cut off" in capsys.readouterr().err
 
 
@@ -99,7 +107,7 @@ def test_a_full_disk_loses_nothing_finished(fake, monkeypatch):
     write = writer._write
 
     def nearly_full(file, data):
-        if len(fake.jobs) == 3 and Path("out/.lock").stat().st_size:
+        if len(fake.jobs) == 3 and Path("out/.reserve").exists():
             file.write(data[:9])
             raise OSError(errno.ENOSPC, "No space left on device")
         write(file, data)
@@ -123,13 +131,14 @@ def test_a_second_run_into_a_folder_is_refused_but_shards_share_it(fake):
 
 def test_exit_statuses_and_plain_progress(fake):
     sweep = write_sweep(nodes=[8, 16])
-    fake.outcome = lambda v: Failure("error", "broken")
+    fake.outcome = lambda v: Failure(Cause.ERROR, "broken")
     assert "Nothing could be measured" in cli("run", sweep, "--no-report", status=1).stderr
     fake.outcome = lambda v: KeyboardInterrupt()
     cli("run", sweep, "--retry", "all", status=130)
-    fake.outcome = lambda v: Failure("error", "broken") if v["nodes"] == 8 else 0.01
+    fake.outcome = lambda v: Failure(Cause.ERROR, "broken") if v["nodes"] == 8 else 0.01
     result = cli("run", sweep, "--retry", "all", "--no-report")
-    assert "[2/2, 1 failed" in result.stderr and "\x1b" not in result.stderr
+    assert "[2/2, 1 failed" in result.stderr
+    assert "\x1b" not in result.stderr
     assert "1 of 2 variants ok" in result.stdout
 
 
@@ -141,16 +150,17 @@ def test_rounds_are_interleaved_in_fresh_workers_and_combined(fake):
     # Student's t for three, 4.303, times the logarithms' standard error, 0.3207.
     interval = list(table.loc[0, ["step_seconds_low", "step_seconds_high"]])
     assert interval == pytest.approx([0.02 / 3.975, 0.02 * 3.975], rel=1e-3)
-    assert len(run(FC | {"nodes": [8, 16]}, rounds=3)) == 2 and len(fake.jobs) == 6
+    assert len(run(FC | {"nodes": [8, 16]}, rounds=3)) == 2
+    assert len(fake.jobs) == 6
 
 
 def test_compiling_ahead_uses_spare_cores_and_the_loop_is_recorded(fake):
     fake.cores = 8
     run(loop="device", max_sampling="10s")
-    assert [task for task in fake.log if task in ("prepare", "measure")][:6] == [
-        "prepare",
-        *["measure"] * 4,
-        "prepare",
+    assert [task for task in fake.log if task in ("CompileAhead", "Measure")][:6] == [
+        "CompileAhead",
+        *["Measure"] * 4,
+        "CompileAhead",
     ]
     assert {(job.steps_per_call, job.sampling_seconds) for job in fake.jobs} == {(32, 10)}
     with pytest.raises(paradnn.InputError, match="loop device against unset"):
@@ -181,7 +191,8 @@ def test_a_mirror_keeps_up_during_a_variant_and_restores_a_lost_folder(fake, mon
     assert len(fake.jobs) in (7, 8)
     measured = len(fake.jobs)
     assert "packed already" in cli("pack", paradnn.pack("out"), status=2).stderr
-    assert len(run(out="new", resume_from=paradnn.pack("out"))) == 6 and len(fake.jobs) == measured
+    assert len(run(out="new", resume_from=paradnn.pack("out"))) == 6
+    assert len(fake.jobs) == measured
 
 
 def test_like_measures_just_what_another_run_did(fake):
@@ -203,32 +214,88 @@ def test_an_adaptive_run_keeps_a_blind_share_and_stops_at_its_target(fake):
     }
     assert 15 <= len(run(grid, adaptive=True, target_error="5%")) < 40
     table = run(grid, adaptive=True, budget=30)
-    assert 0 < table["adaptive"].sum() <= 0.75 * (len(table) - 14) and len(stored("out")) == len(
-        table
-    )
+    assert 0 < table["adaptive"].sum() <= 0.75 * (len(table) - 14)
+    assert len(stored("out")) == len(table)
 
 
 def test_a_time_out_spares_the_budget_the_variants_that_are_as_heavy(fake):
-    fake.progress = Progress("stepping", {"compile_seconds": 1.0})
     fake.outcome = lambda v: closed_form(v).flops / 1e10
     table = run(FC | {"nodes": range(2000, 2010), "batch_size": 8192}, budget=300)
-    assert set(table["status"]) == {"timeout"} and len(fake.jobs) == 1
+    assert set(table["status"]) == {"timeout"}
+    assert len(fake.jobs) == 1
 
 
 def test_a_shortage_on_the_host_rules_out_nothing_on_an_accelerator(fake):
-    fake.outcome = lambda v: Failure("oom", f"stopped while compiling, {HOST_SHORTAGE}")
+    fake.outcome = lambda v: Failure(Cause.HOST_MEMORY, "stopped while compiling")
     run(FC)
     fake.outcome = lambda v: 0.01
     assert run(FC | {"nodes": 16})["status"][0] == "ok"
 
 
 def test_the_summary_says_how_to_try_each_kind_of_failure_again(fake):
-    causes = {16: "crashed", 32: "timeout"}
+    causes = {16: Cause.CRASH, 32: Cause.TIME_LIMIT}
     fake.outcome = lambda v: Failure(causes[v["nodes"]], "no") if v["nodes"] > 8 else 0.01
     printed = cli("run", write_sweep("six.toml", SIX), "--out", "out", "--no-report").stdout
-    assert "--retry crashed tries those again" in printed and "tries the time-outs" in printed
+    assert "--retry crashed tries those again" in printed
+    assert "tries the time-outs" in printed
     fake.outcome = lambda v: 0.01
     assert (
         "again"
         not in cli("run", write_sweep("six.toml", SIX), "--out", "new", "--no-report").stdout
     )
+
+
+def test_a_crash_in_a_later_round_is_flagged_and_retried(fake):
+    fake.outcome = lambda v: Failure(Cause.CRASH, "no") if len(fake.jobs) == 2 else 0.01
+    row = run(FC, rounds=3).iloc[0]
+    assert list(row[["status", "rounds", "warnings"]]) == ["ok", 2, "failed_round"]
+    run(FC, rounds=3), run(FC, retry="oom")
+    assert len(fake.jobs) == 3
+    row = run(FC, retry="crashed").iloc[0]
+    assert list(row[["rounds", "warnings"]]) == [3, ""]
+    assert len(fake.jobs) == 4
+
+
+def test_the_users_newest_peaks_apply_to_every_row(fake):
+    def peaks(table):
+        columns = ["peak_flops_per_second", "peak_bytes_per_second", "peak_source"]
+        return table[columns].drop_duplicates().to_numpy().tolist()
+
+    run(sample=2)
+    assert peaks(run(sample=4, peak_tflops={"fp16": 3}, peak_gbs=5)) == [[3e12, 5e9, "user"]]
+    assert peaks(run()) == peaks(paradnn.load("out")) == [[3e12, 5e9, "user"]]
+    # With nothing left to measure, too.
+    run(peak_tflops={"fp16": 4}, mirror="drive")
+    assert peaks(paradnn.load("out")) == peaks(paradnn.load("drive")) == [[4e12, 5e9, "user"]]
+
+
+def test_like_keeps_the_dtype_and_the_devices(fake):
+    fake.device = fake.device.having(count=2)
+    run(FC | {"dtype": "float32", "devices": 2})
+    assert run(None, like="out", out="a")[["dtype", "devices"]].values.tolist() == [["float32", 2]]
+    both = FC | {"dtype": ["float32", "float16"], "devices": 2}
+    assert list(run(both, like="out", out="b")["dtype"]) == ["float32"]
+    assert list(run(FC, like="out", out="c")["dtype"]) == ["float16"]
+
+
+def test_our_own_settings_make_no_other_platform_unless_their_values_differ(fake, capsys):
+    fake.settings = {"XLA_CLIENT_MEM_FRACTION": "0.9"}
+    run(sample=2)
+    fake.settings = {}
+    run(sample=4), run(sample=1, out="other")
+    assert set(paradnn.load("out", "other")["platform"]) == {"NVIDIA T4"}
+    assert "mixes" not in capsys.readouterr().err
+    fake.settings = {"XLA_CLIENT_MEM_FRACTION": "0.9"}
+    run(sample=1, out="third")
+    fake.settings = {"XLA_CLIENT_MEM_FRACTION": "0.5"}
+    with pytest.raises(paradnn.InputError, match=r"0\.9 against 0\.5"):
+        run(out="third")
+
+
+def test_a_transformer_that_cannot_be_built_has_no_costs(fake):
+    grid = {"family": "transformer", "layers": 1, "width": 10, "heads": 3, "length": 4}
+    grid |= {"vocab_size": 8, "batch_size": 2}
+    for table in (paradnn.plan(grid, costs=True), run(grid)):
+        assert table[["params", "flops", "bytes"]].isna().all(axis=None)
+    assert table["detail"][0] == "a width of 10 does not divide among 3 heads"
+    assert not fake.jobs

@@ -22,7 +22,8 @@ def test_rates_are_derived_from_the_samples():
     ok, failed = json.loads(cli("export", "run", "--format", "json").stdout)
     assert [ok[f"step_seconds{end}"] for end in ("_low", "", "_high")] == [0.001, 0.002, 0.004]
     assert (ok["examples_per_second"], ok["flops_per_second"]) == (32000, 133_562_368 / 0.002)
-    assert ok["utilization"] == pytest.approx(0.66781184) and ok["cell"] is None
+    assert ok["utilization"] == pytest.approx(0.66781184)
+    assert ok["cell"] is None
     assert (failed["status"], failed["step_seconds"]) == ("oom", None)
     cells = next(csv.DictReader(io.StringIO(cli("export", "run").stdout)))
     assert (cells["platform"], cells["nodes"]) == ("'=SUM(A1)", "128")
@@ -32,7 +33,8 @@ def test_rates_are_derived_from_the_samples():
 
 def test_the_frozen_format_1_fixture_opens_whole(capsys):
     table = paradnn.load(Path(__file__).parent / "data/format-1/h200")
-    assert list(table["family"]) == ["fc", "cnn"] and capsys.readouterr().err == ""
+    assert list(table["family"]) == ["fc", "cnn"]
+    assert capsys.readouterr().err == ""
     assert table["step_seconds"][0] == pytest.approx(242e-6, rel=0.01)
     assert table["mean_watts"][0] == pytest.approx(303.6, abs=0.1)
 
@@ -42,7 +44,8 @@ def test_a_damaged_line_is_reported_and_skipped(damage, capsys):
     (file,) = write_run("run", [record(ONE, 1.0), record(TWO, 1.0)]).iterdir()
     first, second, third = file.read_bytes().splitlines()
     file.write_bytes(b"\r\n".join([b"\xef\xbb\xbf" + first, second, damage, third]))
-    assert len(paradnn.load("run")) == 2 and f"{file.name}, line 3" in capsys.readouterr().err
+    assert len(paradnn.load("run")) == 2
+    assert f"{file.name}, line 3" in capsys.readouterr().err
 
 
 def test_a_newer_format_is_refused_with_advice():
@@ -53,9 +56,8 @@ def test_a_newer_format_is_refused_with_advice():
 
 def test_runs_merge_by_copying_but_two_stacks_stay_apart(capsys):
     write_run("a", [record(ONE, 1.0)], "P"), write_run("b", [record(TWO, 1.0)], "P")
-    assert (
-        list(paradnn.load("a", "b", "a")["platform"]) == ["P", "P"] and not capsys.readouterr().err
-    )
+    assert list(paradnn.load("a", "b", "a")["platform"]) == ["P", "P"]
+    assert not capsys.readouterr().err
     write_run("b", [record(ONE, 2.0)], "P", software={"jax": "2.0"})
     assert list(paradnn.load(["a", "b"])["platform"]) == ["P", "P", "P #2"]
     assert "jax 1.0 against 2.0" in capsys.readouterr().err

@@ -50,7 +50,8 @@ def test_bad_input_exits_2_with_the_file_and_the_cause(old, new, words):
     path = Path(write_sweep())
     path.write_text(path.read_text().replace(old, new))
     message = cli("run", path, "--out", "out", status=2).stderr
-    assert "sweep.toml" in message and words in message
+    assert "sweep.toml" in message
+    assert words in message
     assert not Path("out").exists()
 
 
@@ -79,7 +80,8 @@ def test_windows_files_letter_case_and_short_spellings_just_work():
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     table = paradnn.plan(path)
     assert list(table["dtype"]) == ["bfloat16", "float16", "float32"]
-    assert set(table["mode"]) == {"infer"} and table["variant_id"].nunique() == 1
+    assert set(table["mode"]) == {"infer"}
+    assert table["variant_id"].nunique() == 1
 
 
 @given(st.integers(1, 50), st.integers(0, 300), st.integers(2, 7))

@@ -11,8 +11,8 @@ from scipy import stats as scipy_stats
 
 import paradnn
 from paradnn import stats
-from paradnn.engine.conditions import Sampler
-from paradnn.engine.timing import Rules, time_steps
+from paradnn.engine.timing.conditions import Sampler
+from paradnn.engine.timing.timer import Rules, time_steps
 from paradnn.protocol import Failure
 from paradnn.store.records import Conditions
 
@@ -60,7 +60,8 @@ def test_what_happens_between_blocks_is_in_no_sample():
 @given(st.integers(6, 250))
 def test_the_interval_is_the_tightest_with_95_percent_coverage(count):
     found, law = stats.estimate(range(count)), scipy_stats.binom(count, 0.5)
-    assert found.median == np.median(range(count)) and found.high == count - 1 - found.low
+    assert found.median == np.median(range(count))
+    assert found.high == count - 1 - found.low
     assert 1 - 2 * law.cdf(found.low) >= 0.95 > 1 - 2 * law.cdf(found.low + 1)
 
 

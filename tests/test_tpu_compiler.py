@@ -2,15 +2,19 @@
 
 import os
 import re
+from importlib.util import find_spec
 
 import pytest
 from helpers import FC, variant
 
 import paradnn
 from paradnn.protocol import Job
-from paradnn.runner.environment import plan_tpu_compiler
+from paradnn.workers.launch import plan_tpu_compiler
 
-pytestmark = pytest.mark.tpu_compiler
+pytestmark = [
+    pytest.mark.tpu_compiler,
+    pytest.mark.skipif(not find_spec("libtpu"), reason="the TPU compiler tests need libtpu"),
+]
 
 SMALL = [
     ("fc", 2, 128, 128, 128, 8),
@@ -24,9 +28,11 @@ def test_plan_fit_tells_what_fits_from_a_real_refusal():
     # First, since one process at a time may load libtpu. The larger one's state alone would fit.
     grid = FC | {"layers": 4, "nodes": 8192, "batch_size": [64, 2**19, 2**20]}
     table = paradnn.plan(grid, fit="v5e")
-    assert list(table["fits"]) == [True, False, False] and table["dtype"][0] == "bfloat16"
+    assert list(table["fits"]) == [True, False, False]
+    assert table["dtype"][0] == "bfloat16"
     assert 12 * 3 * 8192**2 < table["memory_bytes"][0] < 2 * 12 * 3 * 8192**2
-    assert "RESOURCE_EXHAUSTED" in table["detail"][1] and "no smaller than" in table["detail"][2]
+    assert "RESOURCE_EXHAUSTED" in table["detail"][1]
+    assert "no smaller than" in table["detail"][2]
 
 
 @pytest.fixture
@@ -34,9 +40,9 @@ def compiled(monkeypatch):
     for name, value in plan_tpu_compiler().variables.items():
         if name.startswith("TPU_") and name not in os.environ:
             monkeypatch.setenv(name, value)
-    from paradnn.engine.fitting import compile_for
+    from paradnn.engine.step.compiling import compile_for_tpu
 
-    return lambda of, topology="v5e:2x4": compile_for(Job(of), topology)
+    return lambda of, topology="v5e:2x4": compile_for_tpu(Job(of), topology)
 
 
 @pytest.mark.parametrize("sizes", SMALL, ids=lambda sizes: sizes[0])
@@ -44,7 +50,7 @@ def compiled(monkeypatch):
 @pytest.mark.parametrize("topology", ["v5e:2x4", "v6e:2x4"])
 def test_every_family_compiles(compiled, sizes, dtype, topology):
     program = compiled(variant(*sizes, dtype=dtype), topology)
-    assert program.fields["memory_bytes"] > 12 * program.fields["params"]
+    assert program.info.memory_bytes > 12 * program.info.costs.params
     assert " convolution(" in program.code.as_text()
 
 
@@ -62,7 +68,7 @@ def test_a_v5e_8_has_the_expected_collectives_and_memory(compiled, sizes):
             )
         )
         return found, program.code.memory_analysis().argument_size_in_bytes / (
-            12 * program.fields["params"]
+            12 * program.info.costs.params
         )
 
     data, fsdp, pipeline = (
@@ -70,12 +76,15 @@ def test_a_v5e_8_has_the_expected_collectives_and_memory(compiled, sizes):
         on_eight(parallelism="fsdp"),
         on_eight(parallelism="pipeline", microbatches=2),
     )
-    assert data[0] == {"all-reduce"} and data[1] == pytest.approx(1, rel=0.05)
-    assert "all-gather" in fsdp[0] and fsdp[1] == pytest.approx(1 / 8, rel=0.15)
-    assert "collective-permute" in pipeline[0] and pipeline[1] == pytest.approx(1 / 8, rel=0.2)
+    assert data[0] == {"all-reduce"}
+    assert data[1] == pytest.approx(1, rel=0.05)
+    assert "all-gather" in fsdp[0]
+    assert fsdp[1] == pytest.approx(1 / 8, rel=0.15)
+    assert "collective-permute" in pipeline[0]
+    assert pipeline[1] == pytest.approx(1 / 8, rel=0.2)
 
 
 def test_recomputation_saves_memory(compiled):
     deep = variant("fc", 36, 1024, 128, 128, 65536, dtype="bfloat16")
-    plain, saving = (compiled(deep.having(remat=on)).fields["memory_bytes"] for on in (False, True))
+    plain, saving = (compiled(deep.having(remat=on)).info.memory_bytes for on in (False, True))
     assert saving < 0.6 * plain

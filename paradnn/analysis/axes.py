@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from paradnn.analysis.names import internal_table
 from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
-from paradnn.store.columns import RESERVED
+from paradnn.spec.columns import NOT_AXES
 
 
 def numbers(column: pd.Series) -> Any:
@@ -26,7 +27,7 @@ def axes_of(table: pd.DataFrame) -> list[str]:
     """The axis columns that hold any value. The common axes come last, so they mark the end."""
     names = list(table.columns)
     end = max(names.index(name) for name in COMMON_AXES if name in names) + 1
-    return [name for name in names[:end] if name not in RESERVED and table[name].notna().any()]
+    return [name for name in names[:end] if name not in NOT_AXES and table[name].notna().any()]
 
 
 def varying_axes(table: pd.DataFrame) -> list[str]:
@@ -53,6 +54,7 @@ def with_series(table: pd.DataFrame) -> pd.DataFrame:
 
     A series has at most one row per `variant_id`, so it can be drawn or ranked as one thing.
     """
+    table = internal_table(table)
     if "series" in table:
         return table
     series = table["platform"].astype(object)

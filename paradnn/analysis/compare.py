@@ -12,7 +12,7 @@ from paradnn.analysis.sides import Side
 from paradnn.analysis.speedup import SIDES, Comparison, pair, summarise
 from paradnn.analysis.validity import ASSUMED_NOISE_FLOOR, FEWEST_REFERENCES
 from paradnn.store.platforms import Platform
-from paradnn.store.records import describe
+from paradnn.store.records import describe_differences
 from paradnn.units import counted
 
 SECONDS_PER_HOUR = 3600
@@ -155,7 +155,8 @@ def stack_differences(baseline: Platform, other: Platform) -> Iterator[str]:
         if name not in here.hardware_facts() and (same_kind or None not in values)
     }
     if software:
-        yield f"The software of {baseline.name} and {other.name} differs: {describe(software)}."
+        changes = describe_differences(software)
+        yield f"The software of {baseline.name} and {other.name} differs: {changes}."
 
 
 def noise_notes(platform: Platform) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from paradnn.errors import InputError, suggest
-from paradnn.store.columns import as_text_cell
+from paradnn.store.text_cells import as_text_cell
 
 FORMATS = ("csv", "json", "parquet")
 

@@ -24,8 +24,8 @@ KINDS = {
     "host_to_device": Kind("Host to device", "Message size (bytes)", "B/s"),
     "device_to_host": Kind("Device to host", "Message size (bytes)", "B/s"),
     "all_reduce": Kind("All-reduce bus bandwidth", "Size per device (bytes)", "B/s"),
-    "matmul_square": Kind("Square product", "Side (elements)", "FLOP/s"),
-    "matmul_rows": Kind("Product with few rows", "Rows (count)", "FLOP/s"),
+    "matmul_square": Kind("Square matmul", "Side (elements)", "FLOP/s"),
+    "matmul_rows": Kind("Matmul with few rows", "Rows (count)", "FLOP/s"),
 }
 
 

@@ -15,7 +15,7 @@ def operation_table(profile: Profile) -> pd.DataFrame:
         intensity=table["flops"] / table["bytes"],
     )
     record, header = profile.record, profile.header
-    devices = 1 if header.device.backend == "cpu" else int(record.axes["devices"] or 1)
+    devices = header.device.units(record.variant["devices"] or 1)
     table.attrs = {
         "variant": str(record.variant),
         "platform": header.platform,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from paradnn.analysis.names import internal_column
 from paradnn.analysis.speedup import SIDES
 from paradnn.analysis.table import to_table
 from paradnn.errors import InputError, suggest
@@ -59,8 +60,8 @@ def _is_setup(name: str) -> bool:
 
 
 def _column(table: pd.DataFrame, results: Results, name: str) -> pd.Series:
-    if name in table:
-        return table[name].astype(object)
+    if (column := internal_column(name, table)) in table:
+        return table[column].astype(object)
     software = {platform.name: platform.header.software for platform in results.platforms}
     libraries = dict.fromkeys(["jax", *(name for held in software.values() for name in held)])
     if name not in libraries:
@@ -91,6 +92,8 @@ def check_prices(prices: Mapping[str, float] | None, names: Sequence[str]) -> di
         if name is None:
             raise InputError(f"--price: unknown platform {given!r}. {suggest(given, names)}")
         if not 0 < price < math.inf:
-            raise InputError(f"--price: {price} is no price for {given}. Give a positive number.")
+            raise InputError(
+                f"--price: the price of {given} must be a positive number, not {price}."
+            )
         checked[name] = float(price)
     return checked

@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from paradnn import stats
-from paradnn.analysis.roofline import classify
+from paradnn.analysis.roofline import Roofs, classify
 from paradnn.analysis.validity import across_rounds, noise_floor, warnings_for
 from paradnn.spec.axes import COMMON_AXES
-from paradnn.store.columns import LEADING, RESERVED, TRAILING
+from paradnn.spec.columns import LEADING, TRAILING, internal_names
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Header, Record
 
@@ -59,8 +59,7 @@ def _column(values: list[Any], dtype: str | None) -> pd.Series:
 
 
 def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
-    header = platform.header
-    ceilings, rates = header.ceilings, platform.matmul_ceilings()
+    header, roofs = platform.header, Roofs(platform)
     shared = {
         "platform": platform.name,
         "imported": header.imported_from is not None,
@@ -69,29 +68,13 @@ def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
         "noise_floor": noise_floor(platform),
     }
     for key, record in platform.records.items():
-        axes = _DEFAULTS | {n: v for n, v in record.axes.items() if n not in RESERVED}
-        row: dict[str, Any] = shared | axes | _stored(record)
-        if devices := record.axes.get("devices"):
-            assert isinstance(devices, int)
+        row: dict[str, Any] = shared | _DEFAULTS | internal_names(record.axes) | _stored(record)
+        if devices := row["devices"]:
             row["chips"] = devices / header.device.devices_per_chip
-            # The virtual devices of a CPU all share its cores and its memory.
-            units = 1 if header.device.backend == "cpu" else devices
-            if header.peak_bytes_per_second:
-                row["peak_bytes_per_second"] = header.peak_bytes_per_second * units
-            if ceilings:
-                rate = rates.get(str(record.arithmetic)) or rates.get(str(axes["dtype"]))
-                row["ceiling_flops_per_second"] = rate and rate * units
-                if rate and record.peak_source == "measured":
-                    row["peak_flops_per_second"] = max(
-                        rate * units, record.peak_flops_per_second or 0
-                    )
-                    row["ceiling_flops_per_second"] = row["peak_flops_per_second"]
-                row["ceiling_bytes_per_second"] = ceilings.bytes_per_second * units
-        yield (
-            row | _timed(platform.rounds(key), header, row["peak_flops_per_second"])
-            if record.status == "ok"
-            else row
-        )
+            row |= roofs.columns(record, header.device.units(devices))
+        if record.status == "ok":
+            row |= _timed(platform.rounds(key), header, row["peak_flops_per_second"])
+        yield row
 
 
 def _stored(record: Record) -> dict[str, Any]:
@@ -118,7 +101,8 @@ def _stored(record: Record) -> dict[str, Any]:
     }
 
 
-def _timed(rounds: list[Record], header: Header, peak: float | None) -> dict[str, Any]:
+def _timed(every_round: list[Record], header: Header, peak: float | None) -> dict[str, Any]:
+    rounds = [record for record in every_round if record.status == "ok"]
     record = rounds[0]
     estimates = [stats.estimate(measured.samples) for measured in rounds]
     estimate = estimates[0]
@@ -142,7 +126,7 @@ def _timed(rounds: list[Record], header: Header, peak: float | None) -> dict[str
         "examples_per_second": examples,
         "flops_per_second": rate,
         "utilization": utilization,
-        "warnings": warnings_for(rounds, header, estimate, outliers, utilization),
+        "warnings": warnings_for(every_round, header, estimate, outliers, utilization),
         "mean_watts": median(watts) if watts else None,
         "joules_per_example": median(watts) / examples if watts else None,
         "feed_loss": 1 - fed if fed else None,

@@ -23,6 +23,8 @@ LEAST_NOISE_FLOOR = 0.02
 ASSUMED_NOISE_FLOOR = 0.10
 
 ADVICE = {
+    "failed_round": "The variant failed in a later round, so its time is from fewer rounds. "
+    "--retry all runs that round again.",
     "noisy": f"The step time's interval is wider than ±{NOISY_SPREAD:.0%}. "
     "Close other programs and measure again.",
     "drifting": f"The step time moved by over {DRIFT:.0%} while it was sampled. "
@@ -48,18 +50,20 @@ ADVICE = {
 
 
 def warnings_for(
-    rounds: list[Record],
+    every_round: list[Record],
     header: Header,
     estimate: stats.Estimate,
     outliers: list[int],
     utilization: float | None,
 ) -> str:
     """The names of a measured variant's warnings, joined by semicolons."""
+    rounds = [record for record in every_round if record.status == "ok"]
     first, counts = rounds[0], [len(record.samples) for record in rounds]
     measured = header.imported_from is None
     on_cpu = header.device.backend == "cpu"
     seen = [record.conditions for record in rounds if record.conditions]
     found = {
+        "failed_round": len(rounds) < len(every_round),
         "noisy": estimate.spread > NOISY_SPREAD,
         "drifting": any(abs(stats.drift(record.samples)) > DRIFT for record in rounds),
         "few_samples": measured and sum(counts) < stats.SAMPLES_FOR_CONFIDENCE,

@@ -1,15 +1,15 @@
-"""The command line: it parses, delegates and prints.
+"""The command line: it parses, delegates and prints. Each verb is a module of its name.
 
 Commands import what they need when they run, which keeps `--help` and bad input quick.
 """
 
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from paradnn.cli import checking, families, inspecting, measuring, predicting, reading
+from paradnn.cli import families
 from paradnn.cli.options import guarded
 from paradnn.version import __version__
 
@@ -20,23 +20,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "run": measuring.run,
-    "plan": measuring.plan,
-    "export": reading.export,
-    "report": reading.report,
-    "compare": reading.compare,
-    "import": reading.import_results,
-    "predict": predicting.predict,
-    "recommend": predicting.recommend,
-    "pack": reading.pack,
-    "profile": inspecting.profile,
-    "probe": inspecting.probe,
-    "doctor": checking.doctor,
-    "check-accelerator": checking.check_accelerator,
-}
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(guarded(_command))
+_VERBS = (
+    "run plan export report compare import predict recommend pack profile probe doctor "
+    "check-accelerator"
+)
+for _verb in _VERBS.split():
+    _name = "import_results" if _verb == "import" else _verb.replace("-", "_")
+    app.command(_verb)(guarded(getattr(import_module(f"paradnn.cli.{_name}"), _name)))
 app.add_typer(families.app, name="families")
 
 

@@ -19,7 +19,7 @@ def families(context: typer.Context) -> None:
 
 
 def _list() -> None:
-    from paradnn.api.extending import list_families
+    from paradnn.api.families import list_families
 
     for family, axes in list_families().items():
         print(family)
@@ -35,7 +35,7 @@ def new(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the two files.")] = Path(),
 ) -> None:
     """Write a working family and a sweep of it."""
-    from paradnn.api.extending import new_family
+    from paradnn.api.families import new_family
 
     module, sweep = new_family(name, out)
     print(
@@ -55,7 +55,7 @@ def check(
     ] = None,
 ) -> None:
     """Run the contract that the built-in families pass."""
-    from paradnn.api.extending import check_family
+    from paradnn.api.families import check_family
 
     failed = False
     given = dict(options.assignments(axis, "--axis", "width=64"))

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +12,10 @@ from typer import Argument, Option
 from paradnn.errors import InputError, ParadnnError, suggest
 
 INTERRUPTED = 130
+TABLE_FORMATS = ("table", "csv", "json")
 
 Sweep = Annotated[str, Argument(metavar="SWEEP", help="A sweep file, or a shipped sweep's name.")]
+PredictedSweep = Annotated[str, Option("--sweep", metavar="SWEEP", help="The variants to predict.")]
 Runs = Annotated[
     list[str], Argument(metavar="RUN...", help="Run folders, or the names of reference runs.")
 ]
@@ -29,7 +31,6 @@ Sample = Annotated[
     int | None, Option(metavar="N", help="Only the first N variants of the space-filling order.")
 ]
 Seed = Annotated[int, Option(metavar="N", help="The seed of that order.")]
-TableFormat = Annotated[str, Option("--format", metavar="table|csv|json", help="How to print.")]
 PeakTflops = Annotated[
     list[str] | None,
     Option(
@@ -44,29 +45,35 @@ Prices = Annotated[
 ]
 
 
-def guarded(command: Callable[..., None]) -> Callable[..., None]:
+def guarded(command: Callable[..., Any]) -> Callable[..., Any]:
     """`command`, ending with a message and an exit status in place of a traceback."""
 
     @functools.wraps(command)
-    def wrapper(*arguments: Any, **options: Any) -> None:
+    def wrapper(*arguments: Any, **options: Any) -> Any:
         try:
-            command(*arguments, **options)
+            return command(*arguments, **options)
         except ParadnnError as error:
             print(f"Error: {error}", file=sys.stderr)
             raise typer.Exit(error.exit_status) from None
         except KeyboardInterrupt:
             print(
-                "Interrupted. What was finished is kept: the same command goes on.", file=sys.stderr
+                "Interrupted. What was finished is kept: the same command resumes.", file=sys.stderr
             )
             raise typer.Exit(INTERRUPTED) from None
 
     return wrapper
 
 
-def one_of(value: str, choices: Iterable[str], flag: str) -> str:
-    if value.lower() not in choices:
-        raise InputError(f"{flag}: unknown value {value!r}. {suggest(value, choices)}")
+@guarded
+def _table_format(value: str) -> str:
+    if value.lower() not in TABLE_FORMATS:
+        raise InputError(f"--format: unknown value {value!r}. {suggest(value, TABLE_FORMATS)}")
     return value.lower()
+
+
+TableFormat = Annotated[
+    str, Option("--format", metavar="table|csv|json", help="How to print.", callback=_table_format)
+]
 
 
 def assignments(given: list[str] | None, flag: str, example: str) -> list[tuple[str, str]]:

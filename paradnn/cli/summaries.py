@@ -51,7 +51,7 @@ def _platform_lines(platform: str, table: pd.DataFrame, unmeasured: int) -> Iter
     for name, count in names.most_common():
         yield f"Warning {name} on {counted(count, 'variant')}: {ADVICE[name]}"
     if unmeasured:
-        yield f"Not measured: {counted(unmeasured, 'variant')}. The same command goes on."
+        yield f"Not measured: {counted(unmeasured, 'variant')}. The same command resumes."
 
 
 def comparison_summary(summary: dict[str, Any]) -> str:
@@ -117,7 +117,7 @@ def _ranking_lines(model: str, rows: pd.DataFrame, goal: str) -> Iterator[str]:
     lines: list[tuple[Any, ...]] = [(*heading, "at batch", "90% from", "largest that fits", "")]
     for row in plain_rows(rows):
         figures = (si(row[rate]), f"{si(row[low])} to {si(row[high])}") if row[rate] else ("", "")
-        note = row["detail"] or "extrapolated" * bool(row["extrapolated"])
+        note = row["detail"] or ("extrapolated" if row["extrapolated"] else "")
         largest = f"≥{row['largest_batch']}" if row["larger_may_fit"] else row["largest_batch"]
         setup = (row[name] for name in ("platform", "dtype", "devices", "rank"))
         lines.append((*setup, *figures, row["batch_size"], row["efficient_batch"], largest, note))

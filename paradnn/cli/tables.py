@@ -8,7 +8,6 @@ import pandas as pd
 from paradnn.analysis.export import encode_table, plain_values
 from paradnn.spec.axes import COMMON_AXES
 
-FORMATS = ("table", "csv", "json")
 # Axes that a table for people leaves out while they hold only their default.
 _RARE = ("parallelism", "microbatches", "remat", "feed")
 

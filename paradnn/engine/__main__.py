@@ -14,7 +14,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from paradnn.error_text import cause_of
 from paradnn.protocol import Failure
+from paradnn.store.records import Cause
 
 _PR_SET_PDEATHSIG = 1
 
@@ -37,18 +39,18 @@ def die_with(parent: int) -> None:
 
 def serve(pipe: Connection) -> None:
     try:
-        from paradnn.engine.backend import greet
-        from paradnn.engine.tasks import Tasks
+        from paradnn.engine.backend import start_backend
+        from paradnn.engine.tasks import Engine
 
-        pipe.send(greet())
+        pipe.send(start_backend())
     except Exception as error:
-        pipe.send(Failure("error", f"{type(error).__name__}: {error}"))
+        pipe.send(Failure(cause_of(str(error)) or Cause.ERROR, f"{type(error).__name__}: {error}"))
         return
-    tasks = Tasks(pipe.send)
-    # The collector then passes over the libraries' objects, which is most of its work.
+    engine = Engine(pipe.send)
+    # The collector then skips the libraries' objects, which is most of its work.
     gc.freeze()
     while True:
-        pipe.send(tasks.perform(*pipe.recv()))
+        pipe.send(engine.perform(pipe.recv()))
 
 
 if __name__ == "__main__":

@@ -9,16 +9,17 @@ from pathlib import Path
 
 import jax
 
-from paradnn.hardware import host
+from paradnn.engine.compat import compute_capability
+from paradnn.error_text import without_folders
+from paradnn.hardware import host, software
 from paradnn.hardware.catalogue import chip_of_kind
-from paradnn.protocol import Hello, without_folders
-from paradnn.store.records import Device
+from paradnn.protocol import Hello
+from paradnn.store.records import OWN_SETTINGS, Device
 
 # The variables that are stored with results: they affect speed, and hold no secrets.
 SETTINGS = (
     "XLA_FLAGS",
     "LIBTPU_INIT_ARGS",
-    "XLA_CLIENT_MEM_FRACTION",
     "XLA_PYTHON_CLIENT_MEM_FRACTION",
     "XLA_PYTHON_CLIENT_PREALLOCATE",
     "XLA_PYTHON_CLIENT_ALLOCATOR",
@@ -26,19 +27,14 @@ SETTINGS = (
     "JAX_CPU_ENABLE_ASYNC_DISPATCH",
     "JAX_DEBUG_NANS",
     "NVIDIA_TF32_OVERRIDE",
-    "MALLOC_MMAP_MAX_",
-    "MALLOC_TRIM_THRESHOLD_",
-    "MALLOC_ARENA_MAX",
+    *OWN_SETTINGS,
 )
-_LIBRARIES = re.compile(
-    r"jax|jaxlib|flax|optax|libtpu(-nightly)?|jax-(cuda|rocm)\d*-plugin"
-    r"|nvidia-(cudnn|cublas)(-cu\d+)?"
-)
+_NOT_RECORDED = ("numpy", "pandas", "matplotlib")
 _ON_EVERY_BACKEND = ("jax", "jaxlib", "flax", "optax")
 _REDUCED_PRECISIONS = (None, "default", "bfloat16", "tensorfloat32", "high", "fastest")
 
 
-def greet() -> Hello:
+def start_backend() -> Hello:
     """Claim the device that the environment names, and describe it."""
     if pod := os.environ.get("PARADNN_POD"):
         address, hosts, index = json.loads(pod)
@@ -53,7 +49,7 @@ def greet() -> Hello:
     try:
         device = jax.local_devices()[0]
     except AssertionError:
-        # JAX passes over CUDA without a word when it sees no GPU, and is then left with no backend.
+        # JAX silently skips CUDA when it sees no GPU, and is then left with no backend.
         plugins = [name for name in _software("gpu") if name.endswith("-plugin")]
         found = f"{plugins[0]} found no device" if plugins else "its cuda plug-in is not installed"
         raise RuntimeError(f"no backend could be started: {found}") from None
@@ -67,8 +63,8 @@ def greet() -> Hello:
             "memory_bytes": host.Memory().total,
             "system": f"{platform.system()} {platform.machine()}",
         },
-        cpu_units=[dtype for dtype in ("bfloat16", "float16") if host.cpu_has_unit_for(dtype)],
-        full_float32=jax.config.jax_default_matmul_precision not in _REDUCED_PRECISIONS,
+        cpu_formats=host.cpu_formats(),
+        full_float32=jax.default_matmul_precision.value not in _REDUCED_PRECISIONS,
     )
 
 
@@ -83,15 +79,13 @@ def _describe(device: jax.Device) -> Device:
             generation=host.cpu_generation() or None,
         )
     chip = chip_of_kind(device.device_kind)
-    # On ROCm this attribute is a name such as `gfx942`.
-    capability = str(getattr(device, "compute_capability", ""))
     return Device(
         backend=device.platform,
         kind=device.device_kind,
         count=jax.device_count(),
         devices_per_chip=chip.devices_per_chip if chip else 1,
         memory_bytes=(device.memory_stats() or {}).get("bytes_limit"),
-        capability=float(capability) if re.fullmatch(r"\d+\.\d+", capability) else None,
+        capability=compute_capability(device),
     )
 
 
@@ -99,10 +93,7 @@ def _software(backend: str) -> dict[str, str]:
     versions = {"python": ".".join(platform.python_version_tuple()[:2])}
     if backend == "cpu":
         return versions | {name: metadata.version(name) for name in _ON_EVERY_BACKEND}
-    for distribution in metadata.distributions():
-        name = (distribution.name or "").lower().replace("_", "-")
-        if _LIBRARIES.fullmatch(name):
-            versions.setdefault(name, distribution.version)
+    versions |= {n: v for n, v in software.installed().items() if n not in _NOT_RECORDED}
     driver = Path("/proc/driver/nvidia/version")
     if driver.exists() and (found := re.search(r"\s(\d{3,}\.[\d.]+)\s", driver.read_text())):
         versions["driver"] = found[1]

@@ -1,62 +1,79 @@
-"""What a worker can be asked to do, by name."""
+"""The code behind each task of `paradnn.protocol`."""
 
 import ctypes
 import gc
-from collections.abc import Callable
-from typing import Any
+import sys
+from typing import Any, cast
 
 import jax
 
-from paradnn.engine import measure, plugins
-from paradnn.engine.blame import as_failure
-from paradnn.engine.ceilings import matmul_ceiling, measure_ceilings
-from paradnn.engine.compiling import Compiler, Tell
+from paradnn import protocol
 from paradnn.engine.contract import check_family
-from paradnn.engine.counting import count_costs
-from paradnn.engine.fitting import memory_on
-from paradnn.engine.model import build_model
-from paradnn.engine.probes import run_probe
+from paradnn.engine.failures import as_failure
 from paradnn.engine.profiling.capture import profile
+from paradnn.engine.step.compiling import Compiler, Report, compile_for_tpu
+from paradnn.engine.timing.ceilings import matmul_ceiling, measure_ceilings
+from paradnn.engine.timing.measure import losses, measure, measure_reference
+from paradnn.engine.timing.probes import run_probe
+from paradnn.engine.tracing.counting import count_costs
+from paradnn.engine.tracing.model import build_model
+from paradnn.engine.tracing.plugins import describe
+from paradnn.protocol import Failure, Result, Task
 
 # Clearing JAX's caches makes the next trace slower, so it is done after this many tasks.
 CLEAR_EVERY = 10
 
 
-class Tasks:
-    """`tell` carries a task's progress to the parent."""
+class Engine:
+    """`report` carries a task's progress to the parent."""
 
-    def __init__(self, tell: Tell) -> None:
-        compiler = Compiler(tell)
-        self._done = 0
-        self._by_name: dict[str, Callable[..., Any]] = {
-            "ceilings": measure_ceilings,
-            "matmul": matmul_ceiling,
-            "prepare": compiler.prepare,
-            "measure": lambda job: measure.measure(job, compiler, tell),
-            "reference": lambda job: measure.reference(job, compiler, tell),
-            "losses": measure.losses,
-            "describe": plugins.describe,
-            "count": lambda variant: count_costs(variant, build_model(variant)),
-            "contract": check_family,
-            "fit": memory_on,
-            "probe": run_probe,
-            "profile": lambda job: profile(job, tell),
-        }
+    def __init__(self, report: Report) -> None:
+        self._report, self._compiler = report, Compiler(report)
+        self._tasks_done = 0
 
-    def perform(self, name: str, arguments: tuple[Any, ...]) -> Any:
-        """The task's result, or its `Failure`."""
+    def perform(self, task: Task[Result]) -> Result | Failure:
+        outcome: Result | Failure
         try:
-            answer = self._by_name[name](*arguments)
+            outcome = cast(Result, self._dispatch(task))
         except Exception as error:
-            answer = as_failure(error)
-        self._tidy()
-        return answer
+            outcome = as_failure(error)
+        self._free_memory()
+        return outcome
 
-    def _tidy(self) -> None:
+    def _dispatch(self, task: Task[Any]) -> object:
+        match task:
+            case protocol.Measure(job):
+                return measure(job, self._compiler, self._report)
+            case protocol.MeasureReference(job):
+                return measure_reference(job, self._compiler, self._report)
+            case protocol.CompileAhead(jobs, threads):
+                self._compiler.compile_ahead(jobs, threads)
+                return None
+            case protocol.MeasureCeilings(seconds_each):
+                return measure_ceilings(seconds_each)
+            case protocol.MeasureMatmulRate(dtype, earlier_rate):
+                return matmul_ceiling(dtype, earlier_rate)
+            case protocol.Train(variant, steps, learning_rate):
+                return losses(variant, steps, learning_rate)
+            case protocol.DescribePlugin(source):
+                return describe(source)
+            case protocol.CountCosts(variant):
+                return count_costs(variant, build_model(variant))
+            case protocol.CheckFamily(variant):
+                return check_family(variant)
+            case protocol.CompileForTpu(job, topology):
+                return compile_for_tpu(job, topology).info
+            case protocol.RunProbe(name, size, dtype):
+                return run_probe(name, size, dtype)
+            case protocol.ProfileStep(job):
+                return profile(job, self._report)
+        raise NotImplementedError(f"the engine has no code for {task}")
+
+    def _free_memory(self) -> None:
         """Give back what the last task held, so that it weighs on no later one."""
-        self._done += 1
-        if self._done % CLEAR_EVERY == 0:
+        self._tasks_done += 1
+        if self._tasks_done % CLEAR_EVERY == 0:
             jax.clear_caches()
         gc.collect()
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             trim(0)

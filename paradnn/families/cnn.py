@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.families.initialisers import Dense
 from paradnn.families.layers import ConvNorm, MaxPool
 
 FINAL_POOL = 7
@@ -76,7 +77,7 @@ class Cnn(nn.Module):
         # As in the paper's models the pool is global only up to 224 pixels; the rest is flattened.
         window = min(FINAL_POOL, x.shape[1])
         x = nn.avg_pool(x, (window, window))
-        return nn.Dense(self.output_size, dtype=self.dtype)(x.reshape(len(x), -1))
+        return Dense(self.output_size, dtype=self.dtype)(x.reshape(len(x), -1))
 
     def inputs(self, key: jax.Array, batch_size: int) -> jax.Array:
         return jax.random.normal(key, (batch_size, self.image_size, self.image_size, 3))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.families.initialisers import Dense
 from paradnn.families.layers import Stack
 
 
@@ -16,7 +17,7 @@ class Hidden(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        return nn.relu(nn.Dense(self.nodes, dtype=self.dtype)(x))
+        return nn.relu(Dense(self.nodes, dtype=self.dtype)(x))
 
 
 class Fc(nn.Module):
@@ -33,7 +34,7 @@ class Fc(nn.Module):
         """(batch, input_size) -> (batch, output_size)"""
         hidden = partial(Hidden, self.nodes, self.dtype)
         x = Stack(hidden, self.layers - 1, name="stack")(hidden(name="input")(x))
-        return nn.Dense(self.output_size, dtype=self.dtype, name="output")(x)
+        return Dense(self.output_size, dtype=self.dtype, name="output")(x)
 
     def inputs(self, key: jax.Array, batch_size: int) -> jax.Array:
         return jax.random.normal(key, (batch_size, self.input_size))

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.families.initialisers import BatchNorm, Conv
+
 
 class Stack(nn.Module):
     """`count` layers of one shape in a row: the part of a model that a pipeline splits.
@@ -50,7 +52,7 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = nn.Conv(
+        x = Conv(
             self.width,
             (self.kernel, self.kernel),
             self.stride,
@@ -59,7 +61,7 @@ class ConvNorm(nn.Module):
             use_bias=False,
             dtype=self.dtype,
         )(x)
-        return nn.BatchNorm(use_running_average=not train, dtype=self.dtype)(x)
+        return BatchNorm(use_running_average=not train, dtype=self.dtype)(x)
 
 
 class Attention(nn.Module):

@@ -7,35 +7,39 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.families.initialisers import LECUN, Dense, Normal
+
 # Arrays of shape (batch, width). The first is the cell's output.
 State = tuple[jax.Array, ...]
 
 
 class Cell(NamedTuple):
-    """`update` takes the state, the input's product (with the bias) and the output's product."""
+    """`update` takes the state and the projections of the input and of the last output."""
 
     gates: int
     states: int
     update: Callable[[State, jax.Array, jax.Array], State]
 
 
-def _basic(state: State, driven: jax.Array, recurrent: jax.Array) -> State:
-    return (jnp.tanh(driven + recurrent),)
+def _basic(state: State, projected_input: jax.Array, recurrent: jax.Array) -> State:
+    return (jnp.tanh(projected_input + recurrent),)
 
 
-def _lstm(state: State, driven: jax.Array, recurrent: jax.Array) -> State:
-    admit, keep, candidate, emit = jnp.split(driven + recurrent, 4, axis=-1)
-    memory = nn.sigmoid(keep) * state[1] + nn.sigmoid(admit) * jnp.tanh(candidate)
-    return nn.sigmoid(emit) * jnp.tanh(memory), memory
+def _lstm(state: State, projected_input: jax.Array, recurrent: jax.Array) -> State:
+    input_gate, forget_gate, candidate, output_gate = jnp.split(
+        projected_input + recurrent, 4, axis=-1
+    )
+    memory = nn.sigmoid(forget_gate) * state[1] + nn.sigmoid(input_gate) * jnp.tanh(candidate)
+    return nn.sigmoid(output_gate) * jnp.tanh(memory), memory
 
 
-def _gru(state: State, driven: jax.Array, recurrent: jax.Array) -> State:
-    # The reset gate acts after the product, as in cuDNN, PyTorch and Flax.
-    x_reset, x_keep, x_new = jnp.split(driven, 3, axis=-1)
-    h_reset, h_keep, h_new = jnp.split(recurrent, 3, axis=-1)
-    keep = nn.sigmoid(x_keep + h_keep)
+def _gru(state: State, projected_input: jax.Array, recurrent: jax.Array) -> State:
+    # The reset gate acts after the matmul, as in cuDNN, PyTorch and Flax.
+    x_reset, x_update, x_new = jnp.split(projected_input, 3, axis=-1)
+    h_reset, h_update, h_new = jnp.split(recurrent, 3, axis=-1)
+    update_gate = nn.sigmoid(x_update + h_update)
     candidate = jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
-    return (candidate + keep * (state[0] - candidate),)
+    return (candidate + update_gate * (state[0] - candidate),)
 
 
 CELLS = {"basic": Cell(1, 1, _basic), "lstm": Cell(4, 2, _lstm), "gru": Cell(3, 1, _gru)}
@@ -51,20 +55,21 @@ class Recurrent(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         """(length, batch, width) -> (length, batch, width)"""
         width, gates = x.shape[-1], CELLS[self.cell].gates
-        driven = nn.Dense(gates * width, dtype=self.dtype, name="input")(x)
-        kernel = self.param("recurrent", nn.initializers.lecun_normal(), (width, gates * width))
-        return self.unroll(driven, kernel.astype(self.dtype))
+        projected_input = Dense(gates * width, kernel_init=LECUN, dtype=self.dtype, name="input")(x)
+        # With a gain above 1 the gradient through time would grow with the length.
+        kernel = self.param("recurrent", Normal(0.5, per_input=True), (width, gates * width))
+        return self.unroll(projected_input, kernel.astype(self.dtype))
 
-    def unroll(self, driven: jax.Array, kernel: jax.Array) -> jax.Array:
+    def unroll(self, projected_input: jax.Array, kernel: jax.Array) -> jax.Array:
         """(length, batch, gates * width), (width, gates * width) -> (length, batch, width)"""
         cell = CELLS[self.cell]
 
-        def advance(state: State, driven_now: jax.Array) -> tuple[State, jax.Array]:
-            state = cell.update(state, driven_now, state[0] @ kernel)
+        def advance(state: State, input_now: jax.Array) -> tuple[State, jax.Array]:
+            state = cell.update(state, input_now, state[0] @ kernel)
             return state, state[0]
 
-        rest = jnp.zeros((driven.shape[1], len(kernel)), driven.dtype)
-        return jax.lax.scan(advance, (rest,) * cell.states, driven)[1]
+        zeros = jnp.zeros((projected_input.shape[1], len(kernel)), projected_input.dtype)
+        return jax.lax.scan(advance, (zeros,) * cell.states, projected_input)[1]
 
 
 class Rnn(nn.Module):
@@ -80,10 +85,11 @@ class Rnn(nn.Module):
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
         """(batch, length) -> (batch, length, vocab_size)"""
-        x = nn.Embed(self.vocab_size, self.embedding_size, dtype=self.dtype)(tokens.T)
+        embed = nn.Embed(self.vocab_size, self.embedding_size, self.dtype, embedding_init=Normal(1))
+        x = embed(tokens.T)
         for _ in range(self.layers):
             x = Recurrent(self.cell, self.dtype)(x)
-        return nn.Dense(self.vocab_size, dtype=self.dtype)(x).swapaxes(0, 1)
+        return Dense(self.vocab_size, dtype=self.dtype)(x).swapaxes(0, 1)
 
     def inputs(self, key: jax.Array, batch_size: int) -> jax.Array:
         return jax.random.randint(key, (batch_size, self.length), 0, self.vocab_size)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.families.initialisers import LECUN, Dense, LayerNorm, Normal
 from paradnn.families.layers import Attention, Stack
 
 
@@ -20,7 +21,7 @@ class MultiHead(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, context: jax.Array | None = None) -> jax.Array:
         """(batch, length, width) -> (batch, length, width)"""
-        width, dense = x.shape[-1], partial(nn.Dense, dtype=self.dtype)
+        width, dense = x.shape[-1], partial(Dense, kernel_init=LECUN, dtype=self.dtype)
         if context is None:
             parts = jnp.split(dense(3 * width, name="qkv")(x), 3, axis=-1)
         else:
@@ -37,10 +38,10 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        width, norm = x.shape[-1], partial(nn.LayerNorm, dtype=self.dtype)
+        width, norm = x.shape[-1], partial(LayerNorm, dtype=self.dtype)
         x = x + MultiHead(self.heads, self.causal, self.dtype)(norm()(x))
-        hidden = nn.gelu(nn.Dense(4 * width, dtype=self.dtype)(norm()(x)))
-        return x + nn.Dense(width, dtype=self.dtype)(hidden)
+        hidden = nn.gelu(Dense(4 * width, dtype=self.dtype)(norm()(x)))
+        return x + Dense(width, dtype=self.dtype)(hidden)
 
 
 class Transformer(nn.Module):
@@ -57,14 +58,14 @@ class Transformer(nn.Module):
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
         """(batch, length) -> (batch, length, vocab_size)"""
-        if self.width % self.heads:
-            raise ValueError(f"a width of {self.width} does not divide among {self.heads} heads")
-        embed = nn.Embed(self.vocab_size, self.width, dtype=self.dtype, name="tied")
-        positions = self.param("positions", nn.initializers.normal(0.02), (self.length, self.width))
+        # The embedding is the output layer too, and the logits are to be of order 1.
+        small = Normal(1 / self.width)
+        embed = nn.Embed(self.vocab_size, self.width, self.dtype, embedding_init=small, name="tied")
+        positions = self.param("positions", small, (self.length, self.width))
         x = embed(tokens) + positions.astype(self.dtype)
         layer = partial(Layer, self.heads, self.causal, self.dtype)
         x = Stack(layer, self.layers, name="stack")(x)
-        return embed.attend(nn.LayerNorm(dtype=self.dtype)(x))
+        return embed.attend(LayerNorm(dtype=self.dtype)(x))
 
     def inputs(self, key: jax.Array, batch_size: int) -> jax.Array:
         return jax.random.randint(key, (batch_size, self.length), 0, self.vocab_size)

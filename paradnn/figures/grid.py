@@ -10,6 +10,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from paradnn.analysis.axes import axes_of, varying_axes
 from paradnn.analysis.cells import Cells
+from paradnn.analysis.names import internal_table
 from paradnn.analysis.prediction.workloads import COSTS
 from paradnn.figures import style
 
@@ -28,6 +29,7 @@ def with_predictions(
     """
     if predicted is None:
         return table, np.zeros(len(table), dtype=bool)
+    predicted = internal_table(predicted)
     setup = ["platform", "family", "dtype", "devices"]
     known = ["series", "peak_flops_per_second"]
     usable = predicted[
@@ -107,4 +109,4 @@ def other_axes_note(table: pd.DataFrame, cells: Cells, how: str) -> str:
             f"A cell is {how} over whichever values of {', '.join(others)} were measured there, "
             "and in a sampled run those differ from cell to cell."
         )
-    return note + " Neighbouring values are merged, to fill the grid." * cells.merged
+    return f"{note} Neighbouring values are merged, to fill the grid." if cells.merged else note

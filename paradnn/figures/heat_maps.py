@@ -11,6 +11,7 @@ from matplotlib.ticker import PercentFormatter
 
 from paradnn.analysis.axes import axes_of
 from paradnn.analysis.cells import Cells, make_cells, summarise
+from paradnn.analysis.names import internal_column
 from paradnn.analysis.sensitivity import leading_axes
 from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
@@ -38,8 +39,10 @@ def heat_map(
     """
     platform, table = pick(table, "series", platform)
     family, table = pick(table, "family", family)
-    for axis in set(axes or ()) - set(axes_of(table)):
-        raise InputError(f"{family} has no axis {axis!r}. {suggest(axis, axes_of(table))}")
+    axes = [internal_column(axis, table) for axis in axes or ()]
+    for axis in axes:
+        if axis not in axes_of(table):
+            raise InputError(f"{family} has no axis {axis!r}. {suggest(axis, axes_of(table))}")
     rates = [name for name in ("utilization", "flops_per_second") if table[name].notna().any()]
     values = [*rates[:1], "examples_per_second"]
     chosen = list(axes) if axes else leading_axes(table, values[0])
@@ -60,7 +63,8 @@ def heat_map(
     for panel, value in zip(panels, values, strict=True):
         _draw(panel, cells, summary, value)
     keys = [grid.key(grid.OUT_OF_MEMORY, "out of memory"), grid.key(grid.FAILED, "other failure")]
-    keys += [grid.key(grid.PREDICTED, "~ predicted")] * bool(summary["predicted"].any())
+    if summary["predicted"].any():
+        keys.append(grid.key(grid.PREDICTED, "~ predicted"))
     style.legend(figure, [*keys, grid.key(grid.UNMEASURED, "not measured")])
 
     caption = grid.other_axes_note(table, cells, "the median")
@@ -90,7 +94,8 @@ def _draw(axes: Axes, cells: Cells, summary: pd.DataFrame, value: str) -> None:
         place = axes, cell["_column"], cell["_row"]
         if cell[value] > 0:
             text = _percent(cell[value]) if share else si(cell[value]).replace(" ", "")
-            text += "*" * bool(cell["out_of_memory"])
+            if cell["out_of_memory"]:
+                text += "*"
             if cell["predicted"]:
                 grid.paint_predicted(*place, text, scale.to_rgba(cell[value]))
             else:

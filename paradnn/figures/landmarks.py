@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from paradnn.analysis.axes import numbers
 from paradnn.figures import style
-from paradnn.spec.axes import LANDMARKS
+from paradnn.spec.families import LANDMARKS
 
 TITLE = "real models among the rest"
 

@@ -69,7 +69,8 @@ def winner_map(
         else:
             grid.paint(panel, cell["_column"], cell["_row"], text, facecolor=colour)
     entries = [grid.key({"facecolor": palette[n]}, n) for n in both["series"].unique()]
-    entries += [grid.key(grid.PREDICTED, "~ predicted")] * bool(won["predicted"].any())
+    if won["predicted"].any():
+        entries.append(grid.key(grid.PREDICTED, "~ predicted"))
     blanks = [grid.key(grid.FAILED, "none finished"), grid.key(grid.UNMEASURED, "not compared")]
     style.legend(figure, entries + blanks)
     caption = (

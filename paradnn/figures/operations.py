@@ -17,10 +17,10 @@ LISTED_LAYERS = 11
 
 @style.styled()
 def profile(operations: pd.DataFrame) -> Chart:
-    """Time by kind and by layer, and a roofline of the products, from `paradnn.profile`'s table."""
+    """Time by kind and by layer, and a roofline of the matmuls, from `paradnn.profile`'s table."""
     about, palette = operations.attrs, style.colours(OPERATION_KINDS) | {"idle": style.GREY}
     rated = operations[(operations["flops_per_second"] > 0) & (operations["intensity"] > 0)]
-    figure, panels = style.panels(2 + bool(len(rated)), f"Profile on {about['platform']}")
+    figure, panels = style.panels(3 if len(rated) else 2, f"Profile on {about['platform']}")
     for axes, by in zip(panels, ("kind", "layer"), strict=False):
         summed = totals(operations, by, LISTED_LAYERS)
         colour = (
@@ -39,7 +39,7 @@ def profile(operations: pd.DataFrame) -> Chart:
         f"{about['variant']}: {duration(about['step_seconds'])} per step under the profiler, and "
         f"{duration(about['untraced_step_seconds'])} without. "
         "Operations that ran at once share that "
-        "time evenly, and a fused one counts as its weightiest part. "
+        "time evenly, and a fused one counts as its most costly part. "
         "In the roofline a point's area "
         "is its share of the step."
     )
@@ -59,7 +59,7 @@ def _roofline(
     axes.scatter(
         rated["intensity"], rated["flops_per_second"], area, colour, alpha=0.7, linewidths=0
     )
-    axes.set(title="Products and convolutions", xlabel="Arithmetic intensity (FLOP/byte)")
+    axes.set(title="Matmuls and convolutions", xlabel="Arithmetic intensity (FLOP/byte)")
     axes.set_ylabel("Achieved rate (FLOP/s)")
 
 
@@ -86,7 +86,7 @@ def probes(table: pd.DataFrame) -> Chart:
             )
             axes.axvline(saturation(curve)["size"], color=palette[line], linestyle=":")
         kind = KINDS[name]
-        title = kind.title + " (virtual devices)" * bool(rows["virtual"].all())
+        title = f"{kind.title} (virtual devices)" if rows["virtual"].all() else kind.title
         axes.set(title=title, xlabel=kind.size, ylabel=f"Rate ({kind.rate})")
     entries = [(style.dot(colour), line) for line, colour in palette.items()]
     style.legend(

@@ -12,7 +12,7 @@ from paradnn.analysis.roofline import BOUNDS, OVERHEAD_BELOW
 from paradnn.figures import style
 from paradnn.figures.chart import Chart, NothingToDraw, pick
 from paradnn.figures.landmarks import mark_landmarks
-from paradnn.spec.axes import LANDMARKS
+from paradnn.spec.families import LANDMARKS
 from paradnn.units import si
 
 _ROOFS: dict[str, Literal["-", "--"]] = {"peak": "-", "ceiling": "--"}
@@ -70,7 +70,9 @@ def roofline(table: pd.DataFrame, platform: str | None = None) -> Chart:
             label = "peak" if roof == "peak" else "measured"
             if not overlaid:
                 rate, bandwidth = roofs[names[0]][roof]
-                label += f": {si(rate, 'FLOP/s')}" + (f", {si(bandwidth, 'B/s')}" * bool(bandwidth))
+                label += f": {si(rate, 'FLOP/s')}" + (
+                    f", {si(bandwidth, 'B/s')}" if bandwidth else ""
+                )
             entries.append((Line2D([], [], color=style.INK, linestyle=dashes), label))
     style.legend(figure, entries)
 
@@ -102,7 +104,7 @@ def _draw_roofs(
 
 def _caption(roofs: dict[str, dict[str, tuple[float, float]]]) -> str:
     caption = (
-        "Bytes are modelled, not measured: the operands and results of the products, and the "
+        "Bytes are modelled, not measured: the operands and results of the matmuls, and the "
         "optimizer's traffic. A variant under a sloping roof is memory-bound and one under a flat "
         f"roof compute-bound, unless it reaches less than {OVERHEAD_BELOW:.0%} of that roof: then "
         "launches, element-wise work or poor tiling take most of its time, "

@@ -7,11 +7,13 @@ from matplotlib.ticker import PercentFormatter
 
 from paradnn.analysis import scaling as analysis
 from paradnn.analysis.axes import levels, numbers
+from paradnn.analysis.names import internal_table
 from paradnn.figures import style
 from paradnn.figures.chart import Chart, NothingToDraw
 
 
 def _efficiencies(table: pd.DataFrame, pipelined: bool) -> pd.DataFrame:
+    table = internal_table(table)
     found = analysis.scaling(table)
     found = found[(found["parallelism"] == "pipeline") == pipelined]
     if found.empty:

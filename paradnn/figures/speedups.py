@@ -10,13 +10,14 @@ from matplotlib.axes import Axes
 from paradnn.analysis.axes import axes_of, is_numeric, numbers, with_series
 from paradnn.analysis.cells import make_cells
 from paradnn.analysis.compare import setup_differences
+from paradnn.analysis.names import internal_column
 from paradnn.analysis.sensitivity import leading_axes
 from paradnn.analysis.speedup import Comparison, comparisons, geometric_mean
 from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw
 from paradnn.figures.landmarks import mark_landmarks
-from paradnn.spec.axes import LANDMARKS
+from paradnn.spec.families import LANDMARKS
 
 
 def _paired(table: pd.DataFrame) -> list[Comparison]:
@@ -30,7 +31,7 @@ def _paired(table: pd.DataFrame) -> list[Comparison]:
 def speedup_by_size(
     table: pd.DataFrame, platform: str | None = None, color: str | None = None
 ) -> Chart:
-    """Speedup of `platform` against parameters, coloured by an axis: by default the weightiest."""
+    """Speedup of `platform` against parameters, coloured by an axis (default: the leading one)."""
     by_name: dict[str, list[Comparison]] = {}
     for found in _paired(table):
         by_name.setdefault(found.other, []).append(found)
@@ -52,8 +53,9 @@ def draw_speedup_by_size(comparison: Comparison, color: str | None = None) -> Ch
             f"No variant of known size finished on both {comparison.baseline} and "
             f"{comparison.other}."
         )
+    color = color and internal_column(color, pairs)
     if color is not None and color not in axes_of(pairs):
-        raise InputError(f"color={color!r} is no axis. {suggest(color, axes_of(pairs))}")
+        raise InputError(f"color={color!r} is not an axis. {suggest(color, axes_of(pairs))}")
     families = list(pairs.groupby("family", sort=False))
     title = f"{style.short(comparison.other)} over {style.short(comparison.baseline)}"
     figure, panels = style.panels(len(families), title, (4.4, 3.6))

@@ -1,12 +1,9 @@
-"""Which arithmetic a device really uses for the products of each dtype."""
+"""Which arithmetic a device really uses for the matmuls of each dtype."""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
-AMPERE = 8.0
-# Compute capability 6.1 (GTX 10 series, P4, P40) has float16 at 1/64 of the float32 rate.
-_SLOW_FLOAT16 = 6.1
-_FIRST_FLOAT16 = 6.0
+from paradnn.number_formats import NUMBER_FORMATS
 
 
 class Arithmetic(NamedTuple):
@@ -23,20 +20,24 @@ def arithmetic_of(
     full_float32: bool = False,
     native_on_cpu: Collection[str] = (),
 ) -> Arithmetic:
-    """`capability` is NVIDIA's compute capability; `full_float32`, that the user asked for it."""
-    if backend == "tpu":
-        if dtype == "float32" and full_float32:
-            return Arithmetic("float32", emulated=True)
-        return Arithmetic("bfloat16", emulated=dtype == "float16")
+    """`capability` is NVIDIA's compute capability. `full_float32` forbids reduced precision."""
     if dtype == "float32":
-        reduced = capability is not None and capability >= AMPERE and not full_float32
-        return Arithmetic("tf32" if reduced else "float32")
-    if backend == "cpu":
-        native = dtype in native_on_cpu
-    elif capability is None:
-        native = True
-    elif dtype == "bfloat16":
-        native = capability >= AMPERE
+        return _float32_arithmetic(backend, capability, full_float32)
+    if backend == "tpu":
+        is_native = NUMBER_FORMATS[dtype].native_on_tpu
+    elif backend == "cpu":
+        is_native = dtype in native_on_cpu
     else:
-        native = capability >= _FIRST_FLOAT16 and capability != _SLOW_FLOAT16
-    return Arithmetic(dtype) if native else Arithmetic("float32", emulated=True)
+        is_native = capability is None or NUMBER_FORMATS[dtype].is_native_on_nvidia(capability)
+    if is_native:
+        return Arithmetic(dtype)
+    return Arithmetic("bfloat16" if backend == "tpu" else "float32", emulated=True)
+
+
+def _float32_arithmetic(backend: str, capability: float | None, full_float32: bool) -> Arithmetic:
+    if full_float32:
+        return Arithmetic("float32", emulated=backend == "tpu")
+    if backend == "tpu":
+        return Arithmetic("bfloat16")
+    has_tf32 = capability is not None and NUMBER_FORMATS["tf32"].is_native_on_nvidia(capability)
+    return Arithmetic("tf32" if has_tf32 else "float32")

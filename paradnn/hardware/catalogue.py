@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from paradnn.errors import InputError, suggest
+from paradnn.number_formats import NUMBER_FORMATS, SPELLINGS
 
-ARITHMETICS = ("float32", "tf32", "bfloat16", "float16")
-_SPELLINGS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 TERA, GIGA = 1e12, 1e9
 
 PeakSource = Literal["user", "catalogue", "measured"]
@@ -64,26 +63,29 @@ class UserPeaks:
     def checked(cls, tflops: Mapping[str, float] | None, gbs: float | None) -> "UserPeaks":
         rates = {}
         for given, rate in (tflops or {}).items():
-            name = _SPELLINGS.get(given.lower(), given.lower())
-            if name not in ARITHMETICS:
-                remedy = suggest(name, ARITHMETICS)
+            name = SPELLINGS.get(given.lower(), given.lower())
+            if name not in NUMBER_FORMATS:
+                remedy = suggest(name, NUMBER_FORMATS)
                 raise InputError(f"--peak-tflops: unknown arithmetic {given!r}. {remedy}")
             rates[name] = rate
         for flag, values in (("--peak-tflops", rates.values()), ("--peak-gbs", [gbs])):
             for value in values:
                 if value is not None and not 0 < value < math.inf:
-                    raise InputError(f"{flag}: {value} is no rate. Give a positive number.")
+                    raise InputError(f"{flag}: the rate must be a positive number, not {value}.")
         return cls(rates, gbs)
 
+    def per_device(self, chip: Chip | None) -> dict[str, float]:
+        """The FLOP/s of one JAX device, by arithmetic."""
+        unit = TERA / (chip.devices_per_chip if chip else 1)
+        return {arithmetic: rate * unit for arithmetic, rate in self.tflops.items()}
 
-def compute_peak(
-    chip: Chip | None, arithmetic: str | None, user: UserPeaks, measured: float | None = None
-) -> Peak | None:
+
+def compute_peak(chip: Chip | None, arithmetic: str | None, user: UserPeaks) -> Peak | None:
     """FLOP/s of one device in `arithmetic`, or None where nobody knows."""
     if arithmetic is None:
         return None
     listed = chip.tflops.get(arithmetic) if chip else None
-    return _first_known(chip, TERA, user.tflops.get(arithmetic), listed, measured)
+    return _first_known(chip, TERA, user.tflops.get(arithmetic), listed, None)
 
 
 def bandwidth_peak(

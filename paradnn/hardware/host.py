@@ -9,15 +9,15 @@ from pathlib import Path
 
 import psutil
 
+from paradnn.number_formats import NUMBER_FORMATS
+
 ROOT = Path("/")
+# This much memory is left to the rest of the host, or a twentieth of it all if that is more.
+LEAST_RESERVE_BYTES = 256 * 2**20
 _GPU_FILES = {"dev/nvidiactl": "cuda", "dev/nvidia0": "cuda", "dev/kfd": "rocm"}
 _GOOGLE_PCI_VENDOR = "0x1ae0"
 # Google's virtual network card and disk share its vendor id with the TPUs.
 _NOT_TPUS = {"0x0042", "0x001f"}
-_CPU_FLAGS = {
-    "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
-    "float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
-}
 
 
 def _read(path: Path) -> str:
@@ -51,8 +51,10 @@ def cpu_generation() -> str:
     return ", ".join(f"{name} {value}" for name, value in fields.items() if value)
 
 
-def cpu_has_unit_for(dtype: str) -> bool:
-    return not _CPU_FLAGS[dtype].isdisjoint(_cpu_field("flags|Features").split())
+def cpu_formats() -> list[str]:
+    """The narrow number formats that the processor has instructions for."""
+    flags = set(_cpu_field("flags|Features").split())
+    return [name for name, row in NUMBER_FORMATS.items() if flags.intersection(row.cpu_flags)]
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:
@@ -90,6 +92,11 @@ class Memory:
             if limit.isdigit() and int(limit) < physical:
                 self._limits.append((group, int(limit)))
                 self.total = min(self.total, int(limit))
+        self.reserve = max(LEAST_RESERVE_BYTES, self.total // 20)
+
+    def spare(self) -> int:
+        """What a step may take."""
+        return max(self.available() - self.reserve, 0)
 
     def available(self) -> int:
         free = [int(psutil.virtual_memory().available)]

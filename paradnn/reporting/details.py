@@ -141,9 +141,8 @@ def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
         "Memory per device": si(device.memory_bytes, "B") if device.memory_bytes else "",
         "Arithmetic and peak": "; ".join(_peaks(rows)),
     }
-    if header.peak_bytes_per_second:
-        bandwidth = si(header.peak_bytes_per_second, "B/s")
-        facts["Bandwidth per device"] = f"{bandwidth} ({header.peak_bytes_source})"
+    if bandwidth := platform.bandwidth_peak():
+        facts["Bandwidth per device"] = f"{si(bandwidth.value, 'B/s')} ({bandwidth.source})"
     if ceilings:
         rates = sorted(platform.matmul_ceilings().items())
         facts["Measured ceilings"] = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from paradnn.analysis.winners import contest, crossover
 from paradnn.analysis.wording import causes, times
 from paradnn.units import counted, si
 
+_T = TypeVar("_T")
 # A weight is worth a sentence from this size on, if its interval also excludes zero.
 NOTABLE_WEIGHT = 0.25
 _LARGE = {
@@ -81,11 +83,15 @@ def _compared(comparison: Comparison, prices: Mapping[str, float]) -> Iterator[s
             )
 
 
+def _in_order(first: _T, second: _T, keep_order: bool) -> tuple[_T, _T]:
+    return (first, second) if keep_order else (second, first)
+
+
 def _verdict(comparison: Comparison, pairs: pd.DataFrame, prices: Mapping[str, float]) -> str:
     summary = summarise(pairs)
     ahead = summary["geomean"] >= 1
-    winner, loser = (comparison.other, comparison.baseline)[:: 1 if ahead else -1]
-    won, lost = (summary["faster"], summary["slower"])[:: 1 if ahead else -1]
+    winner, loser = _in_order(comparison.other, comparison.baseline, ahead)
+    won, lost = _in_order(summary["faster"], summary["slower"], ahead)
 
     def seen_by_winner(ratio: float) -> float:
         return ratio if ahead else 1 / ratio
@@ -109,7 +115,7 @@ def _verdict(comparison: Comparison, pairs: pd.DataFrame, prices: Mapping[str, f
         text += f" Per chip it is {times(seen_by_winner(per_chip))} as fast."
     if winner in prices and loser in prices:
         value = lead * prices[loser] / prices[winner]
-        cheaper, dearer = (winner, loser)[:: 1 if value >= 1 else -1]
+        cheaper, dearer = _in_order(winner, loser, value >= 1)
         text += (
             f" {cheaper} gives {times(max(value, 1 / value))} the examples per dollar of {dearer}."
         )
@@ -145,7 +151,7 @@ def _trends(comparison: Comparison, pairs: pd.DataFrame) -> Iterator[str]:
     )
     numeric = [axis for axis in weights["axis"].unique() if is_numeric(pairs[axis])][:2]
     for axis in numeric:
-        # Where the lead never changes on average, it may at one end of the other weighty axis.
+        # Where the lead never changes on average, it may at one end of the other influential axis.
         scopes = [("On average", pairs)] + [
             (f"At {other} {value}", pairs[pairs[other] == value])
             for other in numeric
@@ -154,8 +160,9 @@ def _trends(comparison: Comparison, pairs: pd.DataFrame) -> Iterator[str]:
         ]
         for scope, rows in scopes:
             if change := crossover(rows, axis):
-                names = (comparison.baseline, comparison.other)
-                first, then = names[:: 1 if change.other_leads_above else -1]
+                first, then = _in_order(
+                    comparison.baseline, comparison.other, change.other_leads_above
+                )
                 yield (
                     f"{scope} the lead changes with {axis}: {first} is ahead up to {change.below}, "
                     f"and {then} from {change.above}."

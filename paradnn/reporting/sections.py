@@ -93,16 +93,12 @@ def plan_sections(
 
     def spread() -> Iterator[Plan]:
         done = finished(table)
-        for how in (
-            done.loc[done.groupby("platform")["devices"].transform("nunique") > 1, "parallelism"]
-            .isin(["pipeline"])
-            .unique()
-        ):
-            yield (
-                (("pipeline-efficiency",), partial(figures.pipeline_efficiency, table))
-                if how
-                else (("scaling",), partial(figures.scaling, table))
-            )
+        several_counts = done.groupby("platform")["devices"].transform("nunique") > 1
+        is_pipeline = done.loc[several_counts, "parallelism"] == "pipeline"
+        if not is_pipeline.all():
+            yield ("scaling",), partial(figures.scaling, table)
+        if is_pipeline.any():
+            yield ("pipeline-efficiency",), partial(figures.pipeline_efficiency, table)
 
     def energy() -> Iterator[Plan]:
         if table["joules_per_example"].notna().any():

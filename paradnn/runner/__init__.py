@@ -1,1 +1,1 @@
-"""The parent: what runs next, supervising the worker, the budget and resuming."""
+"""What runs next: the run loop, its queue, pruning, calibration, the budget and resuming."""

@@ -1,17 +1,19 @@
-"""Steering a campaign by what its measurements have taught so far."""
+"""A queue that puts next the variants that would teach a prediction most."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import chain, zip_longest
 from statistics import median
 
 from paradnn.analysis.prediction.choice import CANDIDATES, Chooser
 from paradnn.analysis.prediction.step_time import FEWEST_RECORDS
 from paradnn.analysis.prediction.workloads import with_costs, workload_table
 from paradnn.analysis.table import to_table
-from paradnn.runner.campaign import Campaign
-from paradnn.spec.costs import Costs
+from paradnn.runner.queue import Queue
+from paradnn.runner.request import Request
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
+from paradnn.workers.cpu_tasks import costs_of
 
 # Each turn a family gets this many chosen variants, and one from the space-filling order. That one
 # is blind to the model, so the error on such variants is an honest one.
@@ -19,61 +21,64 @@ CHOSEN_PER_TURN = 3
 # A plug-in's candidates must be traced, which takes a moment each.
 TRACED_CANDIDATES = 100
 
+# The family, dtype and device count: one model is learnt for each.
+_Group = tuple[str, str, int]
 
-def _group(variant: Variant) -> tuple[object, ...]:
+
+def _group(variant: Variant) -> _Group:
     return variant.family, variant["dtype"], variant["devices"]
 
 
-class Steering:
+class AdaptiveQueue(Queue):
     def __init__(
         self,
-        campaign: Campaign,
-        target_error: float | None,
-        costs_of: Callable[[Sequence[Variant]], list[Costs]],
+        variants: Iterable[Variant],
+        platform: Platform,
+        request: Request,
+        announce: Callable[[str], None],
     ) -> None:
-        self._campaign, self._target, self._costs_of = campaign, target_error, costs_of
-        self._waiting: dict[tuple[object, ...], list[Variant]] = {}
-        while campaign.pending:
-            variant = campaign.pending.popleft()
+        super().__init__([])
+        self._platform, self._request, self._announce = platform, request, announce
+        self._waiting: dict[_Group, list[Variant]] = {}
+        for variant in variants:
             self._waiting.setdefault(_group(variant), []).append(variant)
         self._choosers = {group: Chooser() for group in self._waiting}
         self._lock = threading.Lock()
-        campaign.steer = self._refill
-        self._refill()
 
-    def _refill(self) -> None:
-        campaign = self._campaign
+    def __len__(self) -> int:
+        return super().__len__() + sum(map(len, list(self._waiting.values())))
+
+    def refill(self) -> None:
         with self._lock:
-            if not campaign.pending:
-                turns = [self._turn(group) for group in list(self._waiting)]
-                for place in range(CHOSEN_PER_TURN + 1):
-                    campaign.pending.extend(turn[place] for turn in turns if place < len(turn))
+            if not self._ready:
+                turns = [self._next_turn(group) for group in list(self._waiting)]
+                self._ready.extend(filter(None, chain.from_iterable(zip_longest(*turns))))
 
-    def _turn(self, group: tuple[object, ...]) -> list[Variant]:
-        campaign, waiting, chooser = self._campaign, self._waiting[group], self._choosers[group]
+    def _next_turn(self, group: _Group) -> list[Variant]:
+        waiting, chooser = self._waiting[group], self._choosers[group]
         records = {
-            k: r for k, r in list(campaign.platform.records.items()) if _group(r.variant) == group
+            k: r for k, r in self._platform.records.copy().items() if _group(r.variant) == group
         }
         done = [record for record in records.values() if record.status == "ok"]
         if waiting and done:
-            chooser.learn(with_costs(to_table([Platform("", [campaign.bench.header], records)])))
-        judged = chooser.model and sum(not record.adaptive for record in done) >= FEWEST_RECORDS
-        reached = self._target and judged and chooser.model and chooser.model.error <= self._target
-        if reached or not waiting:
+            chooser.learn(with_costs(to_table([Platform("", self._platform.headers, records)])))
+        model, target = chooser.model, self._request.target_error
+        has_fair_test = sum(not record.adaptive for record in done) >= FEWEST_RECORDS
+        if model and target and has_fair_test and model.error <= target:
+            self._announce(
+                f"{group[0]}: the error is down to {model.error:.1%}, which meets the target."
+            )
+            waiting.clear()
+        if not waiting:
             del self._waiting[group]
-            if reached and chooser.model:
-                campaign.display.announce(
-                    f"{group[0]}: the error is down to {chooser.model.error:.1%}, "
-                    "which meets the target."
-                )
             return []
         turn = [waiting.pop(0)]
-        if chooser.model and waiting:
-            pool = waiting[: TRACED_CANDIDATES if waiting[0].plugin else CANDIDATES]
+        if model and waiting:
+            candidates = waiting[: TRACED_CANDIDATES if waiting[0].plugin else CANDIDATES]
             overhead = median((r.trace_seconds or 0) + (r.compile_seconds or 0) for r in done)
-            table = workload_table(pool, self._costs_of(pool))
-            places = chooser.choose(table, CHOSEN_PER_TURN, overhead, campaign.request.budget.limit)
+            table = workload_table(candidates, costs_of(candidates, self._announce))
+            places = chooser.choose(table, CHOSEN_PER_TURN, overhead, self._request.budget.limit)
             turn += [waiting[place] for place in places]
-            campaign.chosen.update(variant.key for variant in turn[1:])
+            self.chosen.update(variant.key for variant in turn[1:])
             self._waiting[group] = [variant for n, variant in enumerate(waiting) if n not in places]
         return turn

@@ -9,6 +9,8 @@ SHARE = 0.1
 # A tenth of a short budget would not even cover compiling, so a variant may have this long,
 # up to a third of the budget.
 WORKABLE_SECONDS = 40
+# No variant is compiled and timed in less.
+SHORTEST_VARIANT_SECONDS = 1.0
 
 
 @dataclass
@@ -32,8 +34,11 @@ class Budget:
     def left(self) -> float:
         if self.total is None:
             return math.inf
-        return (
-            self.started
-            + self.part * (self.total - min(self.reserve, self.total / 3))
-            - self.clock()
-        )
+        usable = self.total - min(self.reserve, self.total / 3)
+        return self.started + self.part * usable - self.clock()
+
+    def has_time(self) -> bool:
+        return self.left() >= SHORTEST_VARIANT_SECONDS
+
+    def for_next_task(self) -> float:
+        return min(self.limit, self.left())

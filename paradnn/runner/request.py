@@ -1,5 +1,6 @@
 """A run's checked arguments."""
 
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from pathlib import Path
 from paradnn.errors import InputError
 from paradnn.hardware.catalogue import UserPeaks
 from paradnn.runner.budget import Budget
-from paradnn.runner.pod import Pod
 from paradnn.spec.variant import Variant
 from paradnn.store.source import RunSource
+from paradnn.workers.multihost import Pod
 
 LOOPS = ("host", "device")
 
@@ -33,10 +34,10 @@ class Shard:
 
     def of(self, variants: list[Variant]) -> list[Variant]:
         """Each family's variants are dealt out in turn, so every shard is a fair sample too."""
-        dealt = Counter(variant.family for variant in variants)
-        mine = []
+        sizes = Counter(variant.family for variant in variants)
         # A family's deal starts where the last one's ends, which evens out the shards' sizes.
-        turn = {family: sum(list(dealt.values())[:n]) for n, family in enumerate(dealt)}
+        turn = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
+        mine = []
         for variant in variants:
             if turn[variant.family] % self.count == self.number - 1:
                 mine.append(variant)
@@ -55,6 +56,8 @@ class Request:
     retry: frozenset[str]
     allow_mixed: bool
     user_peaks: UserPeaks
+    adaptive: bool
+    target_error: float | None
     rounds: int
     sampling_seconds: float
     formulations: bool
@@ -66,6 +69,12 @@ class Request:
     shard: Shard | None
     cluster: str | None
     pod: Pod | None
+
+    @property
+    def most_devices(self) -> int | None:
+        """The most devices that a variant uses. None is all of them."""
+        counts = {variant["devices"] for variant in self.variants}
+        return None if "all" in counts else max(counts, default=1)
 
     @property
     def settings(self) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""What to measure: variants, sweep files, their order and their closed-form costs."""
+"""What to measure: families and their axes, variants, sweep files and their order."""

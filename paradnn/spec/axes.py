@@ -1,15 +1,14 @@
-"""The axes of the built-in families, and those that every family has."""
+"""What an axis is, and the axes that every family has."""
 
 import math
 from dataclasses import dataclass
 
 from paradnn.errors import InputError, suggest
+from paradnn.number_formats import DTYPES, SPELLINGS
 
 Value = int | float | str | bool
 
 LARGEST_VALUE = 2**31 - 1
-DTYPES = ("float32", "bfloat16", "float16")
-SPELLINGS = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -34,7 +33,7 @@ class Axis:
         return int in self.types or float in self.types
 
     def __str__(self) -> str:
-        number = "a whole number" + " from 1" * self.positive
+        number = "a whole number from 1" if self.positive else "a whole number"
         names = {int: number, float: "a number", bool: "true or false", str: "any text"}
         return ", ".join([*(names[kind] for kind in self.types), *self.words])
 
@@ -94,42 +93,3 @@ COMMON_AXES: dict[str, Axis] = {
 
 # These say how a platform ran a workload, so they are no part of its id.
 PLATFORM_AXES = ("dtype", "devices")
-
-# The family of published architectures, which reports show as landmarks.
-LANDMARKS = "real"
-REAL_MODELS = (
-    "resnet-50",
-    "mobilenet-v1",
-    "densenet-121",
-    "squeezenet-1.1",
-    "retinanet",
-    "transformer-base",
-    "gpt2-small",
-)
-
-FAMILY_AXES: dict[str, dict[str, Axis]] = {
-    "fc": {"layers": SIZE, "nodes": SIZE, "input_size": SIZE, "output_size": SIZE},
-    "cnn": {
-        "block": one_of("residual", "bottleneck"),
-        "blocks": SIZE,
-        "filters": SIZE,
-        "image_size": SIZE,
-        "output_size": SIZE,
-    },
-    "rnn": {
-        "cell": one_of("basic", "lstm", "gru"),
-        "layers": SIZE,
-        "embedding_size": SIZE,
-        "length": SIZE,
-        "vocab_size": SIZE,
-    },
-    "transformer": {
-        "layers": SIZE,
-        "width": SIZE,
-        "heads": SIZE,
-        "length": SIZE,
-        "vocab_size": SIZE,
-        "causal": Axis((bool,), default=True),
-    },
-    LANDMARKS: {"model": one_of(*REAL_MODELS)},
-}

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from paradnn.errors import InputError, suggest
-from paradnn.spec.axes import FAMILY_AXES, Axis
+from paradnn.spec.axes import Axis
+from paradnn.spec.families import FAMILIES
 
 ENTRY_POINTS = "paradnn.families"
 
@@ -48,7 +49,7 @@ Describe = Callable[[Source], Plugin]
 
 def installed_families() -> dict[str, metadata.EntryPoint]:
     points = metadata.entry_points(group=ENTRY_POINTS)
-    return {point.name: point for point in points if point.name.lower() not in FAMILY_AXES}
+    return {point.name: point for point in points if point.name.lower() not in FAMILIES}
 
 
 def find_source(family: Any, folder: Path) -> Source:
@@ -73,7 +74,7 @@ def find_source(family: Any, folder: Path) -> Source:
     place, _, attribute = text.rpartition(":")
     if not place or not re.fullmatch(r"[^\W\d][\w.]*", attribute):
         raise InputError(
-            f"unknown family {family!r}. {suggest(text, [*FAMILY_AXES, *installed])} "
+            f"unknown family {family!r}. {suggest(text, [*FAMILIES, *installed])} "
             'Or name your own, as "my_models.py:Mlp".'
         )
     name = attribute.rpartition(".")[2]
@@ -86,6 +87,6 @@ def find_source(family: Any, folder: Path) -> Source:
 
 
 def _named(source: Source) -> Source:
-    if source.name in FAMILY_AXES:
+    if source.name in FAMILIES:
         raise InputError(f"a built-in family is called {source.name!r} too. Rename the class.")
     return source

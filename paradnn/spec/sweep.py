@@ -12,7 +12,9 @@ from typing import Any
 
 from paradnn.errors import InputError, suggest
 from paradnn.resources import shipped_sweeps
-from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, Axis, Value
+from paradnn.spec.axes import COMMON_AXES, Axis, Value
+from paradnn.spec.columns import OUR_PREFIX, public_names
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.plugin import Describe, Plugin, find_source
 from paradnn.spec.variant import Variant
 from paradnn.textfile import read_text
@@ -88,7 +90,7 @@ def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
     except (ValueError, RecursionError) as error:
         last_line = f"line {len(text.splitlines())}, the end of the file"
         cause = str(error).replace("end of document", last_line)
-        raise InputError(f"{path}: broken TOML: {cause}. Mend that line.") from None
+        raise InputError(f"{path}: broken TOML: {cause}. Fix that line.") from None
     return Sweep(path.stem, _Parser(path.parent, describe).grids(document, str(path)))
 
 
@@ -98,9 +100,9 @@ class _Parser:
         self._plugins: dict[str, Plugin] = {}
 
     def grids(self, document: Mapping[str, Any], place: str) -> tuple[Grid, ...]:
-        for key in document.keys() - {"grid"}:
+        if strays := [key for key in document if key != "grid"]:
             raise InputError(
-                f"{place}: {key!r} stands outside a grid. Put it under a [[grid]] line."
+                f"{place}: {strays[0]!r} is outside a grid. Put it under a [[grid]] line."
             )
         tables: Any = document.get("grid")
         tables = [tables] if isinstance(tables, Mapping) else tables
@@ -120,16 +122,15 @@ class _Parser:
         if "family" not in table:
             raise InputError(f'{place}: no family. Add a line such as family = "fc".')
         family, plugin = str(table["family"]).strip().lower(), None
-        if family not in FAMILY_AXES:
+        if family not in FAMILIES:
             try:
                 plugin = self._plugin(table["family"])
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
             family = plugin.source.name
-        axes = {**(plugin.axes if plugin else FAMILY_AXES[family]), **COMMON_AXES}
-        for name in table:
-            if name != "family" and name not in axes:
-                raise InputError(f"{place}: {family} has no axis {name!r}. {suggest(name, axes)}")
+        axes = {**(plugin.axes if plugin else FAMILIES[family].axes), **COMMON_AXES}
+        table = _by_axis(table, axes, f"{place}: {family}")
+        shown = dict(zip(axes, public_names(axes), strict=True))
         values: dict[str, Sequence[Value]] = {}
         for name, axis in axes.items():
             try:
@@ -138,8 +139,8 @@ class _Parser:
                 elif axis.default is not None:
                     values[name] = [axis.default]
             except InputError as error:
-                raise InputError(f"{place}, axis {name}: {error}") from None
-        if missing := [name for name in axes if name not in values]:
+                raise InputError(f"{place}, axis {shown[name]}: {error}") from None
+        if missing := [shown[name] for name in axes if name not in values]:
             raise InputError(
                 f"{place}: {family} needs {', '.join(missing)}. Give each a value, "
                 "a list or a range."
@@ -157,6 +158,20 @@ class _Parser:
         return self._plugins[source.name]
 
 
+def _by_axis(table: Mapping[str, Any], axes: Mapping[str, Axis], place: str) -> dict[str, Any]:
+    """A grid's values under the internal names of their axes."""
+    public = dict(zip(public_names(axes), axes, strict=True))
+    known = public | {OUR_PREFIX + name: name for name in COMMON_AXES}
+    given = {name: value for name, value in table.items() if name != "family"}
+    if "paradnn" not in known and isinstance(given.get("paradnn"), Mapping):
+        # TOML reads `paradnn.remat = true` as a table.
+        given |= {OUR_PREFIX + name: value for name, value in given.pop("paradnn").items()}
+    for name in given:
+        if name not in known:
+            raise InputError(f"{place} has no axis {name!r}. {suggest(name, public)}")
+    return {known[name]: value for name, value in given.items()}
+
+
 def _parse_values(given: object, axis: Axis) -> Sequence[Value]:
     if isinstance(given, Mapping) and axis.numeric:
         return _parse_range(given, axis)
@@ -168,8 +183,9 @@ def _parse_values(given: object, axis: Axis) -> Sequence[Value]:
 
 
 def _parse_range(given: Mapping[str, Any], axis: Axis) -> Sequence[Value]:
-    for key in given.keys() - set(_RANGE_KEYS):
-        raise InputError(f"a range has no {key!r}. {suggest(key, _RANGE_KEYS)}")
+    for key in given:
+        if key not in _RANGE_KEYS:
+            raise InputError(f"a range has no {key!r}. {suggest(key, _RANGE_KEYS)}")
     if set(given) not in ({"from", "to", "times"}, {"from", "to", "step"}):
         raise InputError(f"a range needs from, to and one of times or step. {_RANGE_EXAMPLE}")
     for key, neutral in (("times", 1), ("step", 0)):

@@ -1,7 +1,14 @@
 """Grid points that name no runnable workload, whatever their family's code does."""
 
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 from paradnn.units import counted
+
+
+def why_no_model(variant: Variant) -> str | None:
+    """Why a built-in family's own axes describe no model, on any device."""
+    family = FAMILIES.get(variant.family)
+    return family.why_invalid(variant.axes) if family else None
 
 
 def why_invalid(variant: Variant, devices: int, hosts: int = 1) -> str | None:
@@ -9,6 +16,8 @@ def why_invalid(variant: Variant, devices: int, hosts: int = 1) -> str | None:
 
     `variant` is resolved; `devices` is how many there are.
     """
+    if reason := why_no_model(variant):
+        return reason
     count, batch, microbatches = variant["devices"], variant["batch_size"], variant["microbatches"]
     if count > devices:
         return f'needs {count} devices, and JAX has {devices}. Set devices = "all"'
@@ -20,8 +29,9 @@ def why_invalid(variant: Variant, devices: int, hosts: int = 1) -> str | None:
         return f"a batch of {batch} does not divide among {count} devices"
     if variant["parallelism"] != "pipeline":
         return 'microbatches above 1 need parallelism = "pipeline"' if microbatches > 1 else None
-    if variant.family not in ("fc", "transformer"):
-        return "only fc and transformer can be pipelined"
+    pipelined = [name for name, family in FAMILIES.items() if family.can_pipeline]
+    if variant.family not in pipelined:
+        return f"only {' and '.join(pipelined)} can be pipelined"
     if batch % microbatches:
         return f"a batch of {batch} does not divide into {microbatches} microbatches"
     if variant["layers"] % count:
@@ -29,20 +39,12 @@ def why_invalid(variant: Variant, devices: int, hosts: int = 1) -> str | None:
     return None
 
 
-# A variant's memory grows with each of these, so what is larger than a misfit cannot fit.
-_GROWING = {
-    "fc": {"layers", "nodes", "input_size", "output_size"},
-    "cnn": {"blocks", "filters", "image_size", "output_size"},
-    "rnn": {"layers", "embedding_size", "length", "vocab_size"},
-    "transformer": {"layers", "length", "vocab_size"},
-}
-
-
 def is_at_least(variant: Variant, other: Variant) -> bool:
     """Whether `variant` is `other` with no size made smaller."""
     if variant.family != other.family:
         return False
-    growing = {"batch_size", *_GROWING.get(variant.family, ())}
+    family = FAMILIES.get(variant.family)
+    growing = {"batch_size", *(family.size_axes if family else ())}
     return all(
         value >= other.axes[name] if name in growing else value == other.axes.get(name)
         for name, value in variant.axes.items()

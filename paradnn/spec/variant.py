@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
+from paradnn.spec.columns import public_names
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.plugin import Plugin
 
 _DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items() if axis.default is not None}
@@ -32,6 +34,11 @@ class Variant:
         common = {name: axes.get(name, _DEFAULTS.get(name)) for name in COMMON_AXES}
         return cls(family, own | common)
 
+    @classmethod
+    def example(cls, family: str) -> "Variant":
+        """A small variant of a built-in family."""
+        return cls.of(family, **FAMILIES[family].example)
+
     def __getitem__(self, axis: str) -> Any:
         return self.axes[axis]
 
@@ -39,9 +46,16 @@ class Variant:
         """A copy with some axes changed."""
         return Variant(self.family, {**self.axes, **axes}, self.plugin)
 
+    def resolved(self, auto_dtype: str, all_devices: int) -> "Variant":
+        """A copy with `auto` and `all` replaced. A plug-in without a dtype field is float32."""
+        dtype, devices = self["dtype"], self["devices"]
+        if dtype == "auto":
+            dtype = auto_dtype if self.plugin is None or self.plugin.takes_dtype else "float32"
+        return self.having(dtype=dtype, devices=all_devices if devices == "all" else devices)
+
     @property
     def own_axes(self) -> dict[str, Any]:
-        """The arguments of the family's module."""
+        """The axes that are not common to all families."""
         return {name: value for name, value in self.axes.items() if name not in COMMON_AXES}
 
     @property
@@ -59,7 +73,7 @@ class Variant:
         # A spreadsheet writes 1.0 as 1.
         axes = {
             name: int(value) if isinstance(value, float) and value.is_integer() else value
-            for name, value in self.workload.items()
+            for name, value in public_names(self.workload).items()
         }
         text = json.dumps([self.family, axes], sort_keys=True, separators=(",", ":"))
         return hashlib.sha256(text.encode()).hexdigest()[:_ID_LENGTH]
@@ -74,4 +88,6 @@ class Variant:
             for name, value in self.axes.items()
             if value is not None and value != _DEFAULTS.get(name)
         }
-        return " ".join([self.family, *(f"{name}={value}" for name, value in shown.items())])
+        return " ".join(
+            [self.family, *(f"{name}={value}" for name, value in public_names(shown).items())]
+        )

@@ -16,11 +16,15 @@ from paradnn.store.records import Header, Record
 EVERY_SECONDS = 20
 
 
-def missing_from(held: Iterable[ResultsFile], offered: Iterable[ResultsFile]) -> list[ResultsFile]:
+def missing_from(held: list[ResultsFile], offered: Iterable[ResultsFile]) -> list[ResultsFile]:
     """The offered records that are not held, as one file for each header."""
     seen = {(file.header.created, encode(record)) for file in held for record in file.records}
+    headers = [file.header for file in held]
     missing: dict[bytes, ResultsFile] = {}
     for file in offered:
+        # A file without records may still state a peak.
+        if not file.records and file.header not in headers:
+            missing.setdefault(encode(file.header), ResultsFile(file.run, file.header))
         for record in file.records:
             if (name := (file.header.created, encode(record))) not in seen:
                 seen.add(name)
@@ -47,9 +51,9 @@ class Mirror:
         self._closing.set()
         self._thread.join()
 
-    def add(self, header: Header, record: Record) -> None:
+    def add(self, header: Header, records: list[Record]) -> None:
         with self._lock:
-            self._waiting.append(ResultsFile("", header, [record]))
+            self._waiting.append(ResultsFile("", header, records))
 
     def _keep_up(self) -> None:
         while not self._closing.wait(EVERY_SECONDS):
@@ -67,5 +71,5 @@ class Mirror:
                 with self._lock:
                     self._waiting.append(file)
                 if not self._failing or self._closing.is_set():
-                    self._announce(f"The mirror is behind, but the run goes on. {error}")
+                    self._announce(f"The mirror is behind, but the run continues. {error}")
                 self._failing = True

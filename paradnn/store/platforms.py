@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from paradnn.errors import InputError
+from paradnn.hardware.catalogue import Peak
 from paradnn.spec.variant import Key
 from paradnn.store.extras import Probe, Profile
 from paradnn.store.reader import ResultsFile, read_extras, read_files
-from paradnn.store.records import Header, Record, describe
+from paradnn.store.records import Header, Record, describe_differences
 from paradnn.store.source import RunPath, locate
 from paradnn.units import counted
 
@@ -40,7 +41,7 @@ class Platform:
             self.add(record)
 
     def matmul_ceilings(self) -> dict[str, float]:
-        """The best matrix rate of one device that was measured at any time, by dtype."""
+        """The best matmul rate of one device that was measured at any time, by dtype."""
         rates = [
             item
             for h in self.headers
@@ -50,10 +51,25 @@ class Platform:
         rates += [(str(r.axes["dtype"]), r.ceiling_flops_per_second or 0) for r in self.references]
         return {dtype: rate for dtype, rate in sorted(rates, key=lambda item: item[1]) if rate}
 
+    def user_peaks(self) -> dict[str, float]:
+        """The user's FLOP/s of one device by arithmetic. The newest figure for each counts."""
+        return {
+            arithmetic: peak
+            for header in self.headers
+            for arithmetic, peak in header.user_peak_flops_per_second.items()
+        }
+
+    def bandwidth_peak(self) -> Peak | None:
+        """Of one device: the user's newest figure, or else that of the newest header."""
+        stated = [header for header in self.headers if header.peak_bytes_source == "user"]
+        header = (stated or self.headers)[-1]
+        if header.peak_bytes_per_second is None:
+            return None
+        return Peak(header.peak_bytes_per_second, header.peak_bytes_source or "user")
+
     def rounds(self, key: Key) -> list[Record]:
-        """A variant's measurements, one for each round that finished."""
-        later = self.later_rounds.get(key, {}).values()
-        return [self.records[key], *(record for record in later if record.status == "ok")]
+        """A variant's record in each round that it has had, the failed ones included."""
+        return [self.records[key], *self.later_rounds.get(key, {}).values()]
 
     def add(self, record: Record) -> None:
         """A later record replaces an earlier one, but a failure never hides a measurement."""
@@ -62,7 +78,9 @@ class Platform:
                 self.references.append(record)
             return
         if record.round > 1:
-            self.later_rounds.setdefault(record.key, {})[record.round] = record
+            rounds = self.later_rounds.setdefault(record.key, {})
+            if record.status == "ok" or rounds.get(record.round, record).status != "ok":
+                rounds[record.round] = record
             return
         earlier = self.records.get(record.key)
         if earlier is None or earlier.status != "ok":
@@ -87,11 +105,17 @@ class Results:
     probes: list[Probe] = field(default_factory=list)
 
 
-def gather(files: Iterable[ResultsFile]) -> list[Platform]:
+def group_by_platform(files: Iterable[ResultsFile]) -> list[Platform]:
     """Files of one name and stack make one platform. Platforms keep the order of their files."""
     groups: dict[tuple[str, str], list[ResultsFile]] = {}
     for file in files:
-        groups.setdefault((file.header.platform, file.header.stack), []).append(file)
+        name, stack = file.header.platform, file.header.stack
+        if (name, stack) not in groups:
+            # Stacks that differ only in paradnn's own settings are one.
+            for (other_name, other_stack), (first, *_) in groups.items():
+                if other_name == name and not first.header.differences(file.header):
+                    stack = other_stack
+        groups.setdefault((name, stack), []).append(file)
     platforms = []
     for (name, _), group in groups.items():
         platforms.append(Platform(name))
@@ -120,7 +144,7 @@ def read_runs(runs: Iterable[RunPath]) -> Results:
         files += found + [ResultsFile(source.name, h) for h in headers if h.platform not in known]
         results.profiles += profiles
         results.probes += probes
-    results.platforms = gather(files)
+    results.platforms = group_by_platform(files)
     _tell_apart(results.platforms, notices)
     for platform in results.platforms:
         notices.extend(_mixtures(platform))
@@ -136,13 +160,16 @@ def _tell_apart(platforms: list[Platform], notices: list[str]) -> None:
             other.name = f"{name} #{number}"
             notices.append(
                 f"Two platforms are called {name!r}, and differ "
-                f"({describe(first.header.differences(other.header))}). They are kept apart: the "
-                f"one in {other.runs[0]} is shown as {other.name!r}."
+                f"({describe_differences(first.header.differences(other.header))}). "
+                f"They are kept apart: the one in {other.runs[0]} is shown as {other.name!r}."
             )
 
 
 def _mixtures(platform: Platform) -> Iterable[str]:
-    changes = {describe(platform.headers[0].differences(later)) for later in platform.headers[1:]}
+    changes = {
+        describe_differences(platform.headers[0].differences(later))
+        for later in platform.headers[1:]
+    }
     for change in sorted(changes - {""}):
         yield f"{platform.name} mixes results of different software, on request: {change}."
     if platform.repeats:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from paradnn.errors import InputError
+from paradnn.store.migrations import upgrade
 from paradnn.store.records import FORMAT_VERSION, Header, Record
 from paradnn.store.source import RunSource
 
@@ -30,7 +31,7 @@ def read_files(source: RunSource, notices: list[str]) -> Iterator[ResultsFile]:
         with source.open(name) as lines:
             found = _parse(lines, source.name, name, notices)
         if found:
-            yield found
+            yield ResultsFile(found.run, *upgrade(found.header, found.records))
 
 
 def read_folder(folder: Path, notices: list[str]) -> list[ResultsFile]:

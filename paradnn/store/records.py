@@ -3,15 +3,17 @@
 import hashlib
 import json
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from paradnn.hardware.catalogue import PeakSource
+from paradnn.spec.columns import internal_names, public_names
 from paradnn.spec.variant import Key, Variant
 from paradnn.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Raised whenever a change to the timer or the models can move a step time.
 TIMING_METHOD = 1
 
@@ -19,6 +21,53 @@ Status = Literal["ok", "oom", "timeout", "crashed", "invalid", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0)]
+
+# paradnn sets these itself where it can, and cannot in a process that has already started JAX.
+OWN_SETTINGS = (
+    "MALLOC_MMAP_MAX_",
+    "MALLOC_TRIM_THRESHOLD_",
+    "MALLOC_ARENA_MAX",
+    "XLA_CLIENT_MEM_FRACTION",
+)
+
+
+class Cause(StrEnum):
+    """Why a task failed. It is finer than the status, and the runner decides by it."""
+
+    # The device refused an allocation.
+    DEVICE_MEMORY = "device_memory"
+    # The host's memory ran out, or the parent killed the worker just before it would.
+    HOST_MEMORY = "host_memory"
+    # Its size showed beforehand that it would not fit.
+    TOO_LARGE = "too_large"
+    # The parent killed the worker at the time limit.
+    TIME_LIMIT = "time_limit"
+    # Its size or its first step showed that it would pass the time limit.
+    TOO_SLOW = "too_slow"
+    CRASH = "crash"
+    INVALID = "invalid"
+    # An exception in the family's own code.
+    MODEL_ERROR = "model_error"
+    # A kernel hit a limit at this one shape, which says nothing of larger variants.
+    KERNEL_LIMIT = "kernel_limit"
+    # Another process holds the device, or has only just let go of it.
+    DEVICE_BUSY = "device_busy"
+    ERROR = "error"
+
+    @property
+    def status(self) -> Status:
+        return _STATUS_OF_CAUSE.get(self, "error")
+
+
+_STATUS_OF_CAUSE: dict[Cause, Status] = {
+    Cause.DEVICE_MEMORY: "oom",
+    Cause.HOST_MEMORY: "oom",
+    Cause.TOO_LARGE: "oom",
+    Cause.TIME_LIMIT: "timeout",
+    Cause.TOO_SLOW: "timeout",
+    Cause.CRASH: "crashed",
+    Cause.INVALID: "invalid",
+}
 
 
 def now() -> str:
@@ -46,9 +95,13 @@ class Device(_Line):
     cores: int | None = None
     generation: str | None = None
 
+    def units(self, devices: int) -> int:
+        """How many times this device's peak `devices` have. Virtual CPU devices share one."""
+        return 1 if self.backend == "cpu" else devices
+
 
 class Ceilings(_Line):
-    """The best that one device was measured to do. Matrix rates are by dtype."""
+    """The best that one device was measured to do. Matmul rates are by dtype."""
 
     matmul_flops_per_second: dict[str, Positive]
     bytes_per_second: Positive
@@ -72,7 +125,9 @@ class Header(_Line):
     ceilings: Ceilings | None = None
     peak_bytes_per_second: Positive | None = None
     peak_bytes_source: PeakSource | None = None
-    # The `stack` of the earlier results that the user chose to go on with, in spite of changes.
+    # The user's figures for one device, by arithmetic. They apply to the whole platform.
+    user_peak_flops_per_second: dict[str, Positive] = {}
+    # The `stack` of the earlier results that this file continues, although its own differs.
     continues: str | None = None
 
     def hardware_facts(self) -> dict[str, object]:
@@ -94,10 +149,14 @@ class Header(_Line):
         """The facts that differ, each with its value here and in `other`."""
         here, there = self.facts(), other.facts()
         pairs = {name: (here.get(name), there.get(name)) for name in here | there}
-        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+        return {
+            name: pair
+            for name, pair in pairs.items()
+            if pair[0] != pair[1] and not (name in OWN_SETTINGS and None in pair)
+        }
 
 
-def describe(differences: dict[str, tuple[object, object]]) -> str:
+def describe_differences(differences: dict[str, tuple[object, object]]) -> str:
     """`jax 0.7.2 against 0.10.2; ...`"""
     return "; ".join(
         f"{name} {' against '.join('unset' if value is None else str(value) for value in pair)}"
@@ -106,7 +165,7 @@ def describe(differences: dict[str, tuple[object, object]]) -> str:
 
 
 class Conditions(_Line):
-    """What went on while a variant was timed. What could not be measured is None or absent."""
+    """What happened while a variant was timed. What could not be measured is None or absent."""
 
     # By name, such as `power_watts`: the summary that `stats.summarise_series` gives.
     series: dict[str, dict[str, float]] = {}
@@ -130,6 +189,7 @@ class Record(_Line):
     round: int = 1
     # Picked by `--adaptive`, and so no fair test of a prediction.
     adaptive: bool = False
+    cause: Cause | None = None
     detail: str | None = None
     # The status was concluded from other measurements; the variant was never started.
     inferred: bool = False
@@ -157,9 +217,10 @@ class Record(_Line):
 
     arithmetic: str | None = None
     emulated: bool | None = None
+    # Of all the devices used. A peak that the user gave takes its place on reading.
     peak_flops_per_second: Positive | None = None
     peak_source: PeakSource | None = None
-    # Of a reference record: the matrix rate just then, on a device whose peak is its
+    # Of a reference record: the matmul rate just then, on a device whose peak is its
     # measured ceiling.
     ceiling_flops_per_second: Positive | None = None
 
@@ -174,7 +235,7 @@ class Record(_Line):
     limit_seconds: float | None = None
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check(self) -> Self:
         if self.status == "ok" and not self.samples:
             raise ValueError("an ok record has no samples")
         batch, devices = self.axes.get("batch_size"), self.axes.get("devices")
@@ -184,12 +245,16 @@ class Record(_Line):
 
     @classmethod
     def of(cls, variant: Variant, status: Status, **fields: object) -> Self:
-        named = {"variant_id": variant.id, "family": variant.family, "axes": dict(variant.axes)}
+        named = {
+            "variant_id": variant.id,
+            "family": variant.family,
+            "axes": public_names(variant.axes),
+        }
         return cls.model_validate({**named, "status": status, **fields})
 
     @property
     def variant(self) -> Variant:
-        return Variant.of(self.family, **self.axes)
+        return Variant.of(self.family, **internal_names(self.axes))
 
     @property
     def key(self) -> Key:

@@ -1,19 +1,22 @@
 """Appending records to a run folder, so that no accident loses a finished one."""
 
 import errno
-import fcntl
 import os
 from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 from typing import Self
 
+import filelock
+
 from paradnn.errors import RunError
 from paradnn.store.files import encode, make_folder, new_file_name
 from paradnn.store.records import Header, Record
 
-# The lock file holds this much of the disk, to give up for the record in hand when it fills.
+# A run keeps this much of the disk in a file, to give up for the current record when it fills.
 RESERVE_BYTES = 128 * 1024
+# A run that is starting holds the others' locks for a moment, to see whether they are free.
+LOCK_WAIT_SECONDS = 0.5
 
 
 def _write(file: FileIO, data: bytes) -> None:
@@ -31,40 +34,44 @@ class RunWriter:
 
     def __init__(self, folder: Path, part: str | None = None) -> None:
         self.folder, self._part = folder, part
+        suffix = f"-{part}" if part else ""
+        self._lock_file, self._reserve_file = (
+            folder / f".lock{suffix}",
+            folder / f".reserve{suffix}",
+        )
         self._files: dict[bytes, FileIO] = {}
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
         make_folder(self.folder)
         with ExitStack() as held:
-            self._lock = held.enter_context(self._take(".lock", shared=self._part is not None))
-            if self._part is not None:
-                self._lock = held.enter_context(self._take(f".lock-{self._part}", shared=False))
+            held.enter_context(self._locked(self._lock_file))
+            rivals = [self.folder / ".lock"] if self._part else self.folder.glob(".lock-*")
+            for rival in rivals:
+                self._locked(rival).close()
             self._reserve()
             self._held = held.pop_all()
         return self
 
-    def _take(self, name: str, shared: bool) -> FileIO:
+    def _locked(self, path: Path) -> ExitStack:
+        held = ExitStack()
         try:
-            file = FileIO(self.folder / name, "a+")
+            # Some network drives cannot lock. Unique file names keep the folder whole even so.
+            with suppress(NotImplementedError):
+                held.enter_context(filelock.FileLock(path, timeout=LOCK_WAIT_SECONDS))
+        except filelock.Timeout:
+            raise RunError(
+                f"{self.folder}: another run is writing here. Wait for it, or choose another --out."
+            ) from None
         except OSError as error:
-            raise self._cannot_write(error) from None
-        # Some network drives cannot lock. Unique file names keep the folder whole even so.
-        with suppress(OSError):
-            try:
-                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            except BlockingIOError:
-                file.close()
-                raise RunError(
-                    f"{self.folder}: another run is writing here. Wait for it, "
-                    "or choose another --out."
-                ) from None
-        return file
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise self._cannot_write(error) from None
+        return held
 
     def _reserve(self) -> None:
         try:
-            self._lock.truncate(0)
-            _write(self._lock, os.urandom(RESERVE_BYTES))
+            with FileIO(self._reserve_file, "w") as file:
+                _write(file, os.urandom(RESERVE_BYTES))
         except OSError as error:
             self._release_reserve()
             # A cap on the size of one file leaves room for the rescue file in any case.
@@ -73,7 +80,7 @@ class RunWriter:
 
     def _release_reserve(self) -> None:
         with suppress(OSError):
-            self._lock.truncate(0)
+            self._reserve_file.unlink()
 
     def append(self, header: Header, record: Record) -> None:
         """Put the record on the disk, in the file that starts with `header`."""
@@ -104,7 +111,7 @@ class RunWriter:
     def _cannot_write(self, error: OSError) -> RunError:
         return RunError(
             f"{self.folder}: cannot write: {error.strerror}. The results so far are kept. "
-            "Free some space or mend the folder's permissions, then run the same command to go on."
+            "Free some space or fix the folder's permissions, then run the same command to resume."
         )
 
     def __exit__(self, *exception: object) -> None:

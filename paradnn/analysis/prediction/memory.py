@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 from scipy.special import expit, ndtr
 
 from paradnn.analysis.axes import numbers
-from paradnn.spec.costs import OPTIMIZER_SLOTS, WEIGHT_BYTES
+from paradnn.costs.totals import OPTIMIZER_SLOTS, WEIGHT_BYTES
 
 FEWEST_SIZES = 5
 LEAST_DEVIATION = 0.05
@@ -24,7 +24,7 @@ def _parts(table: pd.DataFrame) -> Any:
     state = numbers(table["params"]) * WEIGHT_BYTES * np.where(training, 1 + slots, 1)
     depth = np.maximum(numbers(table["products"]), 1)
     # Inference keeps a layer's activations only until the next. Recomputation keeps those at √n
-    # places, and those of the √n products that it is redoing.
+    # places, and those of the √n matmuls that it is redoing.
     kept = np.select([~training, table["remat"].isin([True])], [3 / depth, 2 / np.sqrt(depth)], 1)
     activations = np.nan_to_num(numbers(table["activations"]) * np.minimum(kept, 1))
     devices = np.nan_to_num(numbers(table["devices"]), nan=1)

@@ -11,8 +11,8 @@ from paradnn.analysis.axes import finished, numbers
 from paradnn.analysis.prediction.memory import fit_probability
 from paradnn.analysis.prediction.step_time import FEWEST_RECORDS, StepTimeModel, conformal_bound
 from paradnn.analysis.prediction.workloads import with_costs, workload_table
+from paradnn.costs.totals import Costs
 from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
-from paradnn.spec.costs import Costs
 from paradnn.spec.sweep import distinct
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant

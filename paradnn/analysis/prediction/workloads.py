@@ -9,9 +9,9 @@ import pandas as pd
 
 from paradnn.analysis.axes import axes_of, is_numeric, levels, numbers, varying_axes
 from paradnn.analysis.table import tabulate
+from paradnn.costs.closed_forms import closed_form
+from paradnn.costs.totals import Costs
 from paradnn.spec.axes import PLATFORM_AXES
-from paradnn.spec.closed_forms import closed_form
-from paradnn.spec.costs import Costs
 from paradnn.spec.variant import Variant
 
 COSTS = ("params", "flops", "bytes", "products", "activations")

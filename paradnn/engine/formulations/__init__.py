@@ -10,15 +10,16 @@ from typing import Any
 
 from flax import linen as nn
 
+from paradnn.engine.compat import Options, supported
 from paradnn.engine.formulations.attention import fused_attention
 from paradnn.engine.formulations.cpu_convolution import convolution
+from paradnn.engine.formulations.cpu_matmul import dense
 from paradnn.engine.formulations.cpu_norm import batch_norm
-from paradnn.engine.formulations.cpu_options import cpu_options
+from paradnn.engine.formulations.cpu_options import options_for
 from paradnn.engine.formulations.cpu_pooling import max_pool
-from paradnn.engine.formulations.cpu_product import dense
 from paradnn.engine.formulations.recurrence import recurrence
 from paradnn.engine.formulations.rule import Rule
-from paradnn.engine.model import Model, Tree
+from paradnn.engine.tracing.model import Model, Tree
 
 RULES: dict[str, tuple[Rule, ...]] = {
     "cpu": (dense, convolution, batch_norm, max_pool, recurrence),
@@ -26,11 +27,14 @@ RULES: dict[str, tuple[Rule, ...]] = {
 }
 
 
-def compiler_options(lowered: Any, device: Any, training: bool, used: set[str]) -> dict[str, Any]:
+def compiler_options(lowered: Any, device: Any, training: bool, used: set[str]) -> Options:
     """For a step on `device`. Their names are added to `used`."""
-    named = dict(cpu_options(lowered, training, used)) if device.platform == "cpu" else {}
-    used.update(named)
-    return {option: value for options in named.values() for option, value in options.items()}
+    options: dict[str, Any] = {}
+    for name, wanted in options_for(lowered, training, used) if device.platform == "cpu" else ():
+        if supported(wanted) == wanted:
+            used.add(name)
+            options |= wanted
+    return options
 
 
 def reformulate(model: Model, device: Any, used: set[str]) -> Model:

@@ -1,16 +1,16 @@
 """cuDNN's fused attention, which never stores the matrix of scores."""
 
-import re
 from functools import partial
 from typing import Any
 
 import jax
 from flax import linen as nn
 
+from paradnn.engine.compat import compute_capability
 from paradnn.engine.formulations.rule import Formulation
 from paradnn.families.layers import Attention
-from paradnn.hardware.arithmetic import AMPERE
 
+AMPERE = 8.0
 WIDEST_HEAD = 128
 
 
@@ -20,17 +20,10 @@ def fused_attention(
     if not isinstance(module, Attention) or method != "__call__":
         return None
     query, key, _ = args
-    capability = str(getattr(device, "compute_capability", ""))
-    head = query.shape[-1]
-    if (
-        not re.fullmatch(r"\d+\.\d+", capability)
-        or float(capability) < AMPERE
-        or query.dtype.itemsize != 2
-        or head % 8
-        or head > WIDEST_HEAD
-        or query.shape[1] % 2
-        or key.shape[1] % 2
-    ):
+    has_kernel = (compute_capability(device) or 0) >= AMPERE and query.dtype.itemsize == 2
+    head_fits = query.shape[-1] % 8 == 0 and query.shape[-1] <= WIDEST_HEAD
+    lengths_are_even = query.shape[1] % 2 == key.shape[1] % 2 == 0
+    if not (has_kernel and head_fits and lengths_are_even):
         return None
     fused = partial(jax.nn.dot_product_attention, is_causal=module.causal, implementation="cudnn")
     return Formulation("cudnn-attention", lambda: fused(*args))

@@ -1,4 +1,4 @@
-"""Convolutions on a CPU, where XLA's weight gradient is far slower than a matrix product."""
+"""Convolutions on a CPU, where XLA's weight gradient is far slower than a matmul."""
 
 import math
 from functools import partial
@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from paradnn.engine.formulations.cpu_product import kernel_gradient, product
+from paradnn.engine.formulations.cpu_matmul import kernel_gradient, matmul
 from paradnn.engine.formulations.rule import Formulation
 
-# From this many channels on, copying out the patches costs less than the product gains.
+# From this many channels on, copying out the patches costs less than the matmul gains.
 WIDE = 32
 # An image's own channels: too few to fill a vector register.
 THIN = 4
@@ -77,7 +77,7 @@ def _is_plain(conv: nn.Conv, x: jax.Array) -> bool:
 
 def _pointwise(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     x = jax.lax.slice(x, (0,) * 4, x.shape, (1, stride, stride, 1))
-    return product(x.reshape(-1, x.shape[-1]), kernel[0, 0]).reshape(*x.shape[:-1], -1)
+    return matmul(x.reshape(-1, x.shape[-1]), kernel[0, 0]).reshape(*x.shape[:-1], -1)
 
 
 def _result(x: jax.Array, size: int, stride: int, padding: int) -> tuple[int, ...]:

@@ -55,10 +55,14 @@ def _forward(
 def _backward(epsilon: float, saved: Any, grads: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
     x, mean, inverse, slope = saved
     grad, count = grads[0], x.size // x.shape[-1]
-    level = _mean(grad)
-    along = (_mean(grad * x) - level * mean) * inverse
-    bend = -slope * along * inverse
-    return grad * slope + x * bend - (slope * level + bend * mean), along * count, level * count
+    mean_grad = _mean(grad)
+    mean_grad_normalised = (_mean(grad * x) - mean_grad * mean) * inverse
+    x_factor = -slope * mean_grad_normalised * inverse
+    return (
+        grad * slope + x * x_factor - (slope * mean_grad + x_factor * mean),
+        mean_grad_normalised * count,
+        mean_grad * count,
+    )
 
 
 _normalise.defvjp(_forward, _backward)

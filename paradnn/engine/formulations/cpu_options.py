@@ -2,18 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterator
-from functools import cache
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-from paradnn.engine.formulations.cpu_product import convolved, reaches_eigen
+from paradnn.engine.formulations.cpu_matmul import reaches_eigen
 
 # Otherwise XLA copies every weight matrix in each step, lest the optimizer overwrite it before
 # the backward pass has read it.
 _IN_PLACE = {"xla_cpu_copy_insertion_use_region_analysis": True}
-# YNNPACK keeps the products and sums. Its dense convolution is no faster than Eigen's, and a third
+# YNNPACK keeps the matmuls and sums. Its dense convolution is no faster than Eigen's, and a third
 # as fast once the kernel outgrows the cache.
 _NO_YNN_CONVOLUTION = {
     "xla_cpu_experimental_ynn_fusion_type": (
@@ -23,23 +19,12 @@ _NO_YNN_CONVOLUTION = {
 _GROUPED = re.compile(r"feature_group_count = (?!1 )")
 
 
-def cpu_options(
+def options_for(
     lowered: Any, training: bool, used: Collection[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """`used` are the formulations that the step has so far."""
     if training:
         yield "in-place-update", _IN_PLACE
     dense = "conv-gradient-as-product" in used and not _GROUPED.search(lowered.as_text())
-    if dense and reaches_eigen() and _has_library_choice():
+    if dense and reaches_eigen():
         yield "eigen-convolution", _NO_YNN_CONVOLUTION
-
-
-@cache
-def _has_library_choice() -> bool:
-    """The option is experimental, and its values differ between versions."""
-    square = jax.ShapeDtypeStruct((8, 8), jnp.float32)
-    try:
-        jax.jit(convolved).lower(square, square).compile(compiler_options=dict(_NO_YNN_CONVOLUTION))
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True

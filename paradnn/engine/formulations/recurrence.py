@@ -1,4 +1,4 @@
-"""A recurrent layer whose weight gradient is one large product after the loop, as in cuDNN.
+"""A recurrent layer whose weight gradient is one large matmul after the loop, as in cuDNN.
 
 Differentiating the scan would add to that gradient at every position, reading and
 writing all of it.
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from paradnn.engine.formulations.cpu_product import kernel_gradient, multiply
+from paradnn.engine.formulations.cpu_matmul import kernel_gradient, multiply
 from paradnn.engine.formulations.rule import Formulation
 from paradnn.families.rnn import CELLS, Recurrent, State
 
@@ -31,38 +31,45 @@ def recurrence(
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _unroll(name: str, driven: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _forward(name, driven, kernel)[0]
+def _unroll(name: str, projected_input: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _forward(name, projected_input, kernel)[0]
 
 
-def _forward(name: str, driven: jax.Array, kernel: jax.Array) -> tuple[jax.Array, Any]:
+def _forward(name: str, projected_input: jax.Array, kernel: jax.Array) -> tuple[jax.Array, Any]:
     cell = CELLS[name]
 
-    def advance(state: State, driven_now: jax.Array) -> tuple[State, Any]:
+    def advance(state: State, input_now: jax.Array) -> tuple[State, Any]:
         recurrent = multiply(state[0], kernel)
-        return cell.update(state, driven_now, recurrent), (state, recurrent)
+        return cell.update(state, input_now, recurrent), (state, recurrent)
 
-    rest = jnp.zeros((driven.shape[1], len(kernel)), driven.dtype)
-    last, kept = jax.lax.scan(advance, (rest,) * cell.states, driven)
+    zeros = jnp.zeros((projected_input.shape[1], len(kernel)), projected_input.dtype)
+    last, kept = jax.lax.scan(advance, (zeros,) * cell.states, projected_input)
     states, recurrents = kept
-    return jnp.concatenate([states[0][1:], last[0][None]]), (states, driven, recurrents, kernel)
+    return jnp.concatenate([states[0][1:], last[0][None]]), (
+        states,
+        projected_input,
+        recurrents,
+        kernel,
+    )
 
 
 def _backward(name: str, saved: Any, output_grads: jax.Array) -> tuple[jax.Array, jax.Array]:
     cell = CELLS[name]
-    states, driven, recurrents, kernel = saved
+    states, projected_input, recurrents, kernel = saved
     transposed = kernel.T
 
-    def retreat(grads: State, now: Any) -> tuple[State, tuple[jax.Array, ...]]:
+    def step_back(grads: State, now: Any) -> tuple[State, tuple[jax.Array, ...]]:
         output_grad, *inputs = now
         pull_back = jax.vjp(cell.update, *inputs)[1]
-        earlier, driven_grad, recurrent_grad = pull_back((grads[0] + output_grad, *grads[1:]))
-        # Unless the cell gates the recurrent product, it and the input have one gradient.
-        kept = (driven_grad, recurrent_grad) if name == "gru" else (recurrent_grad,)
+        earlier, input_grad, recurrent_grad = pull_back((grads[0] + output_grad, *grads[1:]))
+        # Unless the cell gates the recurrent matmul, it and the input have one gradient.
+        kept = (input_grad, recurrent_grad) if name == "gru" else (recurrent_grad,)
         return (earlier[0] + multiply(recurrent_grad, transposed), *earlier[1:]), kept
 
     none = tuple(jnp.zeros_like(part[0]) for part in states)
-    grads = jax.lax.scan(retreat, none, (output_grads, states, driven, recurrents), reverse=True)[1]
+    grads = jax.lax.scan(
+        step_back, none, (output_grads, states, projected_input, recurrents), reverse=True
+    )[1]
     rows = states[0].reshape(-1, len(kernel))
     return grads[0], kernel_gradient(rows, grads[-1].reshape(len(rows), -1))
 

@@ -9,9 +9,6 @@ from typing import Any
 
 import jax
 
-from paradnn.engine.compiling import Tell, finish, trace
-from paradnn.engine.feeding import FedStepper
-from paradnn.engine.measure import load
 from paradnn.engine.profiling.events import (
     CLOCK_SLACK,
     WINDOW,
@@ -20,9 +17,13 @@ from paradnn.engine.profiling.events import (
     share_time,
 )
 from paradnn.engine.profiling.hlo import Operation, read_program
-from paradnn.engine.timing import Rules, time_steps
-from paradnn.protocol import Failure, Job, Progress
+from paradnn.engine.step.compiling import Report, compile_program, trace
+from paradnn.engine.timing.feeding import FedStepper
+from paradnn.engine.timing.measure import load
+from paradnn.engine.timing.timer import Rules, time_steps
+from paradnn.protocol import Failure, Job, Measurement, Progress, StepProfile
 from paradnn.store.extras import OperationTime
+from paradnn.store.records import Cause
 
 TRACED_SECONDS = 0.3
 TRACED_STEPS = (2, 20)
@@ -30,14 +31,13 @@ TRACED_STEPS = (2, 20)
 _GPU_OPTIONS = {"xla_gpu_enable_command_buffer": ""}
 
 
-def profile(job: Job, tell: Tell) -> tuple[dict[str, Any], bytes]:
-    """The fields of a `Profile`, and the trace as Perfetto opens it."""
-    tell(Progress("compiling"))
-    program = finish(trace(job), _GPU_OPTIONS if jax.default_backend() == "gpu" else None)
-    stepper = load(program, job, tell)
+def profile(job: Job, report: Report) -> StepProfile:
+    report(Progress("compiling"))
+    program = compile_program(trace(job), _GPU_OPTIONS if jax.default_backend() == "gpu" else None)
+    stepper = load(program, job, report)
     if job.variant["feed"] == "host":
         stepper = FedStepper(program.step, stepper)
-    tell(Progress("stepping"))
+    report(Progress("stepping"))
     untraced = median(time_steps(stepper, Rules(most_seconds=1), job.seconds).samples)
     steps = min(max(round(TRACED_SECONDS / untraced), TRACED_STEPS[0]), TRACED_STEPS[1])
 
@@ -52,16 +52,16 @@ def profile(job: Job, tell: Tell) -> tuple[dict[str, Any], bytes]:
                 stepper(steps)
         recorded = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
         perfetto = next(Path(folder).rglob("*.trace.json.gz")).read_bytes()
-    fields = attribute(recorded, program.code.as_text(), steps)
-    return fields | {"untraced_step_seconds": untraced, "steps": steps}, perfetto
+    seconds, operations = attribute(recorded, program.code.as_text(), steps)
+    return StepProfile(Measurement(program.info, [untraced]), steps, seconds, operations, perfetto)
 
 
-def attribute(recorded: Any, program_text: str, steps: int) -> dict[str, Any]:
-    """The seconds per step of each operation. With the idle time they add up to `step_seconds`."""
+def attribute(recorded: Any, program_text: str, steps: int) -> tuple[float, list[OperationTime]]:
+    """The seconds of a step, and those of each operation, which with the idle time add up to it."""
     events, (start, end) = read_events(recorded)
     if not events:
         raise Failure(
-            "error", "the trace holds no operations. On a GPU, check that CUPTI is installed"
+            Cause.ERROR, "the trace holds no operations. On a GPU, check that CUPTI is installed"
         )
     operations = read_program(program_text)
     events = ended_by_users(events, {name: found.needs for name, found in operations.items()})
@@ -88,4 +88,4 @@ def attribute(recorded: Any, program_text: str, steps: int) -> dict[str, Any]:
         )
     idle = max(end - start - shares.total(), 0) * per_step
     rows.append(OperationTime(name="idle", kind="idle", layer="(idle)", seconds=idle))
-    return {"step_seconds": (end - start) * per_step, "operations": rows}
+    return (end - start) * per_step, rows

@@ -112,15 +112,15 @@ class _Program:
         if instruction.opcode in CONTAINERS:
             return Operation("idle", layer_of(instruction.scope), container=True)
         parts = self._parts(instruction)
-        products = [(part, kind) for part in parts if (kind := _product_kind(part))]
-        scopes = [part.scope for part, _ in products] + [instruction.scope]
+        matmuls = [(part, kind) for part in parts if (kind := _matmul_kind(part))]
+        scopes = [part.scope for part, _ in matmuls] + [instruction.scope]
         scopes += [part.scope for part in reversed(parts)]
         scope = next(filter(None, scopes), "")
         layer = layer_of(scope)
         if any(part.opcode.startswith(_COLLECTIVES) for part in parts):
             return Operation("collectives", layer)
-        if products:
-            counts = [self._flops(part) for part, _ in products]
+        if matmuls:
+            counts = [self._flops(part) for part, _ in matmuls]
             arrays = [instruction, *(self.instructions.get(name) for name in instruction.operands)]
             # A library call's second result is its scratch space.
             shapes = [
@@ -131,7 +131,7 @@ class _Program:
             moved = sum(size * math.prod(dimensions) for size, dimensions in shapes)
             known = None not in counts
             flops = sum(filter(None, counts)) if known else None
-            return Operation(products[0][1], layer, flops, moved, in_loop="while" in scope)
+            return Operation(matmuls[0][1], layer, flops, moved, in_loop="while" in scope)
         if layer == "optimizer":
             return Operation("optimizer", layer)
         moves = all(part.opcode in _MOVES for part in parts)
@@ -170,10 +170,10 @@ def _shapes(text: str) -> list[tuple[int, tuple[int, ...]]]:
     ]
 
 
-def _product_kind(part: _Instruction) -> str | None:
+def _matmul_kind(part: _Instruction) -> str | None:
     target = part.attribute(r'custom_call_target="([^"]*)"').lower()
     if part.opcode == "convolution" or "conv" in target:
-        # The TPU compiler writes a matrix product as a convolution.
+        # The TPU compiler writes a matmul as a convolution.
         return "products" if part.scope.endswith("dot_general") else "convolutions"
     if part.opcode == "dot" or any(word in target for word in ("gemm", "matmul", "fmha")):
         return "convolutions" if "/Conv_" in part.scope else "products"

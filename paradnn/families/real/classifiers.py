@@ -1,4 +1,4 @@
-"""Four ImageNet classifiers. Dropout is left out: it adds no parameters and no products."""
+"""Four ImageNet classifiers. Dropout is left out: it adds no parameters and no matmuls."""
 
 from functools import partial
 from typing import Any
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from paradnn.families.cnn import Trunk
+from paradnn.families.initialisers import BatchNorm, Conv, Dense
 from paradnn.families.layers import ConvNorm, MaxPool
 
 CLASSES = 1000
@@ -29,7 +30,7 @@ class ResNet50(Classifier):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         x = Trunk(True, RESNET_50_DEPTHS, 64, self.dtype)(x, train)[-1]
-        return nn.Dense(CLASSES, dtype=self.dtype)(x.mean((1, 2)))
+        return Dense(CLASSES, dtype=self.dtype)(x.mean((1, 2)))
 
 
 class MobileNetV1(Classifier):
@@ -43,7 +44,7 @@ class MobileNetV1(Classifier):
                 stride, channels = 2 if width > 64 and not number else 1, x.shape[-1]
                 x = nn.relu6(ConvNorm(channels, 3, stride, self.dtype, groups=channels)(x, train))
                 x = nn.relu6(ConvNorm(width, 1, 1, self.dtype)(x, train))
-        return nn.Dense(CLASSES, dtype=self.dtype)(x.mean((1, 2)))
+        return Dense(CLASSES, dtype=self.dtype)(x.mean((1, 2)))
 
 
 class DenseNet121(Classifier):
@@ -51,10 +52,10 @@ class DenseNet121(Classifier):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        conv = partial(nn.Conv, use_bias=False, dtype=self.dtype)
+        conv = partial(Conv, use_bias=False, dtype=self.dtype)
 
         def activate(x: jax.Array) -> jax.Array:
-            return nn.relu(nn.BatchNorm(use_running_average=not train, dtype=self.dtype)(x))
+            return nn.relu(BatchNorm(use_running_average=not train, dtype=self.dtype)(x))
 
         x = MaxPool()(nn.relu(ConvNorm(64, 7, 2, self.dtype)(x, train)))
         for group, depth in enumerate((6, 12, 24, 16)):
@@ -63,7 +64,7 @@ class DenseNet121(Classifier):
             for _ in range(depth):
                 narrow = activate(conv(128, (1, 1))(activate(x)))
                 x = jnp.concatenate([x, conv(32, (3, 3), padding=1)(narrow)], axis=-1)
-        return nn.Dense(CLASSES, dtype=self.dtype)(activate(x).mean((1, 2)))
+        return Dense(CLASSES, dtype=self.dtype)(activate(x).mean((1, 2)))
 
 
 class SqueezeNet11(Classifier):
@@ -72,11 +73,9 @@ class SqueezeNet11(Classifier):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         def conv(x: jax.Array, width: int, kernel: int) -> jax.Array:
-            return nn.relu(
-                nn.Conv(width, (kernel, kernel), padding=kernel // 2, dtype=self.dtype)(x)
-            )
+            return nn.relu(Conv(width, (kernel, kernel), padding=kernel // 2, dtype=self.dtype)(x))
 
-        x = nn.relu(nn.Conv(64, (3, 3), 2, padding=0, dtype=self.dtype)(x))
+        x = nn.relu(Conv(64, (3, 3), 2, padding=0, dtype=self.dtype)(x))
         for squeezes in ((16, 16), (32, 32), (48, 48, 64, 64)):
             x = MaxPool(padding=(0, 0))(x)
             for squeeze in squeezes:

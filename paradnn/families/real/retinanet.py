@@ -9,6 +9,7 @@ import optax
 from flax import linen as nn
 
 from paradnn.families.cnn import Trunk
+from paradnn.families.initialisers import Conv
 from paradnn.families.real.classifiers import RESNET_50_DEPTHS
 
 SIDE = 640
@@ -27,7 +28,7 @@ class Head(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         """(batch, side, side, width) -> (batch, anchors, outputs)"""
-        conv = partial(nn.Conv, kernel_size=(3, 3), padding=1, dtype=self.dtype)
+        conv = partial(Conv, kernel_size=(3, 3), padding=1, dtype=self.dtype)
         for _ in range(4):
             x = nn.relu(conv(WIDTH)(x))
         return conv(ANCHORS * self.outputs)(x).reshape(len(x), -1, self.outputs)
@@ -39,11 +40,11 @@ class RetinaNet(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> tuple[jax.Array, jax.Array]:
         """Each anchor's class logits and box offsets."""
-        conv = partial(nn.Conv, WIDTH, (3, 3), padding=1, dtype=self.dtype)
+        conv = partial(Conv, WIDTH, (3, 3), padding=1, dtype=self.dtype)
         pyramid: list[jax.Array] = []
         above = None
         for features in reversed(Trunk(True, RESNET_50_DEPTHS, 64, self.dtype)(x, train)[1:]):
-            level = nn.Conv(WIDTH, (1, 1), dtype=self.dtype)(features)
+            level = Conv(WIDTH, (1, 1), dtype=self.dtype)(features)
             above = level if above is None else level + above.repeat(2, axis=1).repeat(2, axis=2)
             pyramid.insert(0, conv()(above))
         pyramid.append(conv(strides=2)(pyramid[-1]))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
+from paradnn.families.initialisers import Dense, LayerNorm, Normal
 from paradnn.families.transformer import MultiHead
 
 LAYERS, WIDTH, HEADS = 6, 512, 8
@@ -22,13 +23,13 @@ class Layer(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, context: jax.Array | None = None) -> jax.Array:
         def add(x: jax.Array, change: jax.Array) -> jax.Array:
-            return nn.LayerNorm(dtype=self.dtype)(x + change)
+            return LayerNorm(dtype=self.dtype)(x + change)
 
         x = add(x, MultiHead(HEADS, context is not None, self.dtype)(x))
         if context is not None:
             x = add(x, MultiHead(HEADS, False, self.dtype)(x, context))
-        hidden = nn.relu(nn.Dense(4 * WIDTH, dtype=self.dtype)(x))
-        return add(x, nn.Dense(WIDTH, dtype=self.dtype)(hidden))
+        hidden = nn.relu(Dense(4 * WIDTH, dtype=self.dtype)(x))
+        return add(x, Dense(WIDTH, dtype=self.dtype)(hidden))
 
 
 class TransformerBase(nn.Module):
@@ -37,7 +38,9 @@ class TransformerBase(nn.Module):
     @nn.compact
     def __call__(self, source: jax.Array, target: jax.Array) -> jax.Array:
         """(batch, length), (batch, length) -> (batch, length, vocabulary)"""
-        embed = nn.Embed(VOCABULARY, WIDTH, dtype=self.dtype, name="tied")
+        embed = nn.Embed(
+            VOCABULARY, WIDTH, self.dtype, embedding_init=Normal(1 / WIDTH), name="tied"
+        )
         angles = np.arange(LENGTH)[:, None] / 10_000 ** (np.arange(0, WIDTH, 2) / WIDTH)
         positions = jnp.asarray(np.hstack([np.sin(angles), np.cos(angles)]), self.dtype)
         context, x = (embed(tokens) * WIDTH**0.5 + positions for tokens in (source, target))

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+from paradnn.costs.closed_forms import closed_form
 from paradnn.errors import InputError, suggest
 from paradnn.hardware.arithmetic import Arithmetic
 from paradnn.hardware.catalogue import (
@@ -16,8 +17,8 @@ from paradnn.hardware.catalogue import (
     catalogue,
     compute_peak,
 )
-from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, Value
-from paradnn.spec.closed_forms import closed_form
+from paradnn.spec.axes import COMMON_AXES, Value
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Key, Variant
 from paradnn.store.importing.entry import Entry, parse_axis
 from paradnn.store.importing.original import read_original
@@ -30,15 +31,15 @@ from paradnn.units import counted
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 _WORD_AXES = {
     name: axis
-    for axes in (*FAMILY_AXES.values(), COMMON_AXES)
+    for axes in (*(family.axes for family in FAMILIES.values()), COMMON_AXES)
     for name, axis in axes.items()
     if not axis.numeric
 }
 
 
 @dataclass(frozen=True)
-class Statements:
-    """What the user says of a file. Each fills a gap; only `name` replaces what the file says."""
+class ImportOptions:
+    """What the user states about a file. Each fills a gap, and only `name` overrides it."""
 
     name: str | None = None
     hardware: str | None = None
@@ -48,33 +49,37 @@ class Statements:
     decimal: str | None = None
 
 
-def convert(path: Path, said: Statements, announce: Callable[[str], None]) -> list[ResultsFile]:
+def convert(
+    path: Path, options: ImportOptions, announce: Callable[[str], None]
+) -> list[ResultsFile]:
     """A results file for each platform in `path`."""
-    if said.decimal is not None and said.decimal.lower() not in _MARKS:
-        raise InputError(f"--decimal: {said.decimal!r} is no mark. Write point or comma.")
-    if said.chips is not None and said.chips < 1:
-        raise InputError(f"--chips: {said.chips} is too few. Give 1 or more.")
+    if options.decimal is not None and options.decimal.lower() not in _MARKS:
+        raise InputError(
+            f"--decimal: unknown decimal mark {options.decimal!r}. Write point or comma."
+        )
+    if options.chips is not None and options.chips < 1:
+        raise InputError(f"--chips: {options.chips} is too few. Give 1 or more.")
     text = read_text(path)
     if text.lstrip().startswith(("{", "[")):
         entries = read_original(text, str(path))
     else:
-        entries = read_sheet(text, str(path), _MARKS.get(str(said.decimal).lower()))
+        entries = read_sheet(text, str(path), _MARKS.get(str(options.decimal).lower()))
     if not entries:
         raise InputError(f"{path}: holds no results. Check that it is the right file.")
-    _fill_axes(entries, said.axes, announce)
+    _fill_axes(entries, options.axes, announce)
 
     platforms: dict[str, list[Entry]] = {}
     mixed = len({entry.facts.get("hardware") for entry in entries}) > 1
     for entry in entries:
         own = entry.facts.get("platform") or (mixed and entry.facts.get("hardware"))
-        named = own or said.name or said.hardware or path.stem
+        named = own or options.name or options.hardware or path.stem
         platforms.setdefault(named, []).append(entry)
-    if said.name and len(platforms) > 1:
+    if options.name and len(platforms) > 1:
         raise InputError(
             f"{path} holds several platforms ({', '.join(platforms)}). Leave out --name."
         )
     return [
-        _platform(said.name or name, members, path, said, announce)
+        _platform(options.name or name, members, path, options, announce)
         for name, members in platforms.items()
     ]
 
@@ -108,12 +113,16 @@ def _fill_axes(
 
 
 def _platform(
-    name: str, entries: list[Entry], path: Path, said: Statements, announce: Callable[[str], None]
+    name: str,
+    entries: list[Entry],
+    path: Path,
+    options: ImportOptions,
+    announce: Callable[[str], None],
 ) -> ResultsFile:
     first = entries[0]
-    hardware = _one_hardware(entries, said.hardware)
+    hardware = _one_hardware(entries, options.hardware)
     chip = _find_chip(hardware)
-    if said.hardware and not chip:
+    if options.hardware and not chip:
         announce(
             f"{hardware!r} is not in the catalogue, so its peak is unknown unless --peak-tflops "
             f"gives it. {suggest(hardware, [chip.name for chip in catalogue()])}"
@@ -121,18 +130,20 @@ def _platform(
     per_chip = chip.devices_per_chip if chip else 1
     for entry in entries:
         stated = entry.axes.get("devices") or round(entry.facts.get("chips", 0) * per_chip)
-        if said.chips and stated and stated != said.chips * per_chip:
+        if options.chips and stated and stated != options.chips * per_chip:
             raise InputError(
                 f"{entry.place}: {counted(int(stated), 'device')} are not "
-                f"{counted(said.chips, 'chip')}. Leave out --chips."
+                f"{counted(options.chips, 'chip')}. Leave out --chips."
             )
-        entry.axes["devices"] = stated or (said.chips and said.chips * per_chip)
-    if said.hardware and (unsaid := [entry for entry in entries if not entry.axes["devices"]]):
+        entry.axes["devices"] = stated or (options.chips and options.chips * per_chip)
+    if options.hardware and (
+        uncounted := [entry for entry in entries if not entry.axes["devices"]]
+    ):
         announce(f"Taking one {hardware} chip. Give --chips if there were more.")
-        for entry in unsaid:
+        for entry in uncounted:
             entry.axes["devices"] = per_chip
 
-    bandwidth = bandwidth_peak(chip, said.peaks)
+    bandwidth = bandwidth_peak(chip, options.peaks)
     if bandwidth is None and "peak_bytes_per_second" in first.facts and first.axes["devices"]:
         bandwidth = Peak(first.facts["peak_bytes_per_second"] / first.axes["devices"], "user")
     header = Header(
@@ -145,22 +156,23 @@ def _platform(
         ),
         peak_bytes_per_second=bandwidth.value if bandwidth else None,
         peak_bytes_source=bandwidth.source if bandwidth else None,
+        user_peak_flops_per_second=options.peaks.per_device(chip),
     )
-    return ResultsFile(path.stem, header, _distinct(entries, chip, said.peaks))
+    return ResultsFile(path.stem, header, _distinct(entries, chip, options.peaks))
 
 
-def _one_hardware(entries: list[Entry], said: str | None) -> str | None:
+def _one_hardware(entries: list[Entry], given: str | None) -> str | None:
     """A platform has one peak. The user may name a chip that the file calls something unknown."""
-    hardware = said
+    hardware = given
     for entry in entries:
         stated = entry.facts.get("hardware")
         hardware = hardware or stated
         if stated in (None, hardware):
             continue
         chip = _find_chip(stated)
-        if chip == _find_chip(hardware) if chip else said:
+        if chip == _find_chip(hardware) if chip else given:
             continue
-        remedy = "Leave out --hardware" if said else "Give each kind a platform of its own"
+        remedy = "Leave out --hardware" if given else "Give each kind a platform of its own"
         raise InputError(f"{entry.place}: the hardware is {stated}, not {hardware}. {remedy}.")
     return hardware
 
@@ -232,7 +244,7 @@ def _record(entry: Entry, chip: Chip | None, peaks: UserPeaks) -> Record:
             raise InputError(
                 f"{entry.place}: step_seconds {seconds} lies outside its interval, "
                 f"{low} to {high}. "
-                "Mend the numbers, or leave the interval empty."
+                "Fix the numbers, or leave the interval empty."
             )
         fields |= {"samples": [seconds], "stated_interval": (low, high) if low and high else None}
         names = facts.get("warnings", "").lower().replace(",", ";").split(";")

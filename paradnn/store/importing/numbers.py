@@ -2,19 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
 from paradnn.errors import InputError
 
 _OTHER = {".": ",", ",": "."}
-_GRAMMARS = {
-    mark: re.compile(
-        rf"[-+]?(?=\{mark}?[0-9])"
-        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{_OTHER[mark]}\s'\u2019][0-9]{{3}})+)"
-        rf"(?:\{mark}[0-9]*)?(?:[eE][-+]?[0-9]{{1,3}})?"
-    )
-    for mark in _OTHER
+# Besides the other mark, spreadsheets put a space or an apostrophe between groups of three digits.
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other}\s'\u2019]\d{{3}})+(?!\d)")
+    for mark, other in _OTHER.items()
 }
 
 
@@ -26,9 +23,15 @@ class Cell(NamedTuple):
 
 def read_number(text: str, mark: str) -> Decimal | None:
     """The value of `text` if `mark` is the decimal mark, or None if it then is no number."""
-    if not _GRAMMARS[mark].fullmatch(text):
+    if grouped := _GROUPED[mark].match(text):
+        text = re.sub(r"[^-+\d]", "", grouped[0]) + text[grouped.end() :]
+    if _OTHER[mark] in text or "_" in text:
         return None
-    return Decimal(re.sub(rf"[{_OTHER[mark]}\s'\u2019]", "", text).replace(mark, "."))
+    try:
+        number = Decimal(text.replace(mark, "."))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
 
 
 def find_decimal_mark(cells: Iterable[Cell], comma_separated: bool) -> str:

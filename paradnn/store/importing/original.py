@@ -33,7 +33,7 @@ _LABELS = {
         "batchsize": "batch_size",
     },
 }
-_UNSAID = {"cnn": "block", "rnn": "cell"}
+_MISSING_AXIS = {"cnn": "block", "rnn": "cell"}
 
 
 def read_original(text: str, name: str) -> list[Entry]:
@@ -41,9 +41,7 @@ def read_original(text: str, name: str) -> list[Entry]:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{name}: broken JSON: {error}. Mend it, or copy the file again."
-        ) from None
+        raise InputError(f"{name}: broken JSON: {error}. Fix it, or copy the file again.") from None
     if not isinstance(document, dict) or "labels" not in document:
         raise InputError(
             f"{name}: not an original ParaDnn file, which is an object with the lists labels and "
@@ -54,7 +52,7 @@ def read_original(text: str, name: str) -> list[Entry]:
         if isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 < rate < math.inf:
             raise InputError(
                 f"{place}: step_per_sec is {rate!r}, not a positive number. "
-                "Mend or remove the entry."
+                "Fix or remove the entry."
             )
         entries.append(Entry(place, *_variant(label, place), "ok", {"step_seconds": 1 / rate}))
     for place, label, state in _paired(document, "err_jobs", "states", name):
@@ -71,9 +69,7 @@ def _paired(
 ) -> list[tuple[str, Any, Any]]:
     labels, values = document.get(first, []), document.get(second, [])
     if not isinstance(labels, list) or not isinstance(values, list) or len(labels) != len(values):
-        raise InputError(
-            f"{name}: {first} and {second} must be lists of one length. Mend the file."
-        )
+        raise InputError(f"{name}: {first} and {second} must be lists of one length. Fix the file.")
     pairs = enumerate(zip(labels, values, strict=True), 1)
     return [(f"{name}, entry {number} of {first}", *pair) for number, pair in pairs]
 
@@ -85,7 +81,9 @@ def _variant(label: object, place: str) -> tuple[str, dict[str, Value | None]]:
     sizes = {part[1]: int(part[2]) for part in parts if part}
     for family, words in _LABELS.items():
         if len(sizes) == len(parts) and sizes.keys() == words.keys():
-            axes: dict[str, Value | None] = {_UNSAID[family]: None} if family in _UNSAID else {}
+            axes: dict[str, Value | None] = (
+                {_MISSING_AXIS[family]: None} if family in _MISSING_AXIS else {}
+            )
             return family, axes | {
                 axis: parse_axis(SIZE, sizes[word], f"{place}, {word}")
                 for word, axis in words.items()

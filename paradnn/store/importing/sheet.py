@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from paradnn.errors import InputError
-from paradnn.spec.axes import COMMON_AXES, FAMILY_AXES, Value, one_of
-from paradnn.store.columns import RESERVED, from_text_cell
+from paradnn.spec.axes import COMMON_AXES, Value, one_of
+from paradnn.spec.columns import DERIVED, FIELD_SUFFIX, OUR_NAMES, OUR_PREFIX
+from paradnn.spec.families import FAMILIES
 from paradnn.store.importing.entry import Entry, parse_axis
 from paradnn.store.importing.numbers import Cell, find_decimal_mark, read_number
 from paradnn.store.records import STATUSES
+from paradnn.store.text_cells import from_text_cell
 
 _DELIMITERS = ",;\t|"
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
@@ -41,7 +43,7 @@ _WORDS = (
 )
 _SIZES = {
     name
-    for axes in (COMMON_AXES, *FAMILY_AXES.values())
+    for axes in (COMMON_AXES, *(family.axes for family in FAMILIES.values()))
     for name, axis in axes.items()
     if axis.numeric
 }
@@ -65,6 +67,7 @@ class _Row:
 def read_sheet(text: str, name: str, decimal: str | None) -> list[Entry]:
     """`decimal` is the decimal mark, or None to find it from the numbers."""
     delimiter, rows = _find_table(text, name)
+    _separate_fields(rows)
     numeric = (
         Cell(cell, row.at(column), whole=column in _SIZES)
         for row in rows
@@ -73,6 +76,22 @@ def read_sheet(text: str, name: str, decimal: str | None) -> list[Entry]:
     )
     mark = decimal or find_decimal_mark(numeric, delimiter == ",")
     return [_entry(row, mark) for row in rows]
+
+
+def _separate_fields(rows: list[_Row]) -> None:
+    """Give a plug-in's field that has one of our names its internal one. See `spec.columns`."""
+    header = list(rows[0].spelling) if rows else []
+    axes = header[: header.index("batch_size")] if "batch_size" in header else []
+    for name in header:
+        ours = OUR_PREFIX + name
+        if ours in header or (name in DERIVED and name in axes):
+            is_filled = any(ours in row.cells for row in rows)
+            for row in rows:
+                is_plugin = row.cells.get("family", "").lower() not in FAMILIES
+                if name in row.cells and (ours in row.cells if is_filled else is_plugin):
+                    row.cells[name + FIELD_SUFFIX] = row.cells.pop(name)
+                if ours in row.cells:
+                    row.cells[name] = row.cells.pop(ours)
 
 
 def _column_name(cell: str) -> str:
@@ -133,7 +152,7 @@ def _entry(row: _Row, mark: str) -> Entry:
         missing = "batch_size" if "family" in row.cells else "family"
         raise InputError(f"{row.place}: no {missing}. Fill it in, or remove the line.")
     family = row.cells["family"]
-    family = family.lower() if family.lower() in FAMILY_AXES else family
+    family = family.lower() if family.lower() in FAMILIES else family
     facts: dict[str, Any] = {name: row.cells[name] for name in _WORDS if name in row.cells}
     for name in (*_COUNTS, *_AMOUNTS):
         if name in row.cells:
@@ -162,11 +181,11 @@ def _entry(row: _Row, mark: str) -> Entry:
 
 
 def _axes(row: _Row, family: str, mark: str) -> dict[str, Value | None]:
-    known = FAMILY_AXES.get(family, {}) | COMMON_AXES
+    known = {**FAMILIES[family].axes, **COMMON_AXES} if family in FAMILIES else COMMON_AXES
     axes: dict[str, Value | None] = {}
-    if family not in FAMILY_AXES:
-        own = [name for name in row.cells if name not in RESERVED and name not in COMMON_AXES]
-        axes = {row.spelling[name]: _value(row.cells[name], mark) for name in own}
+    if family not in FAMILIES:
+        own = [name for name in row.cells if name not in OUR_NAMES]
+        axes = {row.spelling.get(name, name): _value(row.cells[name], mark) for name in own}
     for name, axis in known.items():
         if name in row.cells and row.cells[name].lower() not in ("auto", "all"):
             axes[name] = parse_axis(axis, _value(row.cells[name], mark), row.at(name))

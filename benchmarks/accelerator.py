@@ -1,0 +1,114 @@
+"""Twenty minutes on a GPU, in stages of under nine minutes, the most valuable first.
+
+Each stage leaves OUT/STAGE.zip with its logs and its run. The zip is rewritten after every step, so
+a machine that vanishes loses only the step that it was in. `paradnn report` takes it as a RUN.
+"""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+# Together these have every built-in family. A run takes the families in turn.
+SWEEPS = ("standard", "transformer", "real-models")
+# A rehearsal runs each step to its end on small inputs, however slow the machine is.
+REHEARSAL_SECONDS = 900
+
+
+def paradnn(*arguments):
+    return ["-m", "paradnn", *arguments]
+
+
+def benchmark(name, *arguments):
+    return [CHECKOUT / "benchmarks" / f"{name}.py", *arguments]
+
+
+def check(folder, device, options):
+    """Each stage yields its steps: a name, the most seconds, and Python's arguments."""
+    ending = ["--sweep", "quick", "--budget", "40s"]
+    yield "check", 270, paradnn("check-accelerator", *device, "--out", folder, *ending)
+    tests = CHECKOUT / "tests/test_device.py"
+    yield "tests", 120, ["-m", "pytest", "-m", "device", "-p", "no:cacheprovider", tests]
+
+
+def sweeps(folder, device, options):
+    sweep = folder / "every-family.toml"
+    sweep.write_text("\n".join((CHECKOUT / f"sweeps/{name}.toml").read_text() for name in SWEEPS))
+    # On a CPU these models are so slow that a budget might end before the first.
+    budget = ["quick", "--sample", 1] if options.rehearse else [sweep, "--budget", "430s"]
+    yield "plan", 10, paradnn("plan", sweep, "--sample", 10)
+    yield "run", 440, paradnn("run", *budget, *device, "--out", folder, "--no-report")
+    yield "probe", 50, paradnn("probe", *device, "--out", folder, "--no-report", "--quick")
+
+
+def speed(folder, device, options):
+    amount = ["--budget", 190, "--rounds", 3]
+    if options.rehearse:
+        amount = ["--budget", 1, "--rounds", 1, "--no-compile"]
+    amount += ["--torch-python", options.torch_python]
+    yield "step-speed", 260, benchmark("step_speed", *device, *amount)
+    yield "step-overhead", 50, benchmark("step_overhead", *device, "--pairs", 50, "--rounds", 2)
+
+
+STAGES = {"check": check, "sweeps": sweeps, "speed": speed}
+
+
+def run_step(arguments, seconds, log, device):
+    """The step's outcome, in words."""
+    paths = os.pathsep.join(filter(None, [str(CHECKOUT), os.getenv("PYTHONPATH")]))
+    variables = os.environ | {"PYTHONPATH": paths, "PARADNN_TEST_DEVICE": device}
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-u", *map(str, arguments)],
+            env=variables,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            return "FAILED" if process.wait(seconds) else "passed"
+        except subprocess.TimeoutExpired:
+            return "OUT OF TIME"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def run_stage(name, options):
+    """Whether every step passed."""
+    device, outcomes = "cpu" if options.rehearse else "gpu", []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for step, seconds, arguments in STAGES[name](folder, ["--device", device], options):
+            start, log = time.monotonic(), folder / f"{step}.log"
+            outcomes.append(
+                run_step(arguments, REHEARSAL_SECONDS if options.rehearse else seconds, log, device)
+            )
+            shutil.make_archive(options.out.resolve() / name, "zip", folder)
+            print(*log.read_text(errors="replace").splitlines()[-25:], sep="\n")
+            print(
+                f"== {name}, {step}: {outcomes[-1]} in {time.monotonic() - start:.0f} s", flush=True
+            )
+    return set(outcomes) == {"passed"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stages", nargs="+", default=list(STAGES), choices=list(STAGES))
+    parser.add_argument("--out", type=Path, default=Path("results/accelerator"))
+    parser.add_argument("--rehearse", action="store_true", help="on the CPU, with tiny budgets")
+    parser.add_argument("--torch-python", default=sys.executable, help="a Python that has PyTorch")
+    options = parser.parse_args()
+    passed = [run_stage(name, options) for name in options.stages]
+    sys.exit(0 if all(passed) else 1)
+
+
+if __name__ == "__main__":
+    main()

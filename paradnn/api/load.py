@@ -1,0 +1,18 @@
+"""`paradnn.load`."""
+
+import pandas as pd
+
+from paradnn import resources
+from paradnn.analysis.names import public_table
+from paradnn.analysis.table import to_table
+from paradnn.api.common import Runs, open_runs
+
+
+def load(*runs: Runs) -> pd.DataFrame:
+    """One row per variant and platform, in SI base units. docs/results.md lists the columns."""
+    return public_table(to_table(open_runs(runs).platforms))
+
+
+def reference_runs() -> list[str]:
+    """The names of the shipped runs, each of which can stand wherever a run is taken."""
+    return list(resources.reference_runs())

@@ -1,0 +1,50 @@
+"""`plan`."""
+
+from typing import Any
+
+import pandas as pd
+
+from paradnn.analysis.names import public_table
+from paradnn.analysis.table import tabulate
+from paradnn.api.common import announce
+from paradnn.diagnostics import tpu_fit
+from paradnn.runner.progress import Display
+from paradnn.spec.order import sampled
+from paradnn.spec.sweep import SweepLike, distinct
+from paradnn.workers.cpu_tasks import costs_of, open_sweep
+
+
+def plan(
+    sweep: SweepLike,
+    *,
+    costs: bool = False,
+    sample: int | None = None,
+    seed: int = 0,
+    fit: str | None = None,
+) -> pd.DataFrame:
+    """The variants of a sweep, without running any.
+
+    `sample` and `seed` give those that `run` would measure first, in its order. `costs` adds
+    `params`, and `flops` and `bytes` per step. `fit` names a TPU, such as `"v5e"`: each variant is
+    compiled for it, which adds `fits`, `memory_bytes` per device and `detail`.
+    """
+    target = tpu_fit.find_target(fit) if fit else None
+    grids = open_sweep(sweep)
+    variants = list(grids if sample is None else sampled(grids, sample, seed))
+    if target:
+        variants = list(
+            distinct(variant.resolved("bfloat16", target.devices) for variant in variants)
+        )
+    rows: list[dict[str, Any]] = [
+        {"variant_id": v.id, "family": v.family, **v.axes} for v in variants
+    ]
+    trailing: dict[str, str] = {}
+    if costs:
+        trailing |= dict.fromkeys(("params", "flops", "bytes"), "Int64")
+        for row, found in zip(rows, costs_of(variants, announce), strict=True):
+            row |= {name: getattr(found, name) for name in trailing}
+    if target:
+        trailing |= {"fits": "boolean", "memory_bytes": "Int64", "detail": "object"}
+        for row, verdict in zip(rows, tpu_fit.fit_on(variants, target, Display()), strict=True):
+            row |= verdict._asdict()
+    return public_table(tabulate(rows, {"variant_id": "object", "family": "object"}, trailing))

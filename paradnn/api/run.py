@@ -1,0 +1,183 @@
+"""`run`."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from paradnn.api.common import announce, flattened, open_runs
+from paradnn.errors import InputError, suggest
+from paradnn.hardware.catalogue import UserPeaks
+from paradnn.runner.budget import Budget
+from paradnn.runner.like import like_another_run
+from paradnn.runner.loop import run_sweep
+from paradnn.runner.platform_run import PlatformRun
+from paradnn.runner.progress import Display
+from paradnn.runner.request import LOOPS, Request, Shard
+from paradnn.runner.resume import parse_retry
+from paradnn.spec.order import check_sample, sampled
+from paradnn.spec.sweep import SweepLike
+from paradnn.spec.variant import Variant
+from paradnn.stats import SAMPLING_SECONDS
+from paradnn.store.platforms import read_runs
+from paradnn.store.source import RunPath, locate
+from paradnn.units import parse_duration
+from paradnn.workers.cpu_tasks import open_sweep
+from paradnn.workers.launch import plan_launch
+from paradnn.workers.multihost import Pod
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# What a budget keeps back for the end of a run, as timed on two cores.
+TABLE_SECONDS = 0.8
+REPORT_SECONDS = 1.5
+REPORT_SECONDS_PER_FAMILY = 1.0
+
+
+def run(
+    sweep: SweepLike | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    device: str = "auto",
+    budget: str | float | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    timeout: str | float = "10m",
+    report: bool = True,
+    retry: str | Iterable[str] | None = None,
+    allow_mixed: bool = False,
+    peak_tflops: Mapping[str, float] | None = None,
+    peak_gbs: float | None = None,
+    adaptive: bool = False,
+    target_error: str | float | None = None,
+    like: RunPath | None = None,
+    rounds: int = 1,
+    max_sampling: str | float = SAMPLING_SECONDS,
+    formulations: bool = True,
+    loop: str = "host",
+    compile_jobs: int | None = None,
+    in_process: bool | None = None,
+    mirror: str | os.PathLike[str] | None = None,
+    resume_from: RunPath | Iterable[RunPath] = (),
+    shard: str | None = None,
+    cluster: str | None = None,
+    coordinator: str | None = None,
+    hosts: int | None = None,
+    host_index: int | None = None,
+    quiet: bool = False,
+) -> "pd.DataFrame":
+    """Measure a sweep (by default `quick`) into the folder `out`, resuming what that holds.
+
+    Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the
+    page's path, or None) and `unmeasured` (a count by platform). Durations are seconds
+    or text such as `"30m"`. docs/running.md explains each argument.
+    """
+    started = time.monotonic()
+    plan_launch(device)
+    _check(name, rounds, loop, compile_jobs)
+    pod = Pod.checked(coordinator, hosts, host_index)
+    if sum(map(bool, (cluster, pod, in_process))) > 1:
+        raise InputError(
+            "--cluster, --coordinator and --in-process exclude each other. Choose one."
+        )
+    part = Shard.parse(shard) if shard else None
+    time_allowed = Budget(
+        total=None if budget is None else parse_duration(budget, "--budget"),
+        timeout=parse_duration(timeout, "--timeout"),
+        started=started,
+    )
+    target = _parse_share(target_error, adaptive)
+    title, variants = _variants(sweep, like, sample, seed)
+    folder = Path("results", title) if out is None else Path(out)
+    if folder.suffix.lower() == ".zip":
+        raise InputError(f"{folder}: a run cannot write into a zip. Use --resume-from {folder}.")
+    if mirror is not None and Path(mirror).resolve() == folder.resolve():
+        raise InputError(f"--mirror: {mirror} is the run's own folder. Name one that outlives it.")
+    time_allowed.reserve = TABLE_SECONDS
+    if report:
+        families = len({variant.family for variant in variants})
+        time_allowed.reserve += REPORT_SECONDS + REPORT_SECONDS_PER_FAMILY * families
+    request = Request(
+        sweep=title,
+        variants=part.of(variants) if part else variants,
+        folder=folder,
+        name=name,
+        device=device,
+        budget=time_allowed,
+        retry=parse_retry(retry),
+        allow_mixed=allow_mixed,
+        user_peaks=UserPeaks.checked(peak_tflops, peak_gbs),
+        adaptive=adaptive,
+        target_error=target,
+        rounds=rounds,
+        sampling_seconds=parse_duration(max_sampling, "--max-sampling"),
+        formulations=formulations,
+        loop=loop.lower(),
+        compile_jobs=compile_jobs,
+        in_process=in_process,
+        mirror=None if mirror is None else Path(mirror),
+        resume_from=[locate(earlier) for earlier in flattened([resume_from])],
+        shard=part,
+        cluster=cluster,
+        pod=pod,
+    )
+    with Display(quiet) as display:
+        runs = run_sweep(request, display)
+    return _conclude(runs, folder, report)
+
+
+def _variants(
+    sweep: SweepLike | None, like: RunPath | None, sample: int | None, seed: int
+) -> tuple[str, list[Variant]]:
+    """The run's name for its sweep, and the variants in the order in which to measure them."""
+    if like is None:
+        grids = open_sweep("quick" if sweep is None else sweep)
+        return grids.name, list(sampled(grids, sample, seed))
+    check_sample(sample)
+    named = None if sweep is None else open_sweep(sweep)
+    variants = like_another_run(open_runs([like]), str(like), named, announce)
+    return named.name if named else f"like-{locate(like).name}", variants[:sample]
+
+
+def _parse_share(error: str | float | None, adaptive: bool) -> float | None:
+    if error is None:
+        return None
+    text = str(error).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = 0
+    if not 0 < share < 1:
+        raise InputError(f"--target-error: cannot use {error!r}. Write it as 5% or 0.05.")
+    if not adaptive:
+        raise InputError("--target-error ends an adaptive run. Add --adaptive.")
+    return share
+
+
+def _check(name: str | None, rounds: int, loop: str, compile_jobs: int | None) -> None:
+    if name is not None and not name.strip():
+        raise InputError("--name: the name is empty. Give one, or leave the flag out.")
+    for flag, count in (("--rounds", rounds), ("--compile-jobs", compile_jobs)):
+        if count is not None and count < 1:
+            raise InputError(f"{flag}: {count} is too few. Give 1 or more.")
+    if loop.lower() not in LOOPS:
+        raise InputError(f"--loop: unknown value {loop!r}. {suggest(loop, LOOPS)}")
+
+
+def _conclude(runs: list[PlatformRun], folder: Path, report: bool) -> "pd.DataFrame":
+    # Imported late, so that bad input is refused at once and the parent is small while it times.
+    from paradnn.analysis.names import public_table
+    from paradnn.analysis.table import to_table
+
+    table = public_table(to_table(run.results() for run in runs))
+    page = None
+    if report and len(table):
+        from paradnn.reporting.page import write_report
+
+        page = str(write_report(read_runs([folder]), folder / "report", {}))
+    unmeasured = {run.platform.name: len(run.variants) - len(run.results().records) for run in runs}
+    table.attrs |= {"out": str(folder), "report": page, "unmeasured": unmeasured}
+    return table

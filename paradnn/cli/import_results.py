@@ -1,0 +1,56 @@
+"""`paradnn import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import paradnn
+from paradnn.cli import options
+from paradnn.units import counted
+
+
+def import_results(
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="An original ParaDnn file, or a CSV table.")
+    ],
+    out: Annotated[Path, Option(metavar="RUN", help="The run folder to add it to.")],
+    name: options.Name = None,
+    hardware: Annotated[
+        str | None, Option(metavar="CHIP", help="A name from the catalogue, such as 'TPU v2'.")
+    ] = None,
+    chips: Annotated[
+        int | None, Option(metavar="N", help="How many chips ran each variant.")
+    ] = None,
+    dtype: Annotated[str | None, Option("--dtype", help="The precision that ran.")] = None,
+    axis: Annotated[
+        list[str] | None,
+        Option(metavar="AXIS=VALUE", help="An axis that the file lacks, such as cell=lstm."),
+    ] = None,
+    peak_tflops: options.PeakTflops = None,
+    peak_gbs: options.PeakGbs = None,
+    decimal: Annotated[
+        str | None,
+        Option(metavar="point|comma", help="The decimal mark, if the table leaves it open."),
+    ] = None,
+) -> None:
+    """Turn another tool's results into a run."""
+    table = paradnn.import_results(
+        file,
+        out=out,
+        name=name,
+        hardware=hardware,
+        chips=chips,
+        dtype=dtype,
+        axes=dict(options.assignments(axis, "--axis", "cell=lstm")),
+        peak_tflops=options.peaks(peak_tflops),
+        peak_gbs=peak_gbs,
+        decimal=decimal,
+    )
+    from paradnn.analysis.names import internal_table
+
+    for platform, rows in internal_table(table).groupby("platform", sort=False):
+        failed = int((rows["status"] != "ok").sum())
+        print(
+            f"{platform}: {counted(len(rows), 'variant')} ({failed:,} failed) imported into {out}"
+        )

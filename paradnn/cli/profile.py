@@ -1,0 +1,59 @@
+"""`paradnn profile`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import paradnn
+from paradnn.cli import options
+from paradnn.units import duration
+
+LISTED_LAYERS = 12
+
+
+def profile(
+    sweep: options.Sweep,
+    variant: Annotated[
+        str | None, Option(metavar="ID", help="The variant's id, or the start of it.")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="AXIS=VALUE", help="Pick the variant by its axes. Repeatable."),
+    ] = None,
+    out: options.Out = None,
+    name: options.Name = None,
+    device: options.Device = "auto",
+    timeout: options.Timeout = "10m",
+    formulations: options.Formulations = True,
+    format: options.TableFormat = "table",
+) -> None:
+    """Show where one variant's step spends its time."""
+    from paradnn.analysis.profiles import totals
+    from paradnn.cli.tables import aligned, print_table
+
+    table = paradnn.profile(
+        sweep,
+        variant=variant,
+        where=dict(options.assignments(where, "--where", "nodes=512")),
+        out=out,
+        name=name,
+        device=device,
+        timeout=timeout,
+        formulations=formulations,
+    )
+    if format != "table":
+        print_table(table, format)
+        return
+    about = table.attrs
+    traced, untraced = duration(about["step_seconds"]), duration(about["untraced_step_seconds"])
+    print(f"{about['variant']}: {traced} per step under the profiler, {untraced} without")
+    for by in ("kind", "layer"):
+        summed = totals(table, by, LISTED_LAYERS)
+        shares = (f"{share:.1%}" for share in summed["share"])
+        columns = [
+            [by, *summed[by]],
+            ["time", *map(duration, summed["seconds"])],
+            ["share", *shares],
+        ]
+        print(f"\n{aligned(columns)}")
+    print(f"\nTrace for Perfetto: {about['trace']}")

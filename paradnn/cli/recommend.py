@@ -1,0 +1,28 @@
+"""`paradnn recommend`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import paradnn
+from paradnn.cli import options
+
+
+def recommend(
+    runs: options.Runs,
+    sweep: options.PredictedSweep,
+    by: Annotated[
+        str, Option(metavar="throughput|cost|energy", help="What to rank by.")
+    ] = "throughput",
+    price: options.Prices = None,
+    format: options.TableFormat = "table",
+) -> None:
+    """Rank the platforms of some runs for your model."""
+    from paradnn.cli.summaries import recommendation_summary
+    from paradnn.cli.tables import print_table
+
+    table = paradnn.recommend(runs, sweep=sweep, by=by, prices=options.prices(price))
+    if format == "table":
+        print(recommendation_summary(table, by.lower()))
+    else:
+        print_table(table, format)

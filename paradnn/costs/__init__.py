@@ -1,0 +1,1 @@
+"""The FLOPs and bytes of a step. Nothing here imports JAX."""

@@ -1,0 +1,80 @@
+"""What this machine has, what JAX makes of it, and what is wrong."""
+
+import platform
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from paradnn.error_text import shorten
+from paradnn.errors import RunError
+from paradnn.hardware import host, nvml, software
+from paradnn.hardware.catalogue import chip_of_kind
+from paradnn.protocol import Failure, Train
+from paradnn.runner.calibration import Calibration
+from paradnn.runner.progress import Display
+from paradnn.spec.variant import Variant
+from paradnn.units import counted, si
+from paradnn.version import __version__
+from paradnn.workers import in_process
+from paradnn.workers.choose import open_worker
+from paradnn.workers.launch import REINSTALL, Launch, plan_launch
+
+CEILING_SECONDS = 0.1
+STEP_SECONDS = 120
+_STORAGE_ADVICE = {
+    "Colab": "Only Drive outlives this runtime: add --mirror /content/drive/MyDrive/paradnn.",
+    "Kaggle": "Only /kaggle/working outlives this runtime: put --out or --mirror there.",
+}
+
+
+class Finding(NamedTuple):
+    topic: str
+    text: str
+
+
+def examine(device: str) -> Iterator[Finding]:
+    launch, site, versions = plan_launch(device), software.site(), software.installed()
+    system = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    yield Finding("Environment", f"paradnn {__version__}, {system}" + (f", {site}" if site else ""))
+    if site:
+        yield Finding("Advice", _STORAGE_ADVICE[site])
+    yield Finding("Libraries", ", ".join(f"{name} {version}" for name, version in versions.items()))
+    memory = si(host.Memory().total, "B")
+    yield Finding("Host", f"{host.cpu_model()}, {counted(host.cores(), 'core')}, {memory}")
+    gpus = counted(len(nvml.gpu_uuids()), "NVIDIA GPU")
+    present = {None: "none", "cuda": gpus, "rocm": "an AMD GPU", "tpu": "a TPU"}[launch.present]
+    yield Finding("Accelerator", present)
+    if launch.notice:
+        yield Finding("Advice", launch.notice)
+    if in_process.holds_device(launch):
+        yield Finding("Advice", f"This process holds the device. {in_process.WARNING}")
+    clashes = software.clashes(versions)
+    yield from (Finding("Problem", str(clash)) for clash in clashes)
+    if not clashes:
+        try:
+            yield from _try_device(launch)
+        except RunError as error:
+            yield Finding("Problem", " ".join(str(error).split()))
+
+
+def _try_device(launch: Launch) -> Iterator[Finding]:
+    with open_worker(launch, Display(quiet=True)) as worker:
+        device = worker.start().device
+        memory = f", {si(device.memory_bytes, 'B')} usable" if device.memory_bytes else ""
+        yield Finding("JAX uses", f"{device.count} × {device.kind} ({device.backend}){memory}")
+        calibration = Calibration.measure(worker, seconds=CEILING_SECONDS)
+        variant = calibration.resolve(Variant.example("fc"))
+        for dtype, arithmetic in calibration.arithmetics.items():
+            peak = calibration.peak(dtype)
+            runs = f"{'emulated in' if arithmetic.emulated else 'runs as'} {arithmetic.name}"
+            chosen = " (auto)" if dtype == variant["dtype"] else ""
+            yield Finding(
+                "Peak", f"{dtype}{chosen} {runs}: {si(peak.value, 'FLOP/s')} ({peak.source})"
+            )
+        if device.backend != "cpu" and not chip_of_kind(device.kind):
+            yield Finding(
+                "Advice", "This chip is not in the catalogue. Give its peak with --peak-tflops."
+            )
+        try:
+            worker.call(Train(variant, 1, 0.0), STEP_SECONDS)
+        except Failure as failure:
+            yield Finding("Problem", f"A small model fails: {shorten(failure.detail)} {REINSTALL}")

@@ -1,0 +1,33 @@
+"""What differs between the versions and backends of JAX."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+# Options of XLA's compiler, by name.
+Options = Mapping[str, bool | str]
+
+
+def supported(options: Options) -> Options:
+    """Those that this XLA accepts. An option only tunes a step, which can go without it."""
+    return {name: value for name, value in options.items() if _accepts(name, value)}
+
+
+@cache
+def _accepts(name: str, value: bool | str) -> bool:
+    lowered = jax.jit(jnp.negative).lower(jax.ShapeDtypeStruct((), jnp.float32))
+    try:
+        lowered.compile(compiler_options={name: value})
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return False
+    return True
+
+
+def compute_capability(device: Any) -> float | None:
+    """NVIDIA's. On ROCm the attribute is a name such as `gfx942`."""
+    text = str(getattr(device, "compute_capability", ""))
+    return float(text) if re.fullmatch(r"\d+\.\d+", text) else None

@@ -1,0 +1,1 @@
+"""From a model to a compiled training or inference step, with its arrays on the devices."""

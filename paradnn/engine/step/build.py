@@ -1,0 +1,128 @@
+"""One training or inference step, as a function of two flat lists of arrays."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from paradnn.engine.step.optimizers import OPTIMIZERS, optimise
+from paradnn.engine.step.pipeline import pipelined
+from paradnn.engine.step.placement import Placement
+from paradnn.engine.step.remat import recomputed
+from paradnn.engine.tracing.model import Model, Tree
+from paradnn.number_formats import number_format
+from paradnn.spec.variant import Variant
+
+# So small that no model memorises its one batch while it is timed: its gradients would vanish,
+# and hardware runs faster on zeros. The arithmetic is the same at any rate.
+TIMING_LEARNING_RATE = 1e-7
+# In a narrow format the gradients of a mean over many labels underflow, so the loss is scaled up to
+# that of a mean over this many.
+SCALED_LABELS = 8
+
+Arrays = list[jax.Array]
+
+
+@dataclass(frozen=True)
+class Step:
+    """`advance(carried, fixed)` gives the next `carried`. Both trees hold shapes with shardings.
+
+    `carried["result"]` is the loss or the outputs. Each step overwrites the last one's, which keeps
+    even inference steps in order and their memory bounded.
+    """
+
+    advance: Callable[[Tree, Tree], Tree]
+    carried: dict[str, Tree]
+    fixed: dict[str, Tree]
+    model: Model
+    steps_per_call: int = 1
+
+    def flat(self, carried: Arrays, fixed: Arrays) -> Arrays:
+        """`advance` on lists of leaves, which JAX dispatches faster than nested dictionaries."""
+        trees = (
+            jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+            for shapes, leaves in ((self.carried, carried), (self.fixed, fixed))
+        )
+        return jax.tree.leaves(self.advance(*trees))
+
+    def jitted(self) -> Any:
+        shardings = [leaf.sharding for leaf in jax.tree.leaves(self.carried)]
+        return jax.jit(self.flat, donate_argnums=0, keep_unused=True, out_shardings=shardings)
+
+    def lower(self) -> Any:
+        return self.jitted().lower(jax.tree.leaves(self.carried), jax.tree.leaves(self.fixed))
+
+
+def build_step(
+    model: Model, placement: Placement, learning_rate: float = TIMING_LEARNING_RATE
+) -> Step:
+    variant = placement.variant
+    if variant["parallelism"] == "pipeline":
+        model = pipelined(model, placement)
+    whole = model.apply
+
+    def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        return whole(placement.gathered(params), state, inputs)
+
+    # A pipeline recomputes stage by stage itself.
+    remat = variant["remat"] and model.training and variant["parallelism"] != "pipeline"
+    model = dataclasses.replace(model, apply=recomputed(apply) if remat else apply)
+    step = _training(variant, model, learning_rate) if model.training else _inference(model)
+    carried, fixed = (
+        placement.place(shapes, model.training) for shapes in (step.carried, step.fixed)
+    )
+    return dataclasses.replace(step, carried=carried, fixed=fixed)
+
+
+def _inference(model: Model) -> Step:
+    def advance(carried: Tree, fixed: Tree) -> Tree:
+        return {"result": model.apply(fixed["params"], fixed["state"], fixed["inputs"])[0]}
+
+    fixed = {"params": model.params, "state": model.state, "inputs": model.inputs}
+    return Step(advance, {"result": model.outputs}, fixed, model)
+
+
+def _training(variant: Variant, model: Model, learning_rate: float) -> Step:
+    optimizer = OPTIMIZERS[variant["optimizer"]](learning_rate)
+    labels = model.labels
+    scale = 1.0
+    if number_format(variant["dtype"]).needs_loss_scaling:
+        scale = max(math.prod(labels.shape) / SCALED_LABELS, 1.0)
+
+    def scaled_loss(params: Tree, state: Tree, fixed: Tree) -> tuple[jax.Array, Tree]:
+        outputs, state = model.apply(params, state, fixed["inputs"])
+        with jax.named_scope("loss"):
+            if model.loss:
+                loss = model.loss(outputs, fixed["inputs"], fixed["labels"])
+            else:
+                loss = cross_entropy(outputs, fixed["labels"])
+            return loss * scale, (loss, state)
+
+    def advance(carried: Tree, fixed: Tree) -> Tree:
+        params = carried["params"]
+        grads, (loss, state) = jax.grad(scaled_loss, has_aux=True)(params, carried["state"], fixed)
+        with jax.named_scope("optimizer"):
+            if scale != 1.0:
+                grads = jax.tree.map(lambda grad: grad * (1 / scale), grads)
+            params, slots = optimise(optimizer, params, carried["slots"], grads)
+        return {"params": params, "state": state, "slots": slots, "result": loss}
+
+    carried = {
+        "params": model.params,
+        "state": model.state,
+        "slots": jax.eval_shape(optimizer.init, model.params),
+        "result": jax.ShapeDtypeStruct((), jnp.float32),
+    }
+    return Step(advance, carried, {"inputs": model.inputs, "labels": labels}, model)
+
+
+def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """The mean softmax cross-entropy, in float32."""
+    logits = logits.astype(jnp.float32)
+    # A comparison, where a gather would cost a scatter and a second array in the gradient.
+    is_label = labels[..., None] == jnp.arange(logits.shape[-1])
+    return jnp.mean(jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(-1))

@@ -1,0 +1,90 @@
+"""Which devices hold which part of a step's arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from paradnn.engine.tracing.model import Model, Tree, build_model
+from paradnn.protocol import Failure
+from paradnn.spec.variant import Variant
+from paradnn.store.records import Cause
+
+AXIS = "devices"
+# In a pipeline, the parameters under this key have a leading dimension of stages.
+STAGES = "stages"
+
+
+def pick_devices(count: int) -> list[Any]:
+    """The first `count` devices, as many from each host."""
+    hosts = jax.process_count()
+    if count > jax.device_count():
+        detail = f"needs {count} devices, and JAX has {jax.device_count()}"
+        raise Failure(Cause.INVALID, detail)
+    return [
+        device
+        for host in range(hosts)
+        for device in jax.local_devices(host)[: max(count // hosts, 1)]
+    ]
+
+
+@dataclass(frozen=True)
+class Placement:
+    devices: Sequence[Any]
+    variant: Variant
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (AXIS,))
+
+    def split(self, dimension: int | None) -> Any:
+        """Divided along one dimension, or with None, whole on every device."""
+        spec = () if dimension is None or len(self.devices) == 1 else (*[None] * dimension, AXIS)
+        return NamedSharding(self.mesh, PartitionSpec(*spec))
+
+    @cached_property
+    def _doubled(self) -> Model:
+        """The model at twice the batch size. An array's batch dimension is the one that doubles."""
+        return build_model(self.variant.having(batch_size=2 * self.variant["batch_size"]))
+
+    def _weight_dimension(self, path: Any, shape: tuple[int, ...]) -> int | None:
+        if self.variant["parallelism"] == "pipeline":
+            return 0 if any(getattr(key, "key", None) == STAGES for key in path) else None
+        if self.variant["parallelism"] == "data":
+            return None
+        divisible = [n for n, size in enumerate(shape) if size % len(self.devices) == 0]
+        return max(divisible, key=lambda n: shape[n], default=None)
+
+    def place(self, shapes: dict[str, Tree], training: bool) -> dict[str, Tree]:
+        """A step's trees of shapes, each shape with its sharding."""
+
+        def sharded(leaf: Any, dimension: int | None = None) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self.split(dimension))
+
+        def as_weight(path: Any, leaf: Any) -> jax.ShapeDtypeStruct:
+            return sharded(leaf, self._weight_dimension(path, leaf.shape))
+
+        def by_batch(leaf: Any, doubled: Any) -> jax.ShapeDtypeStruct:
+            sizes = enumerate(zip(leaf.shape, doubled.shape, strict=True))
+            return sharded(leaf, next((n for n, (size, new) in sizes if new == 2 * size), None))
+
+        def placed(name: str, tree: Tree) -> Tree:
+            if len(self.devices) == 1 or name == "state" or (name == "result" and training):
+                return jax.tree.map(sharded, tree)
+            if name in ("params", "slots"):
+                return jax.tree_util.tree_map_with_path(as_weight, tree)
+            model = self._doubled
+            doubled = {"inputs": model.inputs, "labels": model.labels, "result": model.outputs}
+            return jax.tree.map(by_batch, tree, doubled[name])
+
+        return {name: placed(name, tree) for name, tree in shapes.items()}
+
+    def gathered(self, params: Tree) -> Tree:
+        """Whole weights for the matmuls. Left alone, XLA might split the activations instead."""
+        if self.variant["parallelism"] != "fsdp" or len(self.devices) == 1:
+            return params
+        return jax.lax.with_sharding_constraint(params, self.split(None))

@@ -1,0 +1,91 @@
+"""Seeded values for a step's arrays. NumPy makes them, so no initialiser is ever compiled."""
+
+import math
+import zlib
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from paradnn.engine.step.build import Step
+from paradnn.engine.tracing.model import Tree
+from paradnn.families.initialisers import Normal
+
+# A prime, so that no row length divides it and no two rows of a large matrix are equal.
+POOL_SIZE = 4_194_301
+
+
+@cache
+def _pool() -> Any:
+    pool = np.random.default_rng(0).standard_normal(POOL_SIZE, dtype=np.float32)
+    # Large arrays repeat the pool, and any mean would compound over 128 layers.
+    return pool - pool.mean()
+
+
+def normal(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: Any, scale: float = 1
+) -> Any:
+    """Normal values at the speed of a copy: a stretch of one pool, from a random start."""
+    size, start = math.prod(shape), int(random.integers(POOL_SIZE))
+    stretch = _pool()[start : start + size]
+    stretch = np.concatenate([stretch, _pool()[: min(size - len(stretch), start)]])
+    stretch *= np.float32(scale)
+    period = stretch.astype(dtype, copy=False)
+    return (period if len(period) == size else np.resize(period, size)).reshape(shape)
+
+
+def _value(path: Any, leaf: Any, distribution: Normal | None, classes: int) -> Any:
+    """`path` starts with the part of the step. Only parameters have a `distribution`."""
+    random = np.random.default_rng(zlib.crc32(jax.tree_util.keystr(path).encode()))
+    part, shape, dtype = path[0].key, leaf.shape, leaf.dtype
+    if distribution is not None:
+        values = normal(random, shape, dtype, distribution.deviation(shape))
+        return values + distribution.mean if distribution.mean else values
+    if part in ("inputs", "labels"):
+        if np.issubdtype(dtype, np.integer):
+            return random.integers(classes, size=shape, dtype=dtype)
+        return normal(random, shape, dtype)
+    # Flax's batch norm takes no initialiser for its running statistics.
+    is_running_variance = part == "state" and (path[1].key, path[-1].key) == ("batch_stats", "var")
+    return np.ones(shape, dtype) if is_running_variance else np.zeros(shape, dtype)
+
+
+def put(value: Any, sharding: Any) -> jax.Array:
+    """`value` on its devices, in buffers of their own: one shared with NumPy cannot be donated."""
+    if sharding.is_fully_addressable:
+        return jax.device_put(value, sharding, may_alias=False)  # type: ignore[no-any-return]
+    parts = sharding.addressable_devices_indices_map(value.shape)
+    shards = [jax.device_put(value[index], d, may_alias=False) for d, index in parts.items()]
+    return jax.make_array_from_single_device_arrays(value.shape, sharding, shards)
+
+
+def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
+    """The step's `carried` and `fixed` trees on their devices, the same on every call.
+
+    With `by_family`, or if the model does not state its distributions, the family's own
+    initialisers give the parameters, the state and the inputs.
+    """
+    classes = (jax.tree.leaves(step.model.outputs)[0].shape or (1,))[-1]
+    own, distributions = {}, {}
+    if by_family or step.model.distributions is None:
+        names, shapes = ("params", "state", "inputs"), step.carried | step.fixed
+        shardings = tuple(jax.tree.map(lambda leaf: leaf.sharding, shapes[name]) for name in names)
+        own = dict(
+            zip(names, jax.jit(step.model.initialise, out_shardings=shardings)(), strict=True)
+        )
+    else:
+        stated = {"params": step.model.distributions}
+        distributions = dict(jax.tree_util.tree_leaves_with_path(stated))
+
+    def place(path: Any, leaf: Any) -> jax.Array:
+        value = _value(path, leaf, distributions.get(path), classes)
+        # Waiting keeps just one leaf in the host's memory.
+        return put(value, leaf.sharding).block_until_ready()
+
+    def filled(shapes: dict[str, Tree]) -> Tree:
+        rest = {name: part for name, part in shapes.items() if name not in own}
+        given = {name: own[name] for name in shapes if name in own}
+        return jax.tree_util.tree_map_with_path(place, rest) | given
+
+    return filled(step.carried), filled(step.fixed)

@@ -1,0 +1,100 @@
+"""The best that the device does: matmul rate per dtype, memory bandwidth, an empty step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from paradnn.engine.compat import supported
+from paradnn.engine.step.values import normal
+from paradnn.engine.timing.timer import Rules, Stepper, time_steps
+from paradnn.number_formats import DTYPES
+from paradnn.stats import estimate
+from paradnn.store.records import Ceilings
+
+ACCELERATOR_SIDE = 8192
+CPU_FIRST_SIDE = 512
+# On a CPU the side grows until a matmul takes about this long.
+CPU_MATMUL_SECONDS = 0.05
+# Far more than the caches hold.
+STREAM_BYTES = {"cpu": 2**28, "accelerator": 2**30}
+# For a plain matmul cuBLAS is the ceiling, and tuning Triton's kernels takes seconds.
+_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+_BRIEF = Rules(settled_samples=3, least_seconds=0, most_seconds=0.05)
+
+
+def measure_ceilings(seconds: float) -> Ceilings:
+    """Each ceiling is sampled for `seconds`. Noise only slows, so rates are of the best sample."""
+    rules = Rules(least_seconds=seconds, most_seconds=seconds)
+    on_cpu = jax.default_backend() == "cpu"
+    sides = {dtype: _cpu_side(dtype) if on_cpu else ACCELERATOR_SIDE for dtype in DTYPES}
+    rates = {dtype: _matmul_rate(side, dtype, rules) for dtype, side in sides.items()}
+    size = STREAM_BYTES["cpu" if on_cpu else "accelerator"]
+    bandwidth = 2 * size / min(stream_samples(size, rules))
+    empty = time_steps(compiled_stepper(lambda x, _: x + 1, np.float32(0), ()), rules)
+    if on_cpu:
+        # Last, because the BLAS threads keep spinning for a moment after their work.
+        rates["float32"] = max(rates["float32"], _numpy_rate(sides["float32"], rules))
+    return Ceilings(
+        matmul_flops_per_second=rates,
+        bytes_per_second=bandwidth,
+        empty_step_seconds=estimate(empty.samples).median,
+    )
+
+
+def matmul_ceiling(dtype: str, rate: float) -> float:
+    """The matmul rate once more, in brief. `rate` is an earlier one, which gives the size."""
+    on_cpu = jax.default_backend() == "cpu"
+    side = _side_for(rate) if on_cpu else ACCELERATOR_SIDE
+    found = _matmul_rate(side, dtype, _BRIEF)
+    return max(found, _numpy_rate(side, _BRIEF)) if on_cpu and dtype == "float32" else found
+
+
+def compiled_stepper(
+    function: Callable[[Any, Any], Any], carried: Any, fixed: Any, donate: bool = True
+) -> Stepper:
+    arrays = jax.device_put((carried, fixed), may_alias=False)
+    jitted = jax.jit(function, donate_argnums=(0,) if donate else (), keep_unused=True)
+    options = supported(_GPU_OPTIONS if jax.default_backend() == "gpu" else {})
+    return Stepper(jitted.lower(*arrays).compile(compiler_options=dict(options)), *arrays)
+
+
+def matmul_samples(shape: tuple[int, int, int], dtype: str, rules: Rules) -> list[float]:
+    """Seconds for a matmul of (rows, inner, columns), on random values."""
+    random = np.random.default_rng(0)
+    operands = [normal(random, size, jnp.dtype(dtype)) for size in (shape[:2], shape[1:])]
+    result = np.zeros((shape[0], shape[2]), jnp.dtype(dtype))
+    stepper = compiled_stepper(lambda _, pair: pair[0] @ pair[1], result, operands)
+    return time_steps(stepper, rules).samples
+
+
+def stream_samples(size: int, rules: Rules) -> list[float]:
+    """Seconds for an element-wise pass that reads and writes `size` bytes."""
+    values = normal(np.random.default_rng(0), (size // 4,), np.float32)
+    return time_steps(compiled_stepper(lambda x, _: 1 - x, values, ()), rules).samples
+
+
+def _matmul_rate(side: int, dtype: str, rules: Rules) -> float:
+    return 2 * side**3 / min(matmul_samples((side, side, side), dtype, rules))
+
+
+def _cpu_side(dtype: str) -> int:
+    return _side_for(_matmul_rate(CPU_FIRST_SIDE, dtype, _BRIEF))
+
+
+def _side_for(rate: float) -> int:
+    side = (rate * CPU_MATMUL_SECONDS / 2) ** (1 / 3)
+    return min(max(round(side / CPU_FIRST_SIDE), 1) * CPU_FIRST_SIDE, ACCELERATOR_SIDE)
+
+
+def _numpy_rate(side: int, rules: Rules) -> float:
+    random = np.random.default_rng(0)
+    left, right, result = (normal(random, (side, side), np.float32) for _ in range(3))
+
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            np.matmul(left, right, out=result)
+
+    return 2 * side**3 / min(time_steps(run, rules).samples)

@@ -1,0 +1,114 @@
+"""One variant, from its executable to its samples."""
+
+import dataclasses
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+from paradnn.engine.step.compiling import Compiler, Program, Report, compile_program, trace
+from paradnn.engine.step.values import fill
+from paradnn.engine.timing.conditions import ENERGY_WINDOW_SECONDS, Sampler, gpus_of
+from paradnn.engine.timing.feeding import FedStepper
+from paradnn.engine.timing.timer import Rules, Stepper, time_steps
+from paradnn.protocol import Failure, Job, Measurement, Progress
+from paradnn.spec.variant import Variant
+from paradnn.stats import FEWEST_STEPS
+from paradnn.store.records import Cause
+from paradnn.units import duration, si
+
+# XLA's CPU kernels take scratch memory that its analysis does not show.
+CPU_MEMORY_MARGIN = 1.15
+REFERENCE_RULES = Rules(least_seconds=0.3, most_seconds=0.6)
+
+
+def load(program: Program, job: Job, report: Report) -> Stepper:
+    """Put the step's arrays on the device, unless that is bound to fail."""
+    report(Progress("initialising", program.info))
+    _require_room_and_time(program, job)
+    trees = fill(program.step)
+    return Stepper(program.code, *map(jax.tree.leaves, trees))
+
+
+def _require_room_and_time(program: Program, job: Job) -> None:
+    needed = program.info.memory_bytes
+    if needed is not None and job.memory_bytes is not None:
+        if program.devices[0].platform == "cpu":
+            # Virtual devices share the one memory.
+            needed = round(needed * CPU_MEMORY_MARGIN * len(_local(program)))
+        if needed > job.memory_bytes:
+            detail = f"needs {si(needed, 'B')} and {si(job.memory_bytes, 'B')} are free; not run"
+            raise Failure(Cause.TOO_LARGE, detail)
+    least = (program.info.costs.flops or 0) / job.best_flops_per_second
+    if least * FEWEST_STEPS > job.seconds:
+        raise Failure(Cause.TOO_SLOW, f"a step would take over {duration(least)}; not run")
+
+
+def _local(program: Program) -> list[Any]:
+    return [device for device in program.devices if device.process_index == jax.process_index()]
+
+
+def results_of(program: Program, stepper: Stepper) -> list[Any]:
+    """This host's part of the last step's loss or outputs."""
+    carried = jax.tree.unflatten(jax.tree.structure(program.step.carried), stepper.carried)
+    arrays = jax.tree.leaves(carried["result"])
+    return [np.asarray(shard.data) for array in arrays for shard in array.addressable_shards]
+
+
+def measure(
+    job: Job, compiler: Compiler, report: Report, rules: Rules | None = None
+) -> Measurement:
+    """Raises `Failure` for what cannot be run."""
+    deadline = time.perf_counter() + job.seconds
+    program = compiler.program(job)
+    stepper = load(program, job, report)
+    local = _local(program)
+    gpus = gpus_of(local)
+    sampler = Sampler(local, gpus, whole=len(local) == len(program.devices))
+    if rules is None:
+        rules = Rules(least_seconds=ENERGY_WINDOW_SECONDS) if gpus else Rules()
+        rules = dataclasses.replace(rules, most_seconds=job.sampling_seconds)
+
+    report(Progress("stepping"))
+    start, per_call = time.perf_counter(), program.step.steps_per_call
+    resident_samples = []
+    if job.variant["feed"] == "host":
+        halved = dataclasses.replace(rules, most_seconds=rules.most_seconds / 2)
+        resident_samples = _rounded(time_steps(stepper, halved, job.seconds / 2).samples, 1)
+        stepper = FedStepper(program.step, stepper)
+    timing = time_steps(stepper, rules, deadline - time.perf_counter(), sampler)
+    stepping_seconds = time.perf_counter() - start
+    return Measurement(
+        program.info,
+        samples=_rounded(timing.samples, per_call),
+        steps_per_sample=timing.steps_per_sample * per_call,
+        resident_samples=resident_samples,
+        conditions=sampler.finish(),
+        finite=all(np.isfinite(part).all() for part in results_of(program, stepper)),
+        stepping_seconds=stepping_seconds,
+    )
+
+
+def measure_reference(job: Job, compiler: Compiler, report: Report) -> Measurement:
+    compiler.keep(job)
+    return measure(job, compiler, report, REFERENCE_RULES)
+
+
+def _rounded(seconds_per_call: list[float], steps_per_call: int) -> list[float]:
+    return [float(f"{seconds / steps_per_call:.6g}") for seconds in seconds_per_call]
+
+
+def losses(variant: Variant, steps: int, learning_rate: float) -> list[float]:
+    """The loss at each of a few training steps, to compare one device or layout with another."""
+    job = Job(variant)
+    program = compile_program(trace(job, learning_rate=learning_rate))
+    trees = fill(program.step, by_family=True)
+    stepper = Stepper(program.code, *map(jax.tree.leaves, trees))
+    if variant["feed"] == "host":
+        stepper = FedStepper(program.step, stepper)
+    found = []
+    for _ in range(steps):
+        stepper(1)
+        found.append(float(results_of(program, stepper)[0]))
+    return found

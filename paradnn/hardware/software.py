@@ -1,0 +1,67 @@
+"""The site that this runs on, and version clashes among the installed libraries."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+_LIBRARIES = re.compile(
+    r"jax|jaxlib|flax|optax|numpy|pandas|matplotlib|libtpu(-nightly)?|jax-(cuda|rocm)\d*-plugin"
+    r"|nvidia-(cudnn|cublas)(-cu\d+)?"
+)
+# From this jax on, a flax older than the second fails with `get_opaque_trace_state`.
+_JAX_NEEDING_NEW_FLAX, _NEW_FLAX = Version("0.11.dev0"), Version("0.12")
+
+
+class Clash(NamedTuple):
+    """`requirements` are the arguments of the `pip install` that fixes it."""
+
+    problem: str
+    requirements: tuple[str, ...]
+
+    def __str__(self) -> str:
+        quoted = " ".join(f"'{requirement}'" for requirement in self.requirements)
+        return f"{self.problem} Fix it with: pip install {quoted}"
+
+
+def site(variables: Mapping[str, str] = os.environ) -> str | None:
+    """Kaggle is tested first, since it sets Colab's variable too."""
+    if "KAGGLE_KERNEL_RUN_TYPE" in variables:
+        return "Kaggle"
+    return "Colab" if "COLAB_RELEASE_TAG" in variables else None
+
+
+@cache
+def installed() -> dict[str, str]:
+    """The versions of the libraries that matter, JAX's plug-ins included."""
+    found: dict[str, str] = {}
+    for distribution in metadata.distributions():
+        name = str(canonicalize_name(distribution.name or ""))
+        if _LIBRARIES.fullmatch(name):
+            found.setdefault(name, distribution.version)
+    return dict(sorted(found.items()))
+
+
+def clashes(versions: Mapping[str, str]) -> list[Clash]:
+    """Each remedy pins jax where it is, since replacing it can lose the accelerator."""
+    found = []
+    jax, jaxlib, flax = (versions.get(name) for name in ("jax", "jaxlib", "flax"))
+    if not (jax and jaxlib):
+        return []
+    pins = (f"jax=={jax}", f"jaxlib=={jaxlib}")
+    if flax and Version(jax) >= _JAX_NEEDING_NEW_FLAX and Version(flax) < _NEW_FLAX:
+        newer = f"flax>={_NEW_FLAX}"
+        found.append(Clash(f"flax {flax} is too old for jax {jax}.", ("--upgrade", newer, *pins)))
+    for name, plugin in versions.items():
+        if name.endswith("-plugin") and Version(plugin).release != Version(jaxlib).release:
+            found.append(
+                Clash(
+                    f"{name} {plugin} does not match jaxlib {jaxlib}.", (f"{name}=={jaxlib}", *pins)
+                )
+            )
+    return found

@@ -1,0 +1,74 @@
+"""The number formats that matmuls run in. Adding one is adding a row."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberFormat:
+    # JAX's name for the dtype, and the catalogue's name for its peak.
+    name: str
+    short_name: str
+    bits: int
+    # How far a loss in this format may lie from the float32 one, in the accelerator check.
+    loss_tolerance: float
+    # False for a format that devices multiply in, but that no array is stored in.
+    is_dtype: bool = True
+    # True if its range is so narrow that gradients underflow unless the loss is scaled up.
+    needs_loss_scaling: bool = False
+    # Which devices have units for it: any of these flags in /proc/cpuinfo, NVIDIA's compute
+    # capability, and whether TPUs do.
+    cpu_flags: tuple[str, ...] = ()
+    first_nvidia_capability: float = math.inf
+    slow_nvidia_capabilities: tuple[float, ...] = ()
+    native_on_tpu: bool = False
+
+    def is_native_on_nvidia(self, capability: float) -> bool:
+        is_slow = capability in self.slow_nvidia_capabilities
+        return capability >= self.first_nvidia_capability and not is_slow
+
+
+_ROWS = (
+    NumberFormat(
+        name="float32", short_name="fp32", bits=32, loss_tolerance=1e-3, first_nvidia_capability=0
+    ),
+    NumberFormat(
+        name="tf32",
+        short_name="tf32",
+        bits=32,
+        loss_tolerance=5e-3,
+        is_dtype=False,
+        first_nvidia_capability=8.0,
+    ),
+    NumberFormat(
+        name="bfloat16",
+        short_name="bf16",
+        bits=16,
+        loss_tolerance=3e-2,
+        cpu_flags=("avx512_bf16", "amx_bf16", "bf16"),
+        first_nvidia_capability=8.0,
+        native_on_tpu=True,
+    ),
+    NumberFormat(
+        name="float16",
+        short_name="fp16",
+        bits=16,
+        loss_tolerance=1e-2,
+        needs_loss_scaling=True,
+        cpu_flags=("avx512_fp16", "amx_fp16", "asimdhp"),
+        first_nvidia_capability=6.0,
+        # The GTX 10 series, the P4 and the P40 run float16 at 1/64 of the float32 rate.
+        slow_nvidia_capabilities=(6.1,),
+    ),
+)
+
+NUMBER_FORMATS = {row.name: row for row in _ROWS}
+SPELLINGS = {row.short_name: row.name for row in _ROWS}
+DTYPES = tuple(row.name for row in _ROWS if row.is_dtype)
+# `dtype = "auto"` is the first of these that the device has units for, and otherwise float32.
+HALF_DTYPES = tuple(name for name in DTYPES if NUMBER_FORMATS[name].bits == 16)
+
+
+def number_format(dtype: str) -> NumberFormat:
+    """The format of a `dtype` axis. Until a device resolves `auto`, that stands for float32."""
+    return NUMBER_FORMATS["float32" if dtype == "auto" else dtype]

@@ -1,0 +1,123 @@
+"""What is measured of a device before any variant: its ceilings, arithmetic and peaks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from paradnn.errors import RunError
+from paradnn.hardware.arithmetic import Arithmetic, arithmetic_of
+from paradnn.hardware.catalogue import Peak, UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
+from paradnn.number_formats import DTYPES, HALF_DTYPES
+from paradnn.protocol import Failure, Hello, MeasureCeilings
+from paradnn.spec.variant import Variant
+from paradnn.store.records import TIMING_METHOD, Ceilings, Device, Header
+from paradnn.units import counted
+from paradnn.workers.base import Worker
+
+# A CPU may have a 16-bit unit that XLA does not use. It counts only if it shows this much gain.
+NATIVE_GAIN = 1.2
+CEILING_SECONDS = 0.5
+CEILINGS_TIMEOUT = 600
+
+
+def describe_worker(
+    worker: Worker,
+    name: str | None = None,
+    sweep: str | None = None,
+    settings: Mapping[str, str] | None = None,
+) -> Header:
+    """The header of a new results file, as far as it is known without measuring."""
+    hello = worker.start()
+    device, chip = hello.device, chip_of_kind(hello.device.kind)
+    default_name = chip.name if chip else str(device.kind)
+    if device.cores:
+        default_name += f" ({counted(device.cores, 'core')})"
+    return Header(
+        platform=name or default_name,
+        timing_method=TIMING_METHOD,
+        sweep=sweep,
+        device=device,
+        software=hello.software,
+        settings=hello.settings | dict(settings or {}),
+        host=hello.host,
+    )
+
+
+def measure_ceilings(worker: Worker, seconds: float = CEILING_SECONDS) -> Ceilings:
+    try:
+        return worker.call(MeasureCeilings(seconds), CEILINGS_TIMEOUT)
+    except Failure as failure:
+        raise RunError(
+            f"The device failed a plain matmul: {failure}\n"
+            "Check that no other process holds it or its memory."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    # What `describe_worker` gave. `header` adds the ceilings and the peaks.
+    description: Header
+    hello: Hello
+    ceilings: Ceilings
+    user_peaks: UserPeaks = field(default_factory=UserPeaks)
+
+    @classmethod
+    def measure(
+        cls, worker: Worker, name: str | None = None, seconds: float = CEILING_SECONDS
+    ) -> Self:
+        return cls(describe_worker(worker, name), worker.start(), measure_ceilings(worker, seconds))
+
+    @property
+    def device(self) -> Device:
+        return self.description.device
+
+    @cached_property
+    def header(self) -> Header:
+        chip = chip_of_kind(self.device.kind)
+        bandwidth = bandwidth_peak(chip, self.user_peaks, self.ceilings.bytes_per_second)
+        assert bandwidth is not None
+        return self.description.having(
+            ceilings=self.ceilings,
+            peak_bytes_per_second=bandwidth.value,
+            peak_bytes_source=bandwidth.source,
+            user_peak_flops_per_second=self.user_peaks.per_device(chip),
+        )
+
+    @cached_property
+    def arithmetics(self) -> dict[str, Arithmetic]:
+        """By dtype."""
+        device, rates = self.device, self.ceilings.matmul_flops_per_second
+        native = [
+            dtype
+            for dtype in self.hello.cpu_formats
+            if rates[dtype] > NATIVE_GAIN * rates["float32"]
+        ]
+        is_tf32_off = self.description.settings.get("NVIDIA_TF32_OVERRIDE") == "0"
+        full_float32 = self.hello.full_float32 or (device.backend == "gpu" and is_tf32_off)
+        return {
+            dtype: arithmetic_of(
+                dtype, str(device.backend), device.capability, full_float32, native
+            )
+            for dtype in DTYPES
+        }
+
+    def resolve(self, variant: Variant) -> Variant:
+        """`variant` with `auto` and `all` replaced by what they mean on this device."""
+        native = (dtype for dtype in HALF_DTYPES if not self.arithmetics[dtype].emulated)
+        return variant.resolved(next(native, "float32"), self.device.count or 1)
+
+    def ceiling(self, dtype: str) -> float:
+        """The best measured rate of the arithmetic that `dtype` runs in."""
+        return max(
+            self.ceilings.matmul_flops_per_second[other]
+            for other, arithmetic in self.arithmetics.items()
+            if arithmetic.name == self.arithmetics[dtype].name
+        )
+
+    def peak(self, dtype: str) -> Peak:
+        """The catalogue's FLOP/s for one device, or else the ceiling."""
+        listed = compute_peak(
+            chip_of_kind(self.device.kind), self.arithmetics[dtype].name, UserPeaks()
+        )
+        return listed or Peak(self.ceiling(dtype), "measured")

@@ -1,0 +1,167 @@
+"""One worker measuring variants from its platform's queue, until they or the budget run out."""
+
+from collections import deque
+from contextlib import suppress
+
+from paradnn.protocol import (
+    CompileAhead,
+    Failure,
+    Job,
+    Measure,
+    MeasureMatmulRate,
+    MeasureReference,
+)
+from paradnn.runner.platform_run import PlatformRun
+from paradnn.runner.recording import make_record
+from paradnn.spec.variant import Variant
+from paradnn.stats import FEWEST_STEPS
+from paradnn.store.records import Cause, Record
+from paradnn.workers.base import Worker, WorkerLost
+
+# This variant is timed again and again, for the noise floor.
+REFERENCE = Variant.of("fc", layers=4, nodes=256, input_size=1024, output_size=256, batch_size=256)
+# The seconds between two of its timings double, up to the last of these.
+REFERENCE_GAPS = (4, 8, 16, 32, 60)
+
+# Compiling ahead pays where there are cores to spare, and each thread may hold a gigabyte.
+CORES_PER_THREAD = 2
+BYTES_PER_THREAD = 2 * 2**30
+MOST_THREADS = 8
+# What a variant is taken to cost until some have been measured.
+FIRST_GUESS_SECONDS = 8.0
+MOST_STEPS_PER_CALL = 32
+# A variant that this many workers were lost on is taken to be the cause.
+MOST_LOST_WORKERS = 3
+
+
+class Measurer:
+    def __init__(self, worker: Worker, run: PlatformRun) -> None:
+        self._worker, self._run, self._budget = worker, run, run.request.budget
+        host = run.calibration.hello.host
+        spare = min(
+            int(host["cores"]) // CORES_PER_THREAD, int(host["memory_bytes"]) // BYTES_PER_THREAD
+        )
+        self._threads = run.request.compile_jobs or min(max(spare, 1), MOST_THREADS)
+        # Taken from the queue, and not yet recorded.
+        self._taken: deque[Variant] = deque()
+        self._references, self._reference_due = 0, 0.0
+        self._started, self._measured = self._budget.clock(), 0
+        self._is_ending = False
+
+    def run(self) -> None:
+        try:
+            while self._take():
+                self._time_reference()
+                self._compile_ahead()
+                while self._taken and self._budget.has_time():
+                    # What was measured since it was taken may have ruled it out.
+                    variant = self._taken[0]
+                    if self._should_start(variant) and (record := self._measure(variant, Measure)):
+                        self._run.store(record)
+                    self._taken.popleft()
+                    self._measured += 1
+        except WorkerLost:
+            self._hand_back()
+            raise
+
+    def _take(self) -> bool:
+        """As many variants as can be compiled at once, and then be timed within the budget."""
+        spent = self._budget.clock() - self._started
+        pace = (spent + FIRST_GUESS_SECONDS) / (self._measured + 1)
+        count = max(int(min(self._threads, self._budget.left() / (1.5 * pace))), 1)
+        while len(self._taken) < count and self._budget.has_time():
+            if not self._taken:
+                self._run.queue.refill()
+            if (variant := self._run.queue.take()) is None:
+                break
+            if self._should_start(variant):
+                self._taken.append(variant)
+        return bool(self._taken) and self._budget.has_time()
+
+    def _should_start(self, variant: Variant) -> bool:
+        """False if it is bound to fail, which is then recorded, or if too little time is left."""
+        pruner = self._run.pruner
+        if self._run.round == 1 and (record := pruner.rule_out(variant)):
+            # The search for something short enough to end on would otherwise judge the whole sweep.
+            if not self._is_ending:
+                self._run.store(record)
+            return False
+        if pruner.least_step_seconds(variant) * FEWEST_STEPS > self._budget.left():
+            self._is_ending = True
+            return False
+        return True
+
+    def _job(self, variant: Variant, seconds: float = 0, memory: int | None = None) -> Job:
+        request, calibration = self._run.request, self._run.calibration
+        is_looped = request.loop == "device" and variant["feed"] == "device"
+        units = calibration.device.units(variant["devices"])
+        return Job(
+            variant,
+            seconds,
+            memory,
+            best_flops_per_second=self._run.pruner.highest_rate(variant),
+            best_bytes_per_second=calibration.ceilings.bytes_per_second * units,
+            formulations=request.formulations,
+            steps_per_call=MOST_STEPS_PER_CALL if is_looped else 1,
+            sampling_seconds=request.sampling_seconds,
+        )
+
+    def _compile_ahead(self) -> None:
+        if len(self._taken) > 1:
+            self._run.display.working_on(f"compiling {len(self._taken)} variants")
+            task = CompileAhead([self._job(variant) for variant in self._taken], self._threads)
+            # After a crash or a hang here each is compiled alone, and only the culprit fails.
+            with suppress(Failure):
+                self._worker.call(task, min(2 * self._budget.limit, self._budget.left()))
+
+    def _measure(self, variant: Variant, task: type[Measure | MeasureReference]) -> Record | None:
+        """The variant's record, or None if the end of the budget cut it short."""
+        calibration = self._run.calibration
+        self._run.display.working_on(variant if task is Measure else "measuring the noise floor")
+        memory = self._worker.free_bytes()
+        seconds = self._budget.for_next_task()
+        try:
+            measurement = self._worker.call(task(self._job(variant, seconds, memory)), seconds)
+        except Failure as failure:
+            record = make_record(calibration, variant, failure)
+            if record.status != "timeout":
+                return record
+            return record.having(limit_seconds=seconds) if seconds >= self._budget.limit else None
+        return make_record(calibration, variant, measurement)
+
+    def _time_reference(self) -> None:
+        if self._budget.clock() < self._reference_due:
+            return
+        calibration = self._run.calibration
+        hosts = calibration.device.hosts
+        reference = REFERENCE.having(devices=hosts, batch_size=hosts * REFERENCE["batch_size"])
+        record = self._measure(calibration.resolve(reference), MeasureReference)
+        if record is not None and record.status == "ok":
+            rate = self._matmul_rate(record.variant["dtype"])
+            self._run.store(
+                record.having(role="reference", conditions=None, ceiling_flops_per_second=rate)
+            )
+        gap = REFERENCE_GAPS[min(self._references, len(REFERENCE_GAPS) - 1)]
+        self._references, self._reference_due = self._references + 1, self._budget.clock() + gap
+
+    def _matmul_rate(self, dtype: str) -> float | None:
+        """Where the ceiling is the peak, one from a slow moment would flatter the machine."""
+        peak = self._run.calibration.peak(dtype)
+        if peak.source == "measured":
+            with suppress(Failure):
+                task = MeasureMatmulRate(dtype, peak.value)
+                return self._worker.call(task, self._budget.for_next_task())
+        return None
+
+    def _hand_back(self) -> None:
+        run = self._run
+        if self._taken:
+            run.lost_workers[self._taken[0].key] += 1
+            if run.lost_workers[self._taken[0].key] >= MOST_LOST_WORKERS:
+                detail = f"{MOST_LOST_WORKERS} of the cluster's workers were lost while they ran it"
+                run.store(
+                    make_record(
+                        run.calibration, self._taken.popleft(), Failure(Cause.CRASH, detail)
+                    )
+                )
+        run.queue.put_back(self._taken)

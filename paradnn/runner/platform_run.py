@@ -1,0 +1,113 @@
+"""One platform's part of a run: its calibration, its records and its queue."""
+
+import math
+from collections import Counter
+
+from paradnn.number_formats import DTYPES
+from paradnn.runner import resume
+from paradnn.runner.calibration import CEILING_SECONDS, Calibration, measure_ceilings
+from paradnn.runner.progress import Display
+from paradnn.runner.pruning import Pruner
+from paradnn.runner.queue import Queue
+from paradnn.runner.request import Request
+from paradnn.runner.run_folder import RunFolder
+from paradnn.spec.sweep import distinct
+from paradnn.spec.variant import Key, Variant
+from paradnn.store.platforms import Platform
+from paradnn.store.records import Ceilings, Header, Record
+from paradnn.units import counted
+from paradnn.workers.base import Worker
+
+CEILING_BUDGET_SHARE = 0.005
+
+
+class PlatformRun:
+    def __init__(
+        self, request: Request, folder: RunFolder, display: Display, worker: Worker, header: Header
+    ) -> None:
+        """Continue the folder's platform that `header` describes, or start a new one."""
+        self.request, self.display, self._folder = request, display, folder
+        header, self.platform = resume.find_platform(
+            header, folder.platforms, request, display.announce
+        )
+        resume.require_same_plugins(request, self.platform, worker)
+        self.calibration = Calibration(
+            header, worker.start(), self._ceilings(worker), request.user_peaks
+        )
+        folder.add_header(self.calibration.header, self.platform)
+        self.variants = list(distinct(map(self.calibration.resolve, request.variants)))
+        self.round = 1
+        # How many workers were lost while they ran each variant.
+        self.lost_workers: Counter[Key] = Counter()
+
+        pending = resume.pending(self.variants, self.platform, request, self.round)
+        self.queue = self._first_queue(pending)
+        again = {variant.key for variant in pending}
+        standing = (
+            record
+            for key, record in self.platform.records.items()
+            if key not in again and record.status not in request.retry
+        )
+        self.pruner = Pruner(self.calibration, request.budget, standing)
+        self._introduce()
+
+    def _ceilings(self, worker: Worker) -> Ceilings:
+        """A platform keeps its first ceilings, or its utilisations would not be comparable."""
+        earlier = self.platform.header.ceilings if self.platform.headers else None
+        if earlier and earlier.matmul_flops_per_second.keys() >= set(DTYPES):
+            return earlier
+        self.display.working_on("measuring the ceilings")
+        share = CEILING_BUDGET_SHARE * (self.request.budget.total or math.inf)
+        return measure_ceilings(worker, min(CEILING_SECONDS, share))
+
+    def _first_queue(self, pending: list[Variant]) -> Queue:
+        if not self.request.adaptive:
+            return Queue(pending)
+        # Imported late, since it loads scikit-learn.
+        from paradnn.runner.adaptive import AdaptiveQueue
+
+        return AdaptiveQueue(pending, self.platform, self.request, self.display.announce)
+
+    def _introduce(self) -> None:
+        device, total = self.calibration.device, len(self.variants)
+        self.display.announce(
+            f"{self.request.sweep} on {self.platform.name}: {counted(total, 'variant')}, "
+            f"{total - len(self.queue):,} already recorded in {self.request.folder}."
+        )
+        if (device.count or 1) > 1 and device.backend == "cpu":
+            self.display.announce(
+                "These CPU devices are virtual and share the same cores: they check that a model "
+                "runs on several devices, and say nothing about scaling."
+            )
+        elif (device.count or 1) > 1 and self.request.most_devices == 1:
+            other_way = (
+                ", or run a variant on each with --cluster local" if device.backend == "gpu" else ""
+            )
+            self.display.announce(
+                f"This sweep uses 1 of {device.count} devices. To spread each model over them, add "
+                f'devices = "all" to its grids{other_way}.'
+            )
+        self.display.expect(len(self.queue), self.request.budget.left)
+
+    @property
+    def last_round(self) -> int:
+        """An earlier run may have had more rounds than this one, with failures to retry."""
+        recorded = (number for rounds in self.platform.later_rounds.values() for number in rounds)
+        return max([self.request.rounds, *recorded])
+
+    def begin_round(self, number: int) -> None:
+        self.round = number
+        self.queue = Queue(resume.pending(self.variants, self.platform, self.request, number))
+        self.display.expect(len(self.queue), self.request.budget.left)
+
+    def store(self, record: Record) -> None:
+        marked = record.having(round=self.round, adaptive=record.key in self.queue.chosen)
+        self._folder.add_record(self.calibration.header, self.platform, marked)
+        if record.role == "variant" and self.round == 1:
+            self.pruner.learn(record)
+
+    def results(self) -> Platform:
+        """The records of this sweep alone, earlier ones included."""
+        held = self.platform
+        records = {v.key: held.records[v.key] for v in self.variants if v.key in held.records}
+        return Platform(held.name, held.headers, records, held.later_rounds, held.references)

@@ -1,0 +1,50 @@
+"""From a worker's result to a record."""
+
+from paradnn.costs.closed_forms import closed_form
+from paradnn.error_text import shorten
+from paradnn.protocol import Failure, Measurement, StepInfo
+from paradnn.runner.calibration import Calibration
+from paradnn.spec.columns import public_names
+from paradnn.spec.variant import Variant
+from paradnn.store.records import Record, now
+
+
+def make_record(
+    calibration: Calibration, variant: Variant, outcome: Measurement | Failure
+) -> Record:
+    # A failure before the step was traced leaves only the closed form.
+    step = outcome.step or StepInfo(closed_form(variant))
+    failure = outcome if isinstance(outcome, Failure) else None
+    measurement = outcome if isinstance(outcome, Measurement) else Measurement(step, samples=[])
+    arithmetic, peak = calibration.arithmetics[variant["dtype"]], calibration.peak(variant["dtype"])
+    return Record(
+        variant_id=variant.id,
+        family=variant.family,
+        axes=public_names(variant.axes),
+        status=failure.cause.status if failure else "ok",
+        cause=failure.cause if failure else None,
+        detail=shorten(failure.detail) if failure else step.note,
+        finished=now(),
+        params=step.costs.params,
+        flops=step.costs.flops,
+        bytes=step.costs.bytes,
+        products=step.costs.products,
+        activations=step.costs.activations,
+        samples=measurement.samples,
+        steps_per_sample=measurement.steps_per_sample,
+        steps_per_call=step.steps_per_call,
+        formulations=list(step.formulations),
+        resident_samples=measurement.resident_samples,
+        conditions=measurement.conditions,
+        finite=measurement.finite,
+        arithmetic=arithmetic.name,
+        emulated=arithmetic.emulated,
+        peak_flops_per_second=peak.value * calibration.device.units(variant["devices"]),
+        peak_source=peak.source,
+        source_digest=variant.plugin.digest if variant.plugin else None,
+        model_digest=step.model_digest,
+        memory_bytes=step.memory_bytes,
+        trace_seconds=step.trace_seconds,
+        compile_seconds=step.compile_seconds,
+        stepping_seconds=measurement.stepping_seconds,
+    )

@@ -1,0 +1,116 @@
+"""The built-in families. Adding one is adding a row, and the code that the row names."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from paradnn.spec.axes import SIZE, Axis, Value, one_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Code is named by its import path, so that reading this table imports no JAX."""
+
+    # The Flax module. Its fields are the axes and `dtype`.
+    module: str
+    axes: Mapping[str, Axis]
+    # A variant that compiles in a moment, for `doctor` and the checks.
+    example: Mapping[str, Value]
+    # The function that gives the costs without JAX. Without one, they are traced.
+    closed_form: str | None = None
+    # Given the axes, says why they describe no model.
+    why_invalid: Callable[[Mapping[str, Any]], str | None] = lambda axes: None
+    # A step's memory never falls as one of these axes grows.
+    size_axes: tuple[str, ...] = ()
+    # Whether its `layers` are in a `Stack`, which a pipeline can split.
+    can_pipeline: bool = False
+    # The accelerator check trains the example with SGD at this rate, which must make the loss fall
+    # by far more than rounding moves it. None leaves the family out of that check.
+    check_learning_rate: float | None = None
+
+
+def _why_transformer_is_invalid(axes: Mapping[str, Any]) -> str | None:
+    if axes["width"] % axes["heads"]:
+        return f"a width of {axes['width']} does not divide among {axes['heads']} heads"
+    return None
+
+
+# The family of published architectures, which reports show as landmarks.
+LANDMARKS = "real"
+REAL_MODELS = (
+    "resnet-50",
+    "mobilenet-v1",
+    "densenet-121",
+    "squeezenet-1.1",
+    "retinanet",
+    "transformer-base",
+    "gpt2-small",
+)
+
+FAMILIES = {
+    "fc": Family(
+        module="paradnn.families.fc:Fc",
+        axes={"layers": SIZE, "nodes": SIZE, "input_size": SIZE, "output_size": SIZE},
+        example=dict(layers=4, nodes=128, input_size=200, output_size=50, batch_size=64),
+        closed_form="paradnn.costs.closed_forms:fc",
+        size_axes=("layers", "nodes", "input_size", "output_size"),
+        can_pipeline=True,
+        check_learning_rate=0.05,
+    ),
+    "cnn": Family(
+        module="paradnn.families.cnn:Cnn",
+        axes={
+            "block": one_of("residual", "bottleneck"),
+            "blocks": SIZE,
+            "filters": SIZE,
+            "image_size": SIZE,
+            "output_size": SIZE,
+        },
+        example=dict(
+            block="bottleneck", blocks=1, filters=8, image_size=64, output_size=50, batch_size=16
+        ),
+        closed_form="paradnn.costs.closed_forms:cnn",
+        size_axes=("blocks", "filters", "image_size", "output_size"),
+        check_learning_rate=0.003,
+    ),
+    "rnn": Family(
+        module="paradnn.families.rnn:Rnn",
+        axes={
+            "cell": one_of("basic", "lstm", "gru"),
+            "layers": SIZE,
+            "embedding_size": SIZE,
+            "length": SIZE,
+            "vocab_size": SIZE,
+        },
+        example=dict(
+            cell="lstm", layers=2, embedding_size=64, length=10, vocab_size=32, batch_size=16
+        ),
+        closed_form="paradnn.costs.closed_forms:rnn",
+        size_axes=("layers", "embedding_size", "length", "vocab_size"),
+        check_learning_rate=1.0,
+    ),
+    "transformer": Family(
+        module="paradnn.families.transformer:Transformer",
+        axes={
+            "layers": SIZE,
+            "width": SIZE,
+            "heads": SIZE,
+            "length": SIZE,
+            "vocab_size": SIZE,
+            "causal": Axis((bool,), default=True),
+        },
+        example=dict(
+            layers=2, width=64, heads=2, length=32, vocab_size=64, causal=True, batch_size=16
+        ),
+        closed_form="paradnn.costs.closed_forms:transformer",
+        why_invalid=_why_transformer_is_invalid,
+        size_axes=("layers", "length", "vocab_size"),
+        can_pipeline=True,
+        check_learning_rate=0.03,
+    ),
+    LANDMARKS: Family(
+        module="paradnn.families.real:real_model",
+        axes={"model": one_of(*REAL_MODELS)},
+        example=dict(model="squeezenet-1.1", batch_size=2),
+    ),
+}

@@ -1,0 +1,31 @@
+"""Upgrading the results of an earlier format, in memory. The files stay as they are."""
+
+from paradnn.store.records import FORMAT_VERSION, Cause, Header, Record
+
+# Format 1 had no causes. This is how its detail ended when the host's memory ran low.
+_HOST_MEMORY_DETAIL = "as the host's memory ran low"
+
+
+def upgrade(header: Header, records: list[Record]) -> tuple[Header, list[Record]]:
+    if header.format_version < 2:
+        header = header.having(user_peak_flops_per_second=_user_peaks(header, records))
+        records = [_with_cause(record) for record in records]
+    return header.having(format_version=FORMAT_VERSION), records
+
+
+def _user_peaks(header: Header, records: list[Record]) -> dict[str, float]:
+    """Format 1 had --peak-tflops in each record. An imported table's peaks stay in its rows."""
+    if header.imported_from:
+        return {}
+    return {
+        record.arithmetic: record.peak_flops_per_second
+        / header.device.units(record.variant["devices"] or 1)
+        for record in records
+        if record.peak_source == "user" and record.arithmetic and record.peak_flops_per_second
+    }
+
+
+def _with_cause(record: Record) -> Record:
+    if record.status == "oom" and _HOST_MEMORY_DETAIL in str(record.detail):
+        return record.having(cause=Cause.HOST_MEMORY)
+    return record

@@ -1,0 +1,72 @@
+"""Questions about families that need JAX but no device, put to a worker on the CPU."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from paradnn.costs.closed_forms import closed_form
+from paradnn.costs.totals import Costs
+from paradnn.errors import InputError, ParadnnError
+from paradnn.protocol import CountCosts, DescribePlugin, Failure, StepInfo
+from paradnn.spec.plugin import Plugin, Source
+from paradnn.spec.sweep import Sweep, SweepLike, read_sweep
+from paradnn.spec.validity import why_no_model
+from paradnn.spec.variant import Variant
+from paradnn.store.files import write_whole
+from paradnn.version import __version__
+from paradnn.workers.launch import plan_launch
+from paradnn.workers.process import ProcessWorker
+
+TASK_SECONDS = 300
+_CACHED = TypeAdapter(StepInfo)
+
+
+def describe_plugin(source: Source) -> Plugin:
+    """In a worker of its own, so that the user's code can start JAX, print or crash."""
+    with ProcessWorker(plan_launch("cpu")) as worker:
+        try:
+            return worker.call(DescribePlugin(source), TASK_SECONDS)
+        except Failure as failure:
+            raise InputError(failure.detail) from None
+
+
+def open_sweep(sweep: SweepLike) -> Sweep:
+    return read_sweep(sweep, describe_plugin)
+
+
+def _cache_file(variant: Variant) -> Path:
+    folder = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "paradnn" / __version__
+    code = variant.plugin.digest if variant.plugin else "built-in"
+    return folder / f"{code}-{variant.id}-{variant['dtype']}.json"
+
+
+def costs_of(variants: Sequence[Variant], announce: Callable[[str], None]) -> list[Costs]:
+    """From the closed forms where there are any, and otherwise traced once and cached."""
+    with ProcessWorker(plan_launch("cpu")) as worker:
+        return [
+            costs if (costs := closed_form(variant)).params else _traced(variant, worker, announce)
+            for variant in variants
+        ]
+
+
+def _traced(variant: Variant, worker: ProcessWorker, announce: Callable[[str], None]) -> Costs:
+    if reason := why_no_model(variant):
+        announce(f"{variant}: invalid: {reason}")
+        return Costs()
+    file = _cache_file(variant)
+    try:
+        step = _CACHED.validate_json(file.read_bytes())
+    except (OSError, ValueError):
+        try:
+            step = worker.call(CountCosts(variant), TASK_SECONDS)
+        except Failure as failure:
+            announce(f"{variant}: {failure.cause.status}: {failure}")
+            return Costs()
+        with suppress(ParadnnError):
+            write_whole(file, _CACHED.dump_json(step))
+    if step.costs.flops is None:
+        announce(f"{variant}: {step.note}")
+    return step.costs
