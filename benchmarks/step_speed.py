@@ -147,7 +147,7 @@ def main():
         for family, found in ratios.items():
             if found:
                 print(
-                    f"{family}: PyTorch over paradnn, {geometric_mean(found):.2f} on {len(found)} models"
+                    f"{family}: PyTorch over paradnn, {geometric_mean(found):.2f} (n={len(found)})"
                 )
         if fc_rates:
             share = matrix_share(
