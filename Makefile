@@ -1,11 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+ACCELERATOR := $(BIN)/python -c 'from paradnn.hardware import host; print(host.accelerator())'
 
 .PHONY: run test lint check-wheel check-accelerator
 
-run: $(VENV)/.installed
-	$(BIN)/paradnn run $(ARGS)
+# Status 1 means that the device could not measure. Unless one was named, the CPU then takes over.
+run: $(VENV)/.installed-accelerator
+	$(BIN)/paradnn run $(ARGS) || { status=$$?; \
+	  [ $$status = 1 ] && [ -z "$(findstring --device,$(ARGS))" ] && [ "$$($(ACCELERATOR))" != None ] || exit $$status; \
+	  echo "The accelerator could not be used, for the reason above: measuring the CPU." >&2; \
+	  $(BIN)/paradnn run --device cpu $(ARGS); }
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 $(ARGS)
@@ -30,6 +35,13 @@ $(BIN)/python:
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
+
+$(VENV)/.installed-accelerator: $(VENV)/.installed
+	@extra=$$($(ACCELERATOR)); case $$extra in \
+	  cuda | tpu) echo "Installing JAX for $$extra."; \
+	    $(BIN)/python -m pip install --quiet --editable ".[$$extra]" && touch $@ \
+	    || echo "pip could not install JAX for $$extra, so the CPU will be measured." >&2 ;; \
+	  *) touch $@ ;; esac
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'

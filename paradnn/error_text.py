@@ -3,6 +3,7 @@
 import re
 
 from paradnn.store.records import Cause
+from paradnn.textfile import encodable
 
 DETAIL_LENGTH = 500
 
@@ -10,6 +11,7 @@ DETAIL_LENGTH = 500
 # RESOURCE_EXHAUSTED too, although the device is not full.
 _PATTERNS = {
     Cause.KERNEL_LIMIT: r"shared memory size limit|memory space vmem|illegal memory access",
+    Cause.NO_CUDNN_KERNEL: r"unknown cudnn status: 5003",
     Cause.DEVICE_BUSY: r"resource busy",
     Cause.HOST_MEMORY: r"bad_alloc|\bMemoryError",
     Cause.DEVICE_MEMORY: r"RESOURCE_EXHAUSTED|out.of.memory|_ALLOC_FAILED|failed to allocate",
@@ -33,7 +35,7 @@ def tpu_holder(message: str) -> int | None:
 
 def without_folders(text: str) -> str:
     """`text` with each path cut down to its last part, since folders carry user names."""
-    return _FOLDERS.sub(".../", _HOME.sub("~", text))
+    return _FOLDERS.sub(".../", _HOME.sub("~", encodable(text)))
 
 
 def shorten(message: str, length: int = DETAIL_LENGTH) -> str:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 class NumberFormat:
     # JAX's name for the dtype, and the catalogue's name for its peak.
     name: str
-    short_name: str
+    # Other spellings that sweeps and flags accept.
+    short_names: tuple[str, ...]
     bits: int
     # How far a loss in this format may lie from the float32 one, in the accelerator check.
+    # A few times its rounding error is right.
     loss_tolerance: float
     # False for a format that devices multiply in, but that no array is stored in.
     is_dtype: bool = True
@@ -30,11 +32,15 @@ class NumberFormat:
 
 _ROWS = (
     NumberFormat(
-        name="float32", short_name="fp32", bits=32, loss_tolerance=1e-3, first_nvidia_capability=0
+        name="float32",
+        short_names=("fp32", "f32"),
+        bits=32,
+        loss_tolerance=1e-3,
+        first_nvidia_capability=0,
     ),
     NumberFormat(
         name="tf32",
-        short_name="tf32",
+        short_names=(),
         bits=32,
         loss_tolerance=5e-3,
         is_dtype=False,
@@ -42,7 +48,7 @@ _ROWS = (
     ),
     NumberFormat(
         name="bfloat16",
-        short_name="bf16",
+        short_names=("bf16",),
         bits=16,
         loss_tolerance=3e-2,
         cpu_flags=("avx512_bf16", "amx_bf16", "bf16"),
@@ -51,7 +57,7 @@ _ROWS = (
     ),
     NumberFormat(
         name="float16",
-        short_name="fp16",
+        short_names=("fp16", "f16"),
         bits=16,
         loss_tolerance=1e-2,
         needs_loss_scaling=True,
@@ -63,7 +69,7 @@ _ROWS = (
 )
 
 NUMBER_FORMATS = {row.name: row for row in _ROWS}
-SPELLINGS = {row.short_name: row.name for row in _ROWS}
+SPELLINGS = {short: row.name for row in _ROWS for short in row.short_names}
 DTYPES = tuple(row.name for row in _ROWS if row.is_dtype)
 # `dtype = "auto"` is the first of these that the device has units for, and otherwise float32.
 HALF_DTYPES = tuple(name for name in DTYPES if NUMBER_FORMATS[name].bits == 16)

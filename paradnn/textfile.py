@@ -1,4 +1,4 @@
-"""Reading a user's text file."""
+"""Users' text: reading a file of it, and bytes that are not UTF-8."""
 
 from pathlib import Path
 
@@ -15,3 +15,8 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 text. Save it as text or CSV in the UTF-8 encoding.")
     return text
+
+
+def encodable(text: str) -> str:
+    """Python keeps stray bytes of a name or a message as surrogates, which no file can hold."""
+    return text.encode(errors="backslashreplace").decode().replace("\\udc", "\\x")

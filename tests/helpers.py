@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from paradnn.cli import app
 from paradnn.costs.closed_forms import closed_form
+from paradnn.number_formats import DTYPES
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 from paradnn.store.files import write_closed
@@ -19,7 +20,7 @@ from paradnn.store.records import Ceilings, Device, Header, Record
 FC = {"family": "fc", "layers": 2, "nodes": 8, "input_size": 8, "output_size": 4, "batch_size": 8}
 COMMAND = [sys.executable, "-m", "paradnn"]
 CEILINGS = Ceilings(
-    matmul_flops_per_second={"float32": 1e11, "bfloat16": 9e10, "float16": 8e10},
+    matmul_flops_per_second=dict.fromkeys(DTYPES, 8e10) | {"float32": 1e11, "bfloat16": 9e10},
     bytes_per_second=2e10,
     empty_step_seconds=1e-5,
 )

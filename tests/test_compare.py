@@ -104,3 +104,75 @@ def test_no_overlap_is_said_and_fails_a_gate():
 def test_one_name_for_two_amounts_of_work_is_noticed():
     write_run("a", [record(fc(8), 1.0)]), write_run("b", [record(fc(8), 4.0, flops=1)])
     assert "one name stands for two models" in " ".join(summary("a", "b")["warnings"])
+
+
+def baseline_records(seconds=1.0):
+    return [record(fc(n), seconds, memory_bytes=10**6) for n in range(1, 18)]
+
+
+@pytest.mark.parametrize(
+    ("changed", "reason"),
+    [
+        (record(fc(1), "crashed"), "crashed"),
+        (record(fc(1), 1.0, finite=False), "its outputs are not finite"),
+        (record(fc(1), 2.0), "2.00× as slow"),
+        (record(fc(1), 1.0, memory_bytes=3 * 10**6), "its memory grew from 1 MB to 3 MB"),
+        (record(fc(99), 1.0), "not tried"),
+    ],
+)
+def test_the_gate_names_the_one_culprit_that_the_mean_hides(changed, reason):
+    write_run("a", baseline_records()), write_run("b", [changed, *baseline_records()[1:]])
+    cli("compare", "a", "b", "--fail-below", 0.95)
+    culprits = cli("compare", "a", "b", "--gate", status=1).stderr.splitlines()[1:]
+    assert culprits == [f"  {fc(1)}: {reason}"]
+
+
+def test_the_gate_lets_noise_through_but_not_a_small_slowdown_of_everything():
+    random, failures = np.random.default_rng(0), 0
+
+    def noisy(name, factor=1.0):
+        references = [record(fc(1), random.lognormal(0, 0.05), role="reference") for _ in range(20)]
+        variants = [record(fc(n), factor * random.lognormal(0, 0.05)) for n in range(1, 41)]
+        return write_run(name, references + variants)
+
+    for trial in range(10):
+        pairs = paradnn.compare(noisy(f"a{trial}"), noisy(f"b{trial}"))
+        failures += bool(pairs.attrs["summary"]["regressions"])
+    assert failures <= 1
+    assert "as slow on average" in cli("compare", "a0", noisy("c", 1.25), "--gate", status=1).stderr
+
+
+def test_an_ignored_axis_pairs_variants_and_is_said_beside_the_figure():
+    write_run("a", [record(fc(8), 3.0), record(fc(9), 3.0)])
+    write_run("b", [record(fc(8, optimizer="adam"), 1.0)])
+    text = cli("compare", "a", "b", "--ignore", "optimizer").stdout
+    assert "baseline, ignoring optimizer (adam over rmsprop):" in text
+    assert summary("a", "b", "--ignore", "optimizer")["geomean"] == pytest.approx(3)
+    assert "--where" in cli("compare", "a", "b", "--ignore", "nodes", status=2).stderr
+    assert "'optimizer'" in cli("compare", "a", "b", "--ignore", "optimiser", status=2).stderr
+
+
+def test_precisions_are_never_pooled_and_another_dtype_is_not_called_untried():
+    variants = [fc(8, dtype="float16"), fc(9, dtype="float16"), fc(8)]
+    write_run("a", [record(each, 8.0) for each in variants])
+    write_run("b", [record(each, t) for each, t in zip(variants, (1.0, 1.0, 8.0), strict=True)])
+    found = summary("a", "b")
+    means = {name: figures["geomean"] for name, figures in found["precisions"].items()}
+    assert means == pytest.approx({"float16": 8, "float32": 1})
+    assert (found["precision"], found["geomean"]) == ("float16", pytest.approx(8))
+    assert "4.00×" not in cli("compare", "a", "b").stdout
+    (
+        cli("compare", "a", "b", "--fail-below", 3.9),
+        cli("compare", "a", "b", "--fail-below", 4.1, status=1),
+    )
+    write_run("c", [record(fc(8, dtype="bfloat16"), 1.0)])
+    assert summary("a", "c")["only_baseline"]["why"] == {"other_setup": 2, "missing": 1}
+
+
+def test_the_tables_of_load_compare_as_their_runs_do():
+    write_run("a", baseline_records(2.0)), write_run("b", baseline_records())
+    first, second = paradnn.load("a"), paradnn.load("b")
+    assert paradnn.compare(first, second).equals(paradnn.compare("a", "b"))
+    assert list(paradnn.compare(first[first["nodes"] == 3], "b")["speedup"]) == [2]
+    with pytest.raises(paradnn.InputError, match="no column variant_id"):
+        paradnn.compare(first[["platform"]], second)

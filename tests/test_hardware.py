@@ -1,10 +1,13 @@
+import sys
+
 import pytest
 
 from paradnn.error_text import cause_of, shorten
 from paradnn.hardware import host, software
 from paradnn.hardware.arithmetic import arithmetic_of
 from paradnn.hardware.catalogue import UserPeaks, catalogue, chip_of_kind, compute_peak
-from paradnn.store.records import Cause
+from paradnn.runner.calibration import default_name
+from paradnn.store.records import Cause, Device
 from paradnn.workers.launch import plan_launch
 
 
@@ -70,18 +73,20 @@ def test_a_cpu_quota_limits_the_cores(tmp_path):
     )
 
 
-def test_googles_network_card_is_no_tpu(tmp_path):
+def test_googles_network_card_and_display_are_no_tpus(tmp_path):
     def pci(number, device):
         place = f"sys/bus/pci/devices/{number}"
         return files(tmp_path, {f"{place}/vendor": "0x1ae0\n", f"{place}/device": device})
 
     assert host.accelerator(pci(1, "0x0042")) is None
+    assert host.accelerator(pci(3, "0xa002")) is None
     assert host.accelerator(files(tmp_path, {"dev/nvidiactl": ""})) == "cuda"
     assert host.accelerator(pci(2, "0x0063")) == "tpu"
 
 
 def test_auto_insists_on_an_accelerator_or_says_what_hides_it(monkeypatch):
     monkeypatch.setattr(host, "accelerator", lambda: "cuda")
+    monkeypatch.setattr(software, "has_plugin", lambda _: True)
     launch = plan_launch("auto", {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.5"})
     assert launch.variables["JAX_PLATFORMS"] == "cuda"
     assert "XLA_CLIENT_MEM_FRACTION" not in launch.variables
@@ -125,3 +130,58 @@ def test_messages_lose_their_folders():
         shorten("in /home/someone/work/m.py and /opt/x/y.so: 3 GB/s")
         == "in .../m.py and .../y.so: 3 GB/s"
     )
+
+
+@pytest.mark.parametrize(("library", "found"), [("libcuda.so.1", "cuda"), ("libd3d12.so", None)])
+def test_wsl2_has_a_cuda_gpu_if_it_has_nvidias_library(tmp_path, library, found):
+    assert (
+        host.accelerator(files(tmp_path, {"dev/dxg": "", f"usr/lib/wsl/lib/{library}": ""}))
+        == found
+    )
+
+
+@pytest.mark.parametrize("present", ["cuda", "rocm"])
+def test_without_a_plug_in_only_auto_outside_a_notebook_takes_the_cpu(monkeypatch, present):
+    monkeypatch.setattr(host, "accelerator", lambda: present)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    launch = plan_launch("auto", {})
+    assert launch.platform == "cpu"
+    assert "plug-in for it is not installed" in launch.notice
+    assert plan_launch("gpu", {}).platform == plan_launch("CUDA", {}).platform == present
+    monkeypatch.setenv("COLAB_RELEASE_TAG", "some")
+    assert plan_launch("auto", {}).platform == present
+
+
+def test_a_post_release_of_a_plug_in_is_no_clash():
+    versions = {"jax": "0.11.0", "jaxlib": "0.11.0"}
+    assert not software.clashes(versions | {"jax-rocm7-plugin": "0.11.0.post1"})
+    assert software.clashes(versions | {"jax-rocm7-plugin": "0.10.0"})
+
+
+def test_an_mi250_never_gets_the_mi250xs_peak():
+    def peak(kind):
+        return compute_peak(chip_of_kind(f"AMD Instinct {kind}"), "float16", UserPeaks())
+
+    assert (peak("MI250").value, peak("MI250X").value) == (181e12, 191.5e12)
+    assert peak("MI250X/MI250") is None
+
+
+def test_an_apple_chip_has_its_own_name(monkeypatch):
+    monkeypatch.setattr(host.platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(host.subprocess, "check_output", lambda *_, **__: "Apple M2 Pro\n")
+    assert host.cpu_model() == "Apple M2 Pro"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("AMD EPYC", "AMD EPYC (family 25 model 1, 2 cores)"),
+        (
+            "Intel(R) Xeon(R) CPU @ 2.20GHz",
+            "Intel(R) Xeon(R) CPU @ 2.20GHz (family 25 model 1, 2 cores)",
+        ),
+        ("AMD EPYC 7B12", "AMD EPYC 7B12 (2 cores)"),
+    ],
+)
+def test_a_processor_without_a_model_number_is_named_by_its_generation(kind, name):
+    assert default_name(Device(kind=kind, cores=2, generation="cpu family 25, model 1")) == name

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import paradnn
 from paradnn.spec.variant import Variant
 from paradnn.store.importing.numbers import read_number
+from paradnn.store.records import Conditions
 from paradnn.store.text_cells import as_text_cell, from_text_cell
 
 HEADER = "family;layers;nodes;input_size;output_size;batch_size;step_seconds\n"
@@ -72,7 +73,10 @@ def test_an_export_comes_back_however_a_spreadsheet_saved_it(delimiter):
         ("fc;1;8;8;8;8;0", "not a positive number"),
         ("fc;1;8;8;8;8;", "no step_seconds"),
         ("fc;1;;8;8;8;1", "needs nodes"),
-        ("fc;1;8;8;8;8;1\nfc;1;8;8;8;8;2", "line 3: a second step time"),
+        ("fc;1;8;8;8;8;1\nfc;1;8;8;8;2", "line 3: 6 cells under 7 columns"),
+        ("fc;1;8;8;8;8;1\nfc;2;8;8;8;8;1;", "line 3: 8 cells under 7 columns"),
+        ('fc;1;8;8;8;8;"1\nfc;2;8;8;8;8;1', "line 2: a quote opens here"),
+        ('fc;1;8;8;8;8;"1\nfc;2;8;8;8;8;1"\nfc;3;8;8;8;8;1', "line 2: a quote opens here"),
         ("fc;1;8;8;8;8;1;2", "8 cells under 7 columns"),
         ("", "holds no results"),
     ],
@@ -128,3 +132,84 @@ def test_a_whole_float_keeps_its_id_through_a_spreadsheet():
     paradnn.export(write_run("a", [record(each, 1.0) for each in mine]), out="a.csv")
     paradnn.import_results("a.csv", out="b")
     assert len(paradnn.compare("a", "b")) == 3
+
+
+FOREIGN = """gpu,precision,depth,width,batch,inputs,outputs,seconds_per_100_steps
+Tesla T4, f16, 4, 1024, 512, 2000, 1000, 0.31
+Tesla T4, f16, 4, 1024, 512, 2000, 1000, 0.33
+Tesla T4, f16, 4, 2048, 512, 2000, 1000, 0.82
+Tesla T4, f16, 32, 8192, 64, 8000, 1000, 0
+"""
+MAPS = {"hardware": "gpu", "dtype": "precision", "layers": "depth+1", "nodes": "Width"}
+MAPS |= {"batch_size": "batch", "input_size": "inputs", "output_size": "outputs"}
+MAPS |= {"step_seconds": "seconds_per_100_steps / 100"}
+
+
+def test_a_foreign_table_needs_only_flags():
+    Path("f.csv").write_text(FOREIGN)
+    command = ["import", "f.csv", "--out", "run"]
+    message = cli(*command, status=2).stderr
+    assert "The file has: gpu, precision, depth" in message
+    assert "--map" in message
+    command += ["--axis", "family=fc", *(f"--map={ours}={theirs}" for ours, theirs in MAPS.items())]
+    assert "line 5" in cli(*command, status=2).stderr
+    notices = cli(*command, "--skip-bad").stderr
+    assert "Skipped f.csv, line 5" in notices
+    assert "became their median" in notices
+    table = paradnn.load("run")
+    assert list(table["step_seconds"]) == pytest.approx([3.2e-3, 8.2e-3])
+    assert list(table.loc[0, ["layers", "dtype", "peak_flops_per_second"]]) == [5, "float16", 65e12]
+
+    frame = pd.read_csv("f.csv").drop(columns="outputs").set_index("gpu")
+    maps = {ours: theirs for ours, theirs in MAPS.items() if ours != "output_size"}
+    axes = {"family": "fc", "output_size": 1000}
+    found = paradnn.import_results(frame, out="frame", map=maps, axes=axes, skip_bad=True)
+    pd.testing.assert_frame_equal(found.drop(columns="platform"), table.drop(columns="platform"))
+
+
+@pytest.mark.parametrize(
+    ("maps", "words"),
+    [
+        ({"layers": "dept"}, "Did you mean 'depth'"),
+        ({"layers": "depth*2+1"}, "at most one operation"),
+        ({"layers": "__import__('os')"}, "no such column"),
+        ({"layers": "depth/0"}, "divides by zero"),
+        ({"layers": "depth/3"}, "column layers"),
+        ({"layers": "gpu*2"}, "not a number"),
+        ({"dtyp": "precision"}, "unknown column 'dtyp'"),
+    ],
+)
+def test_a_bad_map_says_why(maps, words):
+    with pytest.raises(paradnn.InputError, match=words):
+        imported(FOREIGN.rsplit("Tesla", 1)[0], map=MAPS | maps, axes={"family": "fc"})
+
+
+def test_platforms_keep_their_names_and_the_files_order():
+    names = ["Old", "NA", "null", "New", "-", "A"]
+    imported(f"platform;{HEADER}" + "".join(f"{name};fc;1;8;8;8;8;1\n" for name in names))
+    assert list(paradnn.load("imported")["platform"]) == names
+
+
+def test_unused_columns_are_named_and_so_is_the_way_to_a_utilisation(capsys):
+    imported(f"precision;gpus;{HEADER}fp16;4;fc;1;8;8;8;8;1")
+    notices = capsys.readouterr().err
+    assert "not used: precision, gpus" in notices
+    assert "add --dtype and --hardware" in notices
+    text = f"hardware;{HEADER}NVIDIA A100 80GB PCIe;fc;1;8;8;8;8;1"
+    assert imported(text, dtype="fp16")["peak_flops_per_second"][0] == 312e12
+    assert "Taking one" in capsys.readouterr().err
+    imported(text, dtype="fp32")
+    assert "add --peak-tflops float32=RATE" in capsys.readouterr().err
+    assert imported(text, dtype="fp32", peak_tflops={"fp32": 2})["peak_flops_per_second"][0] == 2e12
+
+
+@pytest.mark.parametrize(("true", "false"), [("WAHR", "FALSCH"), ("VRAI", "FAUX"), ("1", "0")])
+def test_energy_and_truth_values_survive_a_sheet_in_another_language(true, false):
+    of = variant("transformer", 1, 8, 2, 4, 8, False, 2, remat=True)
+    records = [record(of, 0.25, conditions=Conditions(mean_watts=70.5))]
+    records.append(record(of.having(layers=2), "oom", inferred=True))
+    expected = paradnn.export(write_run("run", records), out="t.csv")
+    text = Path("t.csv").read_text().replace(",", ";").replace(".", ",")
+    found = imported(text.replace("True", true).replace("False", false))
+    same = ["variant_id", "inferred", "mean_watts", "joules_per_example"]
+    pd.testing.assert_frame_equal(found[same], expected[same])

@@ -180,6 +180,7 @@ def test_values_stay_alive_through_128_layers_and_300_steps():
 def test_a_built_in_family_states_its_distributions_and_is_filled_from_them(family):
     step = trace(Job(Variant.example(family).having(dtype="float32", mode="infer"))).step
     stated = jax.tree.leaves(step.model.distributions)
+    assert stated, "take every layer from families/initialisers.py"
     for distribution, leaf in zip(stated, jax.tree.leaves(fill(step)[1]["params"]), strict=True):
         values = np.asarray(leaf) - distribution.mean
         tolerance = 4 / np.sqrt(values.size)

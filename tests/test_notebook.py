@@ -32,14 +32,3 @@ def test_the_notebook_runs_through(monkeypatch):
     assert " failed (ended)" in shown
     with zipfile.ZipFile("quick.zip") as archive:
         assert "report/index.html" in archive.namelist()
-
-
-def test_kaggle_mirrors_to_its_output_and_resumes_from_an_earlier_one(monkeypatch):
-    from paradnn import notebook
-
-    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
-    monkeypatch.setattr(notebook, "KAGGLE_INPUT", Path("input"))
-    (earlier := Path("input/first/paradnn-mirror/quick")).mkdir(parents=True)
-    found = notebook.storage("quick")
-    assert found["resume_from"] == [earlier]
-    assert found["mirror"].is_relative_to("/kaggle/working")

@@ -24,6 +24,7 @@ def used(monkeypatch):
         "HandleByUUID": lambda uuid: uuid,
         "UUID": lambda handle: handle,
         "MemoryInfo": lambda handle: SimpleNamespace(used=shares[handle] * 100, total=100),
+        "MigMode": lambda handle: [int(handle == "GPU-bb")] * 2,
         "PowerUsage": lambda _: 70_500,
         "ClockInfo": lambda _, which: 1590 if which == pynvml.NVML_CLOCK_SM else 5000,
         "Temperature": not_supported,
@@ -47,6 +48,12 @@ def test_readings_are_in_si_units_and_what_a_card_lacks_is_left_out(used):
     assert gpu.readings() == {"power_watts": 70.5, "clock_hertz": 1.59e9, "memory_clock_hertz": 5e9}
     assert (gpu.joules(), gpu.processes()) == (2.5, 2)
     assert gpu.throttle_reasons() == ["power_cap", "thermal"]
+
+
+def test_a_mig_slice_is_not_charged_its_cards_energy(used):
+    gpu = nvml.Gpu("GPU-bb")
+    assert gpu.joules() is None
+    assert set(gpu.readings()) == {"clock_hertz", "memory_clock_hertz"}
 
 
 @pytest.mark.parametrize(

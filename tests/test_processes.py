@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,9 @@ from helpers import CEILINGS, FC, cli, spawn, stored, variant, wait_for, write_s
 
 import paradnn
 from paradnn.diagnostics import accelerator
+from paradnn.engine import tasks
 from paradnn.hardware import software
+from paradnn.number_formats import DTYPES
 from paradnn.protocol import Failure, Job, Measure
 from paradnn.runner import calibration
 from paradnn.runner.calibration import Calibration
@@ -85,8 +88,8 @@ def test_each_mishap_is_a_typed_record_and_the_sweep_goes_on(out):
 
 
 @pytest.mark.slow
-def test_ctrl_c_and_sigkill_lose_nothing_and_leave_no_worker(out):
-    sweep = write_sweep(nodes=[8, 9, 10])
+def test_ctrl_c_and_kills_lose_nothing_and_leave_no_worker(out):
+    sweep = write_sweep(nodes=[8, 9, 10, 11, 12])
     arguments = (
         "run",
         sweep,
@@ -98,7 +101,9 @@ def test_ctrl_c_and_sigkill_lose_nothing_and_leave_no_worker(out):
         "--max-sampling",
         0.3,
     )
-    for count, (how, status) in enumerate([(signal.SIGKILL, -9), (signal.SIGINT, 130)], 1):
+    for count, (how, status) in enumerate(
+        [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, -15)], 1
+    ):
         with spawn(*arguments) as parent:
             wait_for(lambda count=count: len(stored(out)) >= count)
             (worker,) = psutil.Process(parent.pid).children()
@@ -109,13 +114,13 @@ def test_ctrl_c_and_sigkill_lose_nothing_and_leave_no_worker(out):
     before = stored(out)
     shutil.rmtree(out)
     assert "Report:" in cli("run", sweep, "--out", out, "--mirror", "drive").stdout
-    assert len(stored(out)) == 3
+    assert len(stored(out)) == 5
     assert all(record in stored(out) for record in before)
     assert "Roofline of" in (out / "report/index.html").read_text()
 
 
 def test_a_device_that_is_not_there_fails_with_the_cause():
-    message = cli("run", write_sweep(), "--device", "gpu", status=1).stderr
+    message = cli("run", write_sweep(), "--device", "cuda", status=1).stderr
     assert "JAX cannot use the GPU" in message
     assert "cuda" in message
 
@@ -177,9 +182,24 @@ def test_in_process_applies_the_launch_settings_and_resumes_a_workers_run(out):
 def test_doctor_describes_the_machine_and_names_a_problem(monkeypatch):
     monkeypatch.setattr(in_process, "holds_device", lambda launch: True)
     monkeypatch.setattr(calibration, "measure_ceilings", lambda *_: CEILINGS)
+    tried = []
+
+    def losses(of, *_):
+        tried.append(of.family)
+        if of.family == "cnn" and len(tried) > 4:
+            raise RuntimeError("UNKNOWN: <unknown cudnn status: 5003>")
+        return [2.0]
+
+    monkeypatch.setattr(tasks, "losses", losses)
     printed = cli("doctor", "--device", "cpu").stdout
+    assert tried == ["fc", "cnn", "rnn", "transformer"]
     assert "float32 (auto) runs as float32: 100 GFLOP/s (measured)" in printed
     assert "No problems found" in printed
+    monkeypatch.setattr(software, "installed", lambda: {"jax": "0.10.2", "libtpu": "0.0.1"})
+    printed = cli("doctor", "--device", "cpu", status=1).stdout
+    assert "nvidia-cudnn-cu12==9.10.2.21" in printed
+    assert "libtpu 0.0.1; jax 0.10.2 was released with libtpu==" in printed
+    assert "Pallas" in printed
     broken = {"jax": "0.11.1", "jaxlib": "0.11.1", "flax": "0.11.2"}
     monkeypatch.setattr(software, "installed", lambda: broken)
     assert "flax 0.11.2 is too old" in cli("doctor", status=1).stdout
@@ -219,7 +239,25 @@ def test_the_device_recovers_from_a_real_refusal():
 
 @pytest.mark.parametrize(("share", "passed"), [(0.2, False), (0.8, True), (1.2, False)])
 def test_ceilings_must_lie_near_the_catalogues(fake, share, passed):
-    rates = {"float32": 8.1e12 * share, "bfloat16": 8.1e12 * share, "float16": 65e12 * share}
+    rates = dict.fromkeys(DTYPES, 8.1e12 * share) | {"float16": 65e12 * share}
     ceilings = CEILINGS.having(matmul_flops_per_second=rates, bytes_per_second=320e9 * share)
     found = Calibration(calibration.describe_worker(fake), fake.start(), ceilings)
-    assert [result.passed for result in accelerator.check_ceilings(found)] == [passed] * 4
+    assert {result.passed for result in accelerator.check_ceilings(found)} == {passed}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", ["timeout", "budget"])
+def test_a_plug_in_that_hangs_on_import_keeps_to_the_limits(limit):
+    Path("m.py").write_text("import time; time.sleep(999)")
+    with pytest.raises(paradnn.InputError, match=r"m\.py did not end within 1 s"):
+        paradnn.run({"family": "m.py:Net", "batch_size": 1}, **{limit: 1})
+
+
+def test_a_killed_process_leaves_no_temporary_folder():
+    code = "from paradnn.engine.scratch import scratch_folder as f; print(f(), flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
+        folder = Path(child.stdout.readline().strip())
+        (folder / "copy.py").touch()
+        child.kill()
+    wait_for(lambda: not folder.exists(), seconds=20)

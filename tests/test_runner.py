@@ -9,6 +9,7 @@ from helpers import FC, cli, stored, wait_for, write_sweep
 
 import paradnn
 from paradnn.costs.closed_forms import closed_form
+from paradnn.engine.failures import as_failure
 from paradnn.protocol import Failure
 from paradnn.store import mirror, writer
 from paradnn.store.records import Cause
@@ -299,3 +300,26 @@ def test_a_transformer_that_cannot_be_built_has_no_costs(fake):
         assert table[["params", "flops", "bytes"]].isna().all(axis=None)
     assert table["detail"][0] == "a width of 10 does not divide among 3 heads"
     assert not fake.jobs
+
+
+def test_a_kernels_limit_at_one_shape_spreads_to_no_other(fake):
+    limit = as_failure(RuntimeError("RESOURCE_EXHAUSTED: Shared memory size limit exceeded"))
+    fake.outcome = lambda v: limit if v["batch_size"] == 8 else 0.01
+    run(FC)
+    assert list(run(FC | {"batch_size": [8, 16, 32]}).sort_values("batch_size")["status"]) == [
+        "error",
+        "ok",
+        "ok",
+    ]
+
+
+def test_no_failure_is_inferred_that_a_larger_variant_contradicts(fake):
+    def statuses(*batches):
+        return set(run(FC | {"batch_size": list(batches)})["status"])
+
+    fake.outcome = lambda v: Failure(Cause.DEVICE_MEMORY, "full") if v["batch_size"] == 8 else 0.01
+    assert [statuses(64), statuses(8), statuses(16, 32)] == [{"ok"}, {"oom"}, {"ok"}]
+    shutil.rmtree("out")
+    assert [statuses(8), statuses(16)] == [{"oom"}, {"oom"}]
+    run(FC | {"batch_size": 64}, retry="oom")
+    assert statuses(16) == {"ok"}

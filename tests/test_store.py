@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -46,6 +47,38 @@ def test_a_damaged_line_is_reported_and_skipped(damage, capsys):
     file.write_bytes(b"\r\n".join([b"\xef\xbb\xbf" + first, second, damage, third]))
     assert len(paradnn.load("run")) == 2
     assert f"{file.name}, line 3" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"batch_size":64', '"batch_size":0', "from 1"),
+        ('"nodes":128', '"nodes":256', "do not match"),
+    ],
+)
+def test_an_edited_record_is_flagged(old, new, words, capsys):
+    (file,) = write_run("run", [record(ONE, 1.0), record(TWO, 1.0)]).iterdir()
+    file.write_text(file.read_text().replace(old, new))
+    assert list(paradnn.load("run")["family"]) == ["rnn"]
+    assert words in capsys.readouterr().err
+
+
+def test_a_zip_of_a_run_with_its_mirror_and_checkpoints_is_one_run(capsys):
+    (file,) = write_run("w/results/quick", [record(ONE, 1.0), record(TWO, 1.0)], "P").iterdir()
+    header, first, _ = file.read_text().splitlines(keepends=True)
+    for copy in (
+        "w/drive/a.jsonl",
+        "w/results/quick/.ipynb_checkpoints/a.jsonl",
+        "w/__MACOSX/a.jsonl",
+    ):
+        Path(copy).parent.mkdir()
+        Path(copy).write_text(header + first)
+    Path("w/data.jsonl").write_text('{"text": "a data set"}')
+    for run in ("w", shutil.make_archive("w", "zip", "w")):
+        assert paradnn.load(run).equals(paradnn.load("w/results/quick"))
+    assert capsys.readouterr().err == ""
+    write_run("w/results/other", [record(ONE, 2.0)])
+    assert "several runs" in cli("export", shutil.make_archive("w", "zip", "w"), status=2).stderr
 
 
 def test_a_newer_format_is_refused_with_advice():

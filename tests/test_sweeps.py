@@ -4,6 +4,7 @@ import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import FC, cli, variant, write_sweep
 from hypothesis import given
@@ -65,7 +66,7 @@ def test_bad_input_exits_2_with_the_file_and_the_cause(old, new, words):
         "--shard 0/2",
         "--retry ok",
         "--rounds 0",
-        "--peak-tflops fp8=1",
+        "--peak-tflops nothing=1",
         "--hosts 2",
         "--target-error 5%",
     ],
@@ -158,3 +159,12 @@ def test_plan_prints_the_same_exact_costs_in_each_format():
 def test_durations():
     found = [parse_duration(text, "") for text in ("90", "1h30m", "2.5 M", "500ms", 7)]
     assert found == [90, 5400, 150, 0.5, 7]
+
+
+def test_numpy_numbers_and_arrays_name_the_same_variants():
+    plain = FC | {"nodes": [8, 16], "layers": [1, 2], "remat": True, "mode": ["infer"]}
+    arrays = {"nodes": 2 ** np.arange(3, 5), "batch_size": np.int32(8), "remat": np.True_}
+    arrays |= {"layers": {"from": np.int64(1), "to": 2, "step": 1}, "mode": np.array(["infer"])}
+    assert [v.key for v in read_sweep(FC | arrays)] == [v.key for v in read_sweep(plain)]
+    with pytest.raises(paradnn.InputError, match="axis nodes"):
+        read_sweep(FC | {"nodes": np.ones((2, 2), int)})

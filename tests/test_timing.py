@@ -104,12 +104,15 @@ def test_warnings_are_derived_from_records(seconds, fields, warnings):
     assert (row.utilization > 1) == (warnings == "over_peak")
 
 
-@pytest.mark.parametrize(("seconds", "watts"), [(2.0, 500), (0.5, None)])
-def test_energy_comes_from_the_counters_over_a_long_enough_window(seconds, watts):
+@pytest.mark.parametrize(
+    ("seconds", "counted", "watts"), [(3.0, 250, 500), (2.0, 250, None), (3.0, 300, None)]
+)
+def test_energy_needs_a_long_window_in_which_both_methods_agree(seconds, counted, watts):
     clock = SimpleNamespace(now=0.0)
     gpu = SimpleNamespace(
-        joules=lambda: 1000 + 250 * clock.now,
-        readings=lambda: {"power_watts": 240, "clock_hertz": 1e9},
+        joules=lambda: 1000 + counted * clock.now,
+        # At first the driver's mean still shows an idle card.
+        readings=lambda: {"power_watts": 240 if clock.now >= 1 else 70, "clock_hertz": 1e9},
         throttle_reasons=lambda: ["thermal"] if clock.now > seconds / 2 else [],
         processes=lambda: 2,
     )

@@ -1,33 +1,52 @@
 """Everything that `compare` says about two sides."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from paradnn.analysis.axes import axes_of, finished
+from paradnn.analysis.axes import as_text, axes_of, finished, levels
+from paradnn.analysis.gate import regressions
+from paradnn.analysis.names import internal_column
 from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.sides import Side
 from paradnn.analysis.speedup import SIDES, Comparison, pair, summarise
 from paradnn.analysis.validity import ASSUMED_NOISE_FLOOR, FEWEST_REFERENCES
+from paradnn.errors import InputError, suggest
+from paradnn.spec.columns import FIELD_SUFFIX
 from paradnn.store.platforms import Platform
 from paradnn.store.records import describe_differences
 from paradnn.units import counted
 
 SECONDS_PER_HOUR = 3600
+_MEANS = ("median", "geomean", "geomean_low", "geomean_high", "geomean_per_chip")
 
 
 def compare_sides(
-    baseline: Side, other: Side, prices: Mapping[str, float], notices: list[str]
+    baseline: Side,
+    other: Side,
+    prices: Mapping[str, float],
+    notices: list[str],
+    ignore: Sequence[str] = (),
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The variants that finished on both sides, and a summary that is fit for JSON."""
     sides = dict(zip(SIDES, (baseline, other), strict=True))
-    comparison = pair(baseline.table, other.table, (baseline.label, other.label))
+    ignored = _ignored(ignore, sides)
+    labels, tried = (baseline.label, other.label), (baseline.tried, other.tried)
+    comparison = pair(baseline.table, other.table, labels, tried, list(ignored))
     pairs = comparison.pairs.reset_index(drop=True)
     pairs = pairs.drop(columns=[f"{s}_{name}" for s in SIDES for name in ("status", "detail")])
+    # Speedups in different precisions are different facts. The headline is the commonest one's.
+    precisions = _by_precision(pairs)
+    headline = next(iter(precisions), None)
     summary = summarise(pairs)
-    price = {name: prices.get(name, prices.get(s.platform.name)) for name, s in sides.items()}
+    summary["pooled_geomean"] = summary["geomean"]
+    if headline:
+        summary |= {
+            name: value for name, value in summarise(precisions[headline]).items() if name in _MEANS
+        }
+    price = {name: prices.get(name, prices.get(s.name)) for name, s in sides.items()}
     for name, per_hour in price.items():
         if per_hour:
             rate = pairs[f"{name}_examples_per_second"]
@@ -40,8 +59,7 @@ def compare_sides(
     warnings = [
         *notices,
         *setup_differences(comparison),
-        *stack_differences(baseline.platform, other.platform),
-        *(note for side in sides.values() for note in noise_notes(side.platform)),
+        *_platform_notes(baseline.platform, other.platform),
         *_flagged(pairs),
     ]
     if is_virtual(baseline.table).any() or is_virtual(other.table).any():
@@ -51,7 +69,8 @@ def compare_sides(
     if pairs.empty:
         warnings.append(
             "No variant finished on both sides. Run the same sweep with the same --seed on both, "
-            "or pick one dtype and device count for each side with --where."
+            "pick one dtype and device count for each side with --where, "
+            "or pair variants that differ in an axis with --ignore."
         )
     return pairs, summary | {
         "lowest": _extreme(pairs, highest=False),
@@ -59,9 +78,61 @@ def compare_sides(
         **{name: _side(side, price[name]) for name, side in sides.items()},
         **{f"only_{side}": _tally(comparison.only_on(side)) for side in SIDES},
         "neither": int((statuses != "ok").all(axis=1).sum()),
-        "families": {name: _family(rows) for name, rows in pairs.groupby("family", sort=False)},
+        "precision": headline,
+        "precisions": {
+            name: summarise(rows) | {"families": _families(rows)}
+            for name, rows in precisions.items()
+        },
+        # Each family's figures are those of the first precision that has it.
+        "families": {
+            family: _family(
+                next(
+                    r[r["family"] == family]
+                    for r in precisions.values()
+                    if family in set(r["family"])
+                )
+            )
+            for family in pairs["family"].unique()
+        },
+        "ignored": {axis.removesuffix(FIELD_SUFFIX): values for axis, values in ignored.items()},
+        "regressions": [found._asdict() for found in regressions(comparison)],
         "warnings": list(dict.fromkeys(warnings)),
     }
+
+
+def _ignored(axes: Sequence[str], sides: Mapping[str, Side]) -> dict[str, dict[str, list[Any]]]:
+    """Each ignored axis with its values on each side."""
+    both = pd.concat([side.table.iloc[:0] for side in sides.values()])
+    known = dict.fromkeys(axis for side in sides.values() for axis in axes_of(side.table))
+    found = {}
+    for given in axes:
+        if (axis := internal_column(given, both)) not in known:
+            raise InputError(f"--ignore: unknown axis {given!r}. {suggest(given, known)}")
+        found[axis] = {
+            name: levels(side.table[axis]) if axis in side.table else []
+            for name, side in sides.items()
+        }
+    return found
+
+
+def _by_precision(pairs: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The pairs by their two dtypes, the largest group first."""
+    here, there = (as_text(pairs[f"{side}_dtype"], "unknown") for side in SIDES)
+    names = there.where(here == there, there + " over " + here)
+    return dict(sorted(pairs.groupby(names, sort=False), key=lambda group: -len(group[1])))
+
+
+def _families(pairs: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    return {name: summarise(rows) for name, rows in pairs.groupby("family", sort=False)}
+
+
+def _platform_notes(baseline: Platform | None, other: Platform | None) -> Iterator[str]:
+    if baseline and other:
+        yield from stack_differences(baseline, other)
+    else:
+        yield "A table does not say which software made it, so that may differ between the sides."
+    for platform in filter(None, (baseline, other)):
+        yield from noise_notes(platform)
 
 
 def _plain(value: Any) -> Any:
@@ -90,7 +161,7 @@ def _side(side: Side, price: float | None) -> dict[str, Any]:
     table, done = side.table, finished(side.table)
     return {
         "name": side.label,
-        "hardware": side.platform.header.device.kind,
+        "hardware": next(iter(table["hardware"].dropna()), None),
         **{n: table[n].dropna().unique().tolist() for n in ("dtype", "devices", "chips")},
         "finished": len(done),
         "failed": len(table) - len(done),

@@ -11,6 +11,11 @@ from paradnn.errors import InputError, suggest
 from paradnn.store.text_cells import as_text_cell
 
 FORMATS = ("csv", "json", "parquet")
+# CSV under one of these extensions would not open. Any other, such as .txt, gets CSV.
+_OTHER_FORMATS = (
+    *("xlsx", "xlsm", "xls", "ods", "numbers", "tsv", "jsonl", "html", "xml", "pdf"),
+    *("feather", "arrow", "pkl", "pickle", "h5", "sqlite", "db", "zip", "gz"),
+)
 
 
 def to_csv(table: pd.DataFrame) -> str:
@@ -51,6 +56,11 @@ def to_parquet(table: pd.DataFrame) -> bytes:
 def choose_format(given: str | None, out: Path | None) -> str:
     """The format that was asked for, or that the file's name implies; CSV otherwise."""
     implied = out.suffix[1:].lower() if out else ""
+    if implied in _OTHER_FORMATS and not given:
+        raise InputError(
+            f"{out}: paradnn cannot write .{implied} files. "
+            "Name a .csv file, which a spreadsheet opens, or a .json or .parquet one."
+        )
     chosen = given.lower() if given else implied if implied in FORMATS else "csv"
     if chosen not in FORMATS:
         raise InputError(f"--format: unknown format {given!r}. {suggest(chosen, FORMATS)}")

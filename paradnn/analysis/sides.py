@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from paradnn.analysis.names import internal_column
+from paradnn.analysis.axes import as_text
+from paradnn.analysis.names import internal_column, internal_table
 from paradnn.analysis.speedup import SIDES
 from paradnn.analysis.table import to_table
 from paradnn.errors import InputError, suggest
-from paradnn.spec.axes import PLATFORM_AXES, canonical
+from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES, canonical
+from paradnn.spec.columns import LEADING, TRAILING
 from paradnn.store.platforms import Platform, Results
 
 # A column's value for both sides, or one value for each.
@@ -19,19 +21,39 @@ Where = Mapping[str, object | Sequence[object]]
 
 @dataclass(frozen=True)
 class Side:
-    platform: Platform
-    table: pd.DataFrame
+    """`platform` is None for a side that was given as a table. `tried` is before any --where."""
+
+    name: str
     label: str
+    table: pd.DataFrame
+    tried: pd.Series
+    platform: Platform | None
+
+
+def _as_table(side: Results | pd.DataFrame) -> pd.DataFrame:
+    if isinstance(side, Results):
+        return to_table(side.platforms)
+    table = internal_table(side).reset_index(drop=True)
+    if missing := [name for name in (*LEADING, *COMMON_AXES, *TRAILING) if name not in table]:
+        raise InputError(
+            f"The table has no column {missing[0]}. Give rows of `paradnn.load` with all their "
+            "columns, or turn another table into a run with `paradnn.import_results`."
+        )
+    return table.assign(warnings=as_text(table["warnings"]))
 
 
 def choose_sides(
-    results: tuple[Results, Results], where: Where, notices: list[str]
+    given: Sequence[Results | pd.DataFrame], where: Where, notices: list[str]
 ) -> tuple[Side, Side]:
     """One platform from each of two runs, cut down to the rows that `where` asks for."""
-    tables = [to_table(side.platforms) for side in results]
+    whole = [_as_table(side) for side in given]
+    tables, results = (
+        list(whole),
+        [side.platforms if isinstance(side, Results) else [] for side in given],
+    )
     picks: list[list[str]] = [[], []]
-    for name, given in where.items():
-        wanted = list(given) if isinstance(given, list | tuple) else [given]
+    for name, asked in where.items():
+        wanted = list(asked) if isinstance(asked, list | tuple) else [asked]
         if len(wanted) not in (1, 2):
             raise InputError(f"--where {name}: give it once for both sides, or once for each.")
         columns = [_column(table, side, name) for table, side in zip(tables, results, strict=True)]
@@ -50,7 +72,7 @@ def choose_sides(
             else:
                 remedy = suggest(values[n], held[:20]) if held else "It has no value there at all."
                 raise InputError(f"--where: the {side} has no {name}={values[n]}. {remedy}")
-    baseline, other = (_side(SIDES[n], results[n], tables[n], picks[n]) for n in (0, 1))
+    baseline, other = (_side(SIDES[n], results[n], whole[n], tables[n], picks[n]) for n in (0, 1))
     return baseline, other
 
 
@@ -59,28 +81,33 @@ def _is_setup(name: str) -> bool:
     return name in (*PLATFORM_AXES, "platform", "arithmetic", "jax", "jaxlib", "flax")
 
 
-def _column(table: pd.DataFrame, results: Results, name: str) -> pd.Series:
+def _column(table: pd.DataFrame, platforms: list[Platform], name: str) -> pd.Series:
     if (column := internal_column(name, table)) in table:
         return table[column].astype(object)
-    software = {platform.name: platform.header.software for platform in results.platforms}
+    software = {platform.name: platform.header.software for platform in platforms}
     libraries = dict.fromkeys(["jax", *(name for held in software.values() for name in held)])
     if name not in libraries:
         known = [*table.columns[: table.columns.get_loc("status")], *libraries]
         raise InputError(f"--where: unknown column {name!r}. {suggest(name, known)}")
-    return table["platform"].map(lambda platform: software[platform].get(name)).astype(object)
+    return (
+        table["platform"].map(lambda platform: software.get(platform, {}).get(name)).astype(object)
+    )
 
 
-def _side(side: str, results: Results, table: pd.DataFrame, picks: list[str]) -> Side:
-    names = table["platform"].unique().tolist() or [results.platforms[0].name]
+def _side(
+    side: str, platforms: list[Platform], whole: pd.DataFrame, table: pd.DataFrame, picks: list[str]
+) -> Side:
+    names = table["platform"].unique().tolist() or [platforms[0].name if platforms else side]
     if len(names) > 1:
         raise InputError(
             f"The {side} holds several platforms. Pick the sides with "
             f"--where 'platform={names[0]}' --where 'platform={names[1]}'. "
             f"It has: {', '.join(names)}."
         )
-    platform = next(platform for platform in results.platforms if platform.name == names[0])
+    platform = next((platform for platform in platforms if platform.name == names[0]), None)
     shown = [pick for pick in picks if not pick.startswith("platform=")]
-    return Side(platform, table, ", ".join([platform.name, *shown]))
+    tried = whole.loc[whole["platform"] == names[0], "variant_id"]
+    return Side(names[0], ", ".join([names[0], *shown]), table, tried, platform)
 
 
 def check_prices(prices: Mapping[str, float] | None, names: Sequence[str]) -> dict[str, float]:

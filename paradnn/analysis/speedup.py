@@ -1,6 +1,6 @@
 """Pairing two platforms' variants, and what their speedups add up to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from paradnn.analysis.axes import as_text, axes_of, finished, numbers, with_series
+from paradnn.errors import InputError
 from paradnn.spec.axes import PLATFORM_AXES
 from paradnn.stats import CONFIDENCE
 
@@ -24,6 +25,7 @@ _PER_SIDE = [
     "warnings",
     "step_seconds",
     "examples_per_second",
+    "memory_bytes",
     "_noise",
 ]
 
@@ -33,12 +35,14 @@ class Comparison:
     """`rows` has every variant of either side, with `baseline_` and `other_` columns.
 
     A speedup is the baseline's step time over the other's. The status of a side that has no
-    record of a variant is `missing`.
+    record of a variant is `missing`, or `other_setup` if it has one in another dtype or device
+    count. `noise` has, for each row, the log of the speedup that noise alone could give.
     """
 
     baseline: str
     other: str
     rows: pd.DataFrame
+    noise: pd.Series | None = None
 
     @property
     def pairs(self) -> pd.DataFrame:
@@ -51,28 +55,51 @@ class Comparison:
         return opposite[(self.rows[f"{side}_status"] == "ok") & (opposite != "ok")]
 
 
-def pair(baseline: pd.DataFrame, other: pd.DataFrame, names: tuple[str, str]) -> Comparison:
-    """Pair on the workload, and on dtype or devices in a family where a side has several."""
+def pair(
+    baseline: pd.DataFrame,
+    other: pd.DataFrame,
+    names: tuple[str, str],
+    tried: tuple[pd.Series, pd.Series],
+    ignore: Sequence[str] = (),
+) -> Comparison:
+    """Pair on the workload, and on dtype or devices in a family where a side has several.
+
+    `tried` has the ids of each side's whole platform. Pairs may differ in the `ignore` axes.
+    """
     both = pd.concat([baseline, other], keys=SIDES, names=["_side", None]).reset_index("_side")
     both = both.reset_index(drop=True)
+    workload = [axis for axis in axes_of(both.drop(columns="_side")) if axis not in PLATFORM_AXES]
+    free = [axis for axis in workload if axis in ignore]
+    workload = [axis for axis in workload if axis not in ignore]
     key = both["variant_id"].astype(object)
+    if free:
+        key = both[["family", *workload]].apply(as_text).agg("\t".join, axis="columns")
     for axis in PLATFORM_AXES:
         label = as_text(both[axis])
         per_side = label.groupby([both["family"], both["_side"]]).transform("nunique")
         several = per_side.groupby(both["family"]).transform("max") > 1
-        key = key + " " + label.where(several, "")
+        key = key + " " + label.where(several & (axis not in ignore), "")
+    repeats = both.loc[pd.DataFrame({"side": both["_side"], "key": key}).duplicated(), "_side"]
+    if len(repeats):
+        raise InputError(
+            f"The {repeats.iloc[0]} has several rows that would be one variant"
+            + (f" without {', '.join(ignore)}" if ignore else "")
+            + ". Keep one of each with --where."
+        )
     spread = (both["step_seconds_high"] - both["step_seconds_low"]) / 2 / both["step_seconds"]
     noise = np.hypot(np.log1p(both["noise_floor"].fillna(0)), np.log1p(spread.fillna(0)))
     both = both.assign(_noise=noise).set_index(key)
 
-    workload = [axis for axis in axes_of(both.drop(columns="_side")) if axis not in PLATFORM_AXES]
     known_first = both.iloc[np.argsort(both["params"].isna().to_numpy(), kind="stable")]
     rows = known_first.loc[
         ~known_first.index.duplicated(), ["variant_id", "family", *workload, "params", "flops"]
     ]
-    for side in SIDES:
-        rows = rows.join(both.loc[both["_side"] == side, _PER_SIDE].add_prefix(f"{side}_"))
-        rows[f"{side}_status"] = rows[f"{side}_status"].fillna("missing")
+    for side, ids in zip(SIDES, tried, strict=True):
+        rows = rows.join(
+            both.loc[both["_side"] == side, [*free, *_PER_SIDE]].add_prefix(f"{side}_")
+        )
+        absent = pd.Series("missing", rows.index).mask(rows["variant_id"].isin(ids), "other_setup")
+        rows[f"{side}_status"] = rows[f"{side}_status"].fillna(absent)
     speedup = rows["baseline_step_seconds"] / rows["other_step_seconds"]
     threshold = np.hypot(rows.pop("baseline__noise"), rows.pop("other__noise"))
     change = np.log(speedup)
@@ -82,7 +109,7 @@ def pair(baseline: pd.DataFrame, other: pd.DataFrame, names: tuple[str, str]) ->
         speedup_per_chip=speedup * rows["baseline_chips"] / rows["other_chips"],
         verdict=pd.Series(verdict, index=rows.index, dtype=object).where(speedup.notna(), None),
     )
-    return Comparison(*names, rows.reset_index(drop=True))
+    return Comparison(*names, rows.reset_index(drop=True), threshold.reset_index(drop=True))
 
 
 def comparisons(table: pd.DataFrame) -> Iterator[Comparison]:
@@ -95,8 +122,8 @@ def comparisons(table: pd.DataFrame) -> Iterator[Comparison]:
     series = dict(list(table.groupby("series", sort=False)))
     if not series:
         return
-    done = finished(table)
-    ran = {key: set(ids) for key, ids in done.groupby(["series", "family"])["variant_id"]}
+    done, ids = finished(table), dict(list(table.groupby("platform")["variant_id"]))
+    ran = {key: set(found) for key, found in done.groupby(["series", "family"])["variant_id"]}
     setup = {n: [str(rows[a].iloc[0]) for a in PLATFORM_AXES] for n, rows in series.items()}
     candidates = done if len(done) else table
     first = candidates[candidates["platform"] == candidates["platform"].iloc[0]]
@@ -117,7 +144,8 @@ def comparisons(table: pd.DataFrame) -> Iterator[Comparison]:
             # A family that pairs with none stays with the first, which tells what finished alone.
             families = [f for f in table["family"].unique() if base_of.get(f, chosen[0]) == base]
             here, there = (side[side["family"].isin(families)] for side in (series[base], rows))
-            yield pair(here, there, (base, name))
+            tried = ids[series[base]["platform"].iloc[0]], ids[rows["platform"].iloc[0]]
+            yield pair(here, there, (base, name), tried)
 
 
 def geometric_mean(values: Any) -> float:

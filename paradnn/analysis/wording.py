@@ -9,6 +9,7 @@ CAUSES = {
     "invalid": "invalid",
     "error": "failed with an error",
     "missing": "not tried",
+    "other_setup": "tried in another dtype or device count",
 }
 
 

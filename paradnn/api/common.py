@@ -4,8 +4,10 @@ import os
 import sys
 from collections.abc import Iterable
 
+from paradnn.errors import InputError
 from paradnn.store.platforms import Results, read_runs
 from paradnn.store.source import RunPath
+from paradnn.textfile import encodable
 
 # A run folder, the name of a reference run, or a list of them.
 Runs = RunPath | Iterable[RunPath]
@@ -15,8 +17,20 @@ def announce(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def check_name(name: str | None) -> None:
+    if name is not None and not name.strip():
+        raise InputError("--name: the name is empty. Give one, or leave the flag out.")
+    if name is not None and encodable(name) != name:
+        raise InputError(f"--name: {encodable(name)} is not UTF-8 text. Type it again in UTF-8.")
+
+
 def flattened(runs: Iterable[Runs]) -> list[RunPath]:
-    return [p for run in runs for p in ([run] if isinstance(run, str | os.PathLike) else run)]
+    paths: list[RunPath] = []
+    for run in runs:
+        if hasattr(run, "columns"):
+            raise InputError("This takes a run's folder or zip, not its table. Name that instead.")
+        paths += [run] if isinstance(run, str | os.PathLike) else flattened(run)
+    return paths
 
 
 def open_runs(runs: Iterable[Runs]) -> Results:

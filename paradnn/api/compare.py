@@ -1,6 +1,6 @@
 """`compare`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
@@ -9,26 +9,33 @@ from paradnn.analysis.names import public_table
 from paradnn.analysis.sides import Where, check_prices, choose_sides
 from paradnn.analysis.speedup import SIDES
 from paradnn.api.common import Runs, open_runs
+from paradnn.store.platforms import Results
 
 
 def compare(
-    baseline: Runs,
-    other: Runs,
+    baseline: Runs | pd.DataFrame,
+    other: Runs | pd.DataFrame,
     *,
     where: Where | None = None,
     prices: Mapping[str, float] | None = None,
+    ignore: str | Iterable[str] = (),
 ) -> pd.DataFrame:
     """One row per variant that finished on both sides, with its `speedup` and `verdict`.
 
-    A speedup is the baseline's step time over the other's. `attrs["summary"]` holds the statistics,
-    the failures and the warnings. `where` maps a column to a value for both sides, or to a pair of
-    values, one for each. `prices` are dollars per hour, by platform name, `baseline` or `other`.
+    A side is a run, or rows of `load`. A speedup is the baseline's step time over the other's.
+    `attrs["summary"]` holds the statistics, the failures, the warnings, and the `regressions` that
+    fail `--gate`. `where` maps a column to a value for both sides, or to a pair of values, one for
+    each. `prices` are dollars per hour, by platform name, `baseline` or `other`. Pairs may differ
+    in the axes of `ignore`.
     """
-    results = open_runs([baseline]), open_runs([other])
-    notices = [notice for side in results for notice in side.notices]
+    results = [
+        side if isinstance(side, pd.DataFrame) else open_runs([side]) for side in (baseline, other)
+    ]
+    notices = [notice for side in results if isinstance(side, Results) for notice in side.notices]
     sides = choose_sides(results, where or {}, notices)
-    names = dict.fromkeys([*SIDES, *(side.platform.name for side in sides)])
-    pairs, summary = compare_sides(*sides, check_prices(prices, list(names)), notices)
+    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+    names = dict.fromkeys([*SIDES, *(side.name for side in sides)])
+    pairs, summary = compare_sides(*sides, check_prices(prices, list(names)), notices, ignored)
     pairs = public_table(pairs)
     pairs.attrs["summary"] = summary
     return pairs

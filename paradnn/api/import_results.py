@@ -6,17 +6,20 @@ from pathlib import Path
 
 import pandas as pd
 
+from paradnn.analysis.export import to_csv
 from paradnn.analysis.names import public_table
 from paradnn.analysis.table import to_table
-from paradnn.api.common import announce
+from paradnn.api.common import announce, check_name
 from paradnn.hardware.catalogue import UserPeaks
 from paradnn.store.files import make_folder, write_closed
-from paradnn.store.importing.convert import ImportOptions, convert
+from paradnn.store.importing.convert import convert
+from paradnn.store.importing.entry import ImportOptions
 from paradnn.store.platforms import group_by_platform
+from paradnn.textfile import encodable, read_text
 
 
 def import_results(
-    file: str | os.PathLike[str],
+    file: str | os.PathLike[str] | pd.DataFrame,
     *,
     out: str | os.PathLike[str],
     name: str | None = None,
@@ -27,16 +30,31 @@ def import_results(
     peak_tflops: Mapping[str, float] | None = None,
     peak_gbs: float | None = None,
     decimal: str | None = None,
+    map: Mapping[str, str] | None = None,
+    skip_bad: bool = False,
 ) -> pd.DataFrame:
-    """Add an original ParaDnn file or a CSV table to the run folder `out`, and return its rows.
+    """Add an original ParaDnn file, a CSV table or a DataFrame to the run folder `out`.
 
-    The other arguments state what the file does not; docs/reports.md explains them.
+    Returns its rows. The other arguments are explained in docs/reports.md.
     """
-    stated = {**(axes or {}), **({"dtype": dtype} if dtype else {})}
-    peaks = UserPeaks.checked(peak_tflops, peak_gbs)
-    files = convert(
-        Path(file), ImportOptions(name, hardware, chips, stated, peaks, decimal), announce
+    check_name(name)
+    if isinstance(file, pd.DataFrame):
+        # As in a CSV file, its first row is then line 2.
+        table = file.reset_index(drop=all(level is None for level in file.index.names))
+        text, path, decimal = encodable(to_csv(table)), Path("DataFrame"), decimal or "point"
+    else:
+        text, path = read_text(Path(file)), Path(encodable(os.fspath(file)))
+    options = ImportOptions(
+        name=name,
+        hardware=hardware and encodable(hardware),
+        chips=chips,
+        axes={**(axes or {}), **({"dtype": dtype} if dtype else {})},
+        peaks=UserPeaks.checked(peak_tflops, peak_gbs),
+        decimal=decimal,
+        maps=map or {},
+        skip_bad=skip_bad,
     )
+    files = convert(text, path, options, announce)
     make_folder(Path(out))
     for found in files:
         write_closed(Path(out), found.header, found.records)

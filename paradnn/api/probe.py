@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from paradnn.analysis.probes import probe_table
+from paradnn.api.common import check_name
 from paradnn.diagnostics.probes import run_probes
 from paradnn.runner.calibration import Calibration
 from paradnn.runner.progress import Display
@@ -29,6 +30,7 @@ def probe(
     The result is stored in the run folder `out`, whose report then plots it. `quick` takes fewer
     and smaller sizes.
     """
+    check_name(name)
     launch = plan_launch(device)
     precision = str(parse_axis(COMMON_AXES["dtype"], dtype, "--dtype"))
     make_folder(Path(out, "probes"))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from paradnn.analysis.profiles import operation_table
+from paradnn.api.common import check_name
 from paradnn.errors import InputError, RunError, suggest
 from paradnn.protocol import Failure, Job, ProfileStep
 from paradnn.runner.calibration import Calibration
@@ -42,8 +43,9 @@ def profile(
     the run folder `out`. `attrs` hold the `variant`, the `trace` file for Perfetto, and
     `step_seconds` with and `untraced_step_seconds` without the profiler.
     """
+    check_name(name)
     launch, seconds = plan_launch(device), parse_duration(timeout, "--timeout")
-    grids = open_sweep(sweep)
+    grids = open_sweep(sweep, seconds)
     chosen = _choose(list(grids), variant, where or {})
     devices = None if chosen["devices"] == "all" else chosen["devices"]
     folder = (Path("results", grids.name) if out is None else Path(out)) / "profiles"

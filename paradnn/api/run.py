@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from paradnn.api.common import announce, flattened, open_runs
+from paradnn.api.common import announce, check_name, flattened, open_runs
 from paradnn.errors import InputError, suggest
+from paradnn.hardware import software
 from paradnn.hardware.catalogue import UserPeaks
 from paradnn.runner.budget import Budget
 from paradnn.runner.like import like_another_run
@@ -16,6 +17,7 @@ from paradnn.runner.platform_run import PlatformRun
 from paradnn.runner.progress import Display
 from paradnn.runner.request import LOOPS, Request, Shard
 from paradnn.runner.resume import parse_retry
+from paradnn.runner.signals import unwinding_on_termination
 from paradnn.spec.order import check_sample, sampled
 from paradnn.spec.sweep import SweepLike
 from paradnn.spec.variant import Variant
@@ -49,6 +51,7 @@ def run(
     report: bool = True,
     retry: str | Iterable[str] | None = None,
     allow_mixed: bool = False,
+    new_platform: bool = False,
     peak_tflops: Mapping[str, float] | None = None,
     peak_gbs: float | None = None,
     adaptive: bool = False,
@@ -90,7 +93,7 @@ def run(
         started=started,
     )
     target = _parse_share(target_error, adaptive)
-    title, variants = _variants(sweep, like, sample, seed)
+    title, variants = _variants(sweep, like, sample, seed, time_allowed)
     folder = Path("results", title) if out is None else Path(out)
     if folder.suffix.lower() == ".zip":
         raise InputError(f"{folder}: a run cannot write into a zip. Use --resume-from {folder}.")
@@ -109,6 +112,7 @@ def run(
         budget=time_allowed,
         retry=parse_retry(retry),
         allow_mixed=allow_mixed,
+        new_platform=new_platform or software.site() is not None,
         user_peaks=UserPeaks.checked(peak_tflops, peak_gbs),
         adaptive=adaptive,
         target_error=target,
@@ -119,25 +123,28 @@ def run(
         compile_jobs=compile_jobs,
         in_process=in_process,
         mirror=None if mirror is None else Path(mirror),
-        resume_from=[locate(earlier) for earlier in flattened([resume_from])],
+        resume_from=[
+            locate(earlier, prefer=(folder.name, title)) for earlier in flattened([resume_from])
+        ],
         shard=part,
         cluster=cluster,
         pod=pod,
     )
-    with Display(quiet) as display:
+    with unwinding_on_termination(), Display(quiet) as display:
         runs = run_sweep(request, display)
     return _conclude(runs, folder, report)
 
 
 def _variants(
-    sweep: SweepLike | None, like: RunPath | None, sample: int | None, seed: int
+    sweep: SweepLike | None, like: RunPath | None, sample: int | None, seed: int, budget: Budget
 ) -> tuple[str, list[Variant]]:
     """The run's name for its sweep, and the variants in the order in which to measure them."""
+    seconds = min(budget.timeout, budget.total or budget.timeout)
     if like is None:
-        grids = open_sweep("quick" if sweep is None else sweep)
+        grids = open_sweep("quick" if sweep is None else sweep, seconds)
         return grids.name, list(sampled(grids, sample, seed))
     check_sample(sample)
-    named = None if sweep is None else open_sweep(sweep)
+    named = None if sweep is None else open_sweep(sweep, seconds)
     variants = like_another_run(open_runs([like]), str(like), named, announce)
     return named.name if named else f"like-{locate(like).name}", variants[:sample]
 
@@ -158,8 +165,7 @@ def _parse_share(error: str | float | None, adaptive: bool) -> float | None:
 
 
 def _check(name: str | None, rounds: int, loop: str, compile_jobs: int | None) -> None:
-    if name is not None and not name.strip():
-        raise InputError("--name: the name is empty. Give one, or leave the flag out.")
+    check_name(name)
     for flag, count in (("--rounds", rounds), ("--compile-jobs", compile_jobs)):
         if count is not None and count < 1:
             raise InputError(f"{flag}: {count} is too few. Give 1 or more.")

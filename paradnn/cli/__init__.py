@@ -3,6 +3,8 @@
 Commands import what they need when they run, which keeps `--help` and bad input quick.
 """
 
+import errno
+import os
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -49,4 +51,19 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
-    app(prog_name="paradnn")
+    try:
+        try:
+            app(prog_name="paradnn")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        # Python would flush the output once more as it exits, and fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            place = error.filename or "the output"
+            print(
+                f"Error: {place}: {error.strerror}. Check the path, its permissions "
+                "and the free space.",
+                file=sys.stderr,
+            )
+        sys.exit(2 if error.errno == errno.ENAMETOOLONG else 1)

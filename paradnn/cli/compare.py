@@ -11,6 +11,7 @@ from typer import Argument, Option
 import paradnn
 from paradnn.cli import options
 from paradnn.errors import InputError
+from paradnn.units import counted
 
 
 def compare(
@@ -29,6 +30,17 @@ def compare(
     fail_below: Annotated[
         float | None, Option(metavar="RATIO", help="Exit with 1 if the geometric mean is lower.")
     ] = None,
+    gate: Annotated[
+        bool,
+        Option(
+            "--gate",
+            help="Exit with 1 if a variant now fails, overflows, is slower or needs more memory.",
+        ),
+    ] = False,
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="AXIS", help="Pair variants that differ in this axis. Repeatable."),
+    ] = None,
 ) -> None:
     """Give the speedup of OTHER: the step time of BASELINE over its own."""
     from paradnn.analysis.export import plain_rows
@@ -42,7 +54,9 @@ def compare(
     wanted: dict[str, list[str]] = {}
     for column, value in options.assignments(where, "--where", "dtype=bfloat16"):
         wanted.setdefault(column, []).append(value)
-    pairs = paradnn.compare(baseline, other, where=wanted, prices=options.prices(price))
+    pairs = paradnn.compare(
+        baseline, other, where=wanted, prices=options.prices(price), ignore=ignore or ()
+    )
     summary = pairs.attrs.pop("summary")
     if format == "table":
         print(comparison_summary(summary))
@@ -51,10 +65,19 @@ def compare(
     else:
         print(comparison_summary(summary), file=sys.stderr)
         print_table(pairs, format)
-    if fail_below is not None and (summary["geomean"] or 0) < fail_below:
-        found = f"{summary['geomean']:.4g}" if summary["matched"] else "unknown"
-        print(
-            f"Failed: the geometric mean is {found}, and must reach {fail_below:g}.",
-            file=sys.stderr,
+    failures = []
+    if fail_below is not None and (summary["pooled_geomean"] or 0) < fail_below:
+        found = f"{summary['pooled_geomean']:.4g}" if summary["matched"] else "unknown"
+        failures.append(
+            f"Failed: the geometric mean of all pairs is {found}, and must reach {fail_below:g}."
         )
+    if gate and summary["regressions"]:
+        failures.append(
+            f"Failed the gate, with {counted(len(summary['regressions']), 'regression')}:"
+        )
+        failures += [f"  {each['variant']}: {each['reason']}" for each in summary["regressions"]]
+    if failures:
+        print(*failures, sep="\n", file=sys.stderr)
         raise typer.Exit(1)
+    if gate:
+        print("Passed the gate.", file=sys.stderr)

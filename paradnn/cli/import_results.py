@@ -25,7 +25,7 @@ def import_results(
     dtype: Annotated[str | None, Option("--dtype", help="The precision that ran.")] = None,
     axis: Annotated[
         list[str] | None,
-        Option(metavar="AXIS=VALUE", help="An axis that the file lacks, such as cell=lstm."),
+        Option(metavar="AXIS=VALUE", help="An axis that the file lacks, such as family=fc."),
     ] = None,
     peak_tflops: options.PeakTflops = None,
     peak_gbs: options.PeakGbs = None,
@@ -33,6 +33,15 @@ def import_results(
         str | None,
         Option(metavar="point|comma", help="The decimal mark, if the table leaves it open."),
     ] = None,
+    map: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OURS=THEIRS", help="The file's column, as in step_seconds=ms/1000. Repeatable."
+        ),
+    ] = None,
+    skip_bad: Annotated[
+        bool, Option("--skip-bad", help="Leave out the rows that cannot be read.")
+    ] = False,
 ) -> None:
     """Turn another tool's results into a run."""
     table = paradnn.import_results(
@@ -46,6 +55,8 @@ def import_results(
         peak_tflops=options.peaks(peak_tflops),
         peak_gbs=peak_gbs,
         decimal=decimal,
+        map=dict(options.assignments(map, "--map", "step_seconds=duration/100")),
+        skip_bad=skip_bad,
     )
     from paradnn.analysis.names import internal_table
 

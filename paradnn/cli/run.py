@@ -39,6 +39,9 @@ def run(
     allow_mixed: Annotated[
         bool, Option("--allow-mixed", help="Resume a platform although its software changed.")
     ] = False,
+    new_platform: Annotated[
+        bool, Option("--new-platform", help="If the machine has changed, add it as a new platform.")
+    ] = False,
     peak_tflops: options.PeakTflops = None,
     peak_gbs: options.PeakGbs = None,
     adaptive: Annotated[

@@ -49,7 +49,7 @@ def _platform_lines(platform: str, table: pd.DataFrame, unmeasured: int) -> Iter
             yield f"--retry {','.join(retried)} tries those again."
     names = Counter(name for joined in table["warnings"] for name in joined.split(";") if name)
     for name, count in names.most_common():
-        yield f"Warning {name} on {counted(count, 'variant')}: {ADVICE[name]}"
+        yield f"Warning {name} on {counted(count, 'variant')}: {ADVICE.get(name, '')}"
     if unmeasured:
         yield f"Not measured: {counted(unmeasured, 'variant')}. The same command resumes."
 
@@ -64,20 +64,28 @@ def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:
         chips = " or ".join(f"{count:g}" for count in about["chips"]) or "unknown"
         dtypes = " or ".join(about["dtype"]) or "unknown"
         yield f"{side.capitalize() + ':':9} {about['name']} (dtype {dtypes}, chips {chips})"
-    if summary["matched"]:
-        yield "\nSpeedup of the other over the baseline:"
-        groups = list(summary["families"].items())
-        groups += [("all", summary)] if len(groups) > 1 else []
+    ignored = ""
+    for axis, values in summary["ignored"].items():
+        here, there = (" or ".join(map(str, found)) or "none" for found in values.values())
+        ignored += f", ignoring {axis} ({there} over {here})"
+    for precision, figures in summary["precisions"].items():
+        scope = f" in {precision}" if len(summary["precisions"]) > 1 else ""
+        yield f"\nSpeedup of the other over the baseline{scope}{ignored}:"
+        groups = list(figures["families"].items())
+        groups += [("all", figures)] if len(groups) > 1 else []
         heading = ("family", "matched", "geomean", "95% interval", "per chip", "min", "median")
         rows = [(*heading, "max", "faster", "slower", "within noise")]
         rows += [_speedup_row(name, group) for name, group in groups]
-        yield aligned(list(zip(*rows, strict=True))) + "\n"
+        yield aligned(list(zip(*rows, strict=True)))
+    if summary["matched"]:
+        yield ""
         for end in ("lowest", "highest"):
             axes = dict(summary[end])
             speedup, family = axes.pop("speedup"), axes.pop("family")
             yield f"{end.capitalize() + ':':8} {times(speedup)} on {Variant.of(family, **axes)}"
     if summary["geomean_per_dollar"]:
-        yield f"Examples per dollar: {times(summary['geomean_per_dollar'])} the baseline's."
+        ratio = times(summary["geomean_per_dollar"])
+        yield f"Examples per dollar: {ratio} the baseline's, in {summary['precision']}."
     for side, opposite in (("baseline", "other"), ("other", "baseline")):
         if (alone := summary[f"only_{side}"])["count"]:
             yield (

@@ -1,25 +1,31 @@
 """What this machine has, what JAX makes of it, and what is wrong."""
 
+import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from paradnn.diagnostics.accelerator import EXAMPLES
 from paradnn.error_text import shorten
 from paradnn.errors import RunError
 from paradnn.hardware import host, nvml, software
-from paradnn.hardware.catalogue import chip_of_kind
 from paradnn.protocol import Failure, Train
 from paradnn.runner.calibration import Calibration
 from paradnn.runner.progress import Display
 from paradnn.spec.variant import Variant
+from paradnn.store.records import Cause
 from paradnn.units import counted, si
 from paradnn.version import __version__
 from paradnn.workers import in_process
 from paradnn.workers.choose import open_worker
-from paradnn.workers.launch import REINSTALL, Launch, plan_launch
+from paradnn.workers.launch import ACCELERATORS, REINSTALL, Launch, plan_launch
 
 CEILING_SECONDS = 0.1
 STEP_SECONDS = 120
+_OLDER_CUDNN = (
+    "New versions of cuDNN have no kernels for Pascal and Volta cards. "
+    "Install one that has: pip install 'nvidia-cudnn-cu12==9.10.2.21'"
+)
 _STORAGE_ADVICE = {
     "Colab": "Only Drive outlives this runtime: add --mirror /content/drive/MyDrive/paradnn.",
     "Kaggle": "Only /kaggle/working outlives this runtime: put --out or --mirror there.",
@@ -41,12 +47,12 @@ def examine(device: str) -> Iterator[Finding]:
     memory = si(host.Memory().total, "B")
     yield Finding("Host", f"{host.cpu_model()}, {counted(host.cores(), 'core')}, {memory}")
     gpus = counted(len(nvml.gpu_uuids()), "NVIDIA GPU")
-    present = {None: "none", "cuda": gpus, "rocm": "an AMD GPU", "tpu": "a TPU"}[launch.present]
-    yield Finding("Accelerator", present)
+    yield Finding("Accelerator", (ACCELERATORS | {"cuda": gpus}).get(str(launch.present), "none"))
     if launch.notice:
         yield Finding("Advice", launch.notice)
     if in_process.holds_device(launch):
         yield Finding("Advice", f"This process holds the device. {in_process.WARNING}")
+    yield from _tpu_library(versions)
     clashes = software.clashes(versions)
     yield from (Finding("Problem", str(clash)) for clash in clashes)
     if not clashes:
@@ -54,6 +60,19 @@ def examine(device: str) -> Iterator[Finding]:
             yield from _try_device(launch)
         except RunError as error:
             yield Finding("Problem", " ".join(str(error).split()))
+
+
+def _tpu_library(versions: Mapping[str, str]) -> Iterator[Finding]:
+    libtpu, wanted = versions.get("libtpu"), software.libtpu_for_jax()
+    if libtpu and wanted:
+        pairing = f"libtpu {libtpu}; jax {versions['jax']} was released with libtpu{wanted}"
+        yield Finding("TPU library", pairing)
+        if not wanted.contains(libtpu, prereleases=True):
+            yield Finding(
+                "Advice",
+                "With another libtpu, steps may be slower and Pallas kernels may fail. "
+                f"To pair them: pip install 'libtpu{wanted}'",
+            )
 
 
 def _try_device(launch: Launch) -> Iterator[Finding]:
@@ -70,11 +89,20 @@ def _try_device(launch: Launch) -> Iterator[Finding]:
             yield Finding(
                 "Peak", f"{dtype}{chosen} {runs}: {si(peak.value, 'FLOP/s')} ({peak.source})"
             )
-        if device.backend != "cpu" and not chip_of_kind(device.kind):
+        if device.backend != "cpu" and calibration.peak(variant["dtype"]).source == "measured":
             yield Finding(
-                "Advice", "This chip is not in the catalogue. Give its peak with --peak-tflops."
+                "Advice", "The catalogue has no peak for this chip. Give it with --peak-tflops."
             )
-        try:
-            worker.call(Train(variant, 1, 0.0), STEP_SECONDS)
-        except Failure as failure:
-            yield Finding("Problem", f"A small model fails: {shorten(failure.detail)} {REINSTALL}")
+        for example in EXAMPLES:
+            try:
+                (loss,) = worker.call(Train(calibration.resolve(example), 1, 0.0), STEP_SECONDS)
+            except Failure as failure:
+                remedy = _OLDER_CUDNN if failure.cause == Cause.NO_CUDNN_KERNEL else REINSTALL
+                yield Finding(
+                    "Problem", f"{example.family} fails: {shorten(failure.detail)} {remedy}"
+                )
+                continue
+            if math.isfinite(loss):
+                yield Finding("Family", f"{example.family} trains")
+            else:
+                yield Finding("Problem", f"{example.family} gives a loss of {loss}. {REINSTALL}")

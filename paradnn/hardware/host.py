@@ -4,7 +4,9 @@ import math
 import os
 import platform
 import re
+import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,10 +16,9 @@ from paradnn.number_formats import NUMBER_FORMATS
 ROOT = Path("/")
 # This much memory is left to the rest of the host, or a twentieth of it all if that is more.
 LEAST_RESERVE_BYTES = 256 * 2**20
-_GPU_FILES = {"dev/nvidiactl": "cuda", "dev/nvidia0": "cuda", "dev/kfd": "rocm"}
 _GOOGLE_PCI_VENDOR = "0x1ae0"
-# Google's virtual network card and disk share its vendor id with the TPUs.
-_NOT_TPUS = {"0x0042", "0x001f"}
+# From JAX's list, TPU v2 to 7x. Google's virtual display, network card and disk have other ids.
+_TPU_PCI_DEVICES = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
 
 
 def _read(path: Path) -> str:
@@ -31,9 +32,15 @@ def accelerator(root: Path = ROOT) -> str | None:
     """The JAX platform (`tpu`, `cuda`, `rocm`) of an accelerator that the machine shows."""
     for device in root.glob("sys/bus/pci/devices/*"):
         google = _read(device / "vendor") == _GOOGLE_PCI_VENDOR
-        if google and _read(device / "device") not in _NOT_TPUS:
+        if google and _read(device / "device") in _TPU_PCI_DEVICES:
             return "tpu"
-    return next((name for file, name in _GPU_FILES.items() if (root / file).exists()), None)
+    if any((root / "dev" / name).exists() for name in ("nvidiactl", "nvidia0")):
+        return "cuda"
+    # WSL2 has this device for a GPU of any make, and mounts that make's libraries.
+    libraries = [path.name for path in root.glob("usr/lib/wsl/lib/*")]
+    if (root / "dev/dxg").exists() and (not libraries or "libcuda.so.1" in libraries):
+        return "cuda"
+    return "rocm" if (root / "dev/kfd").exists() else None
 
 
 def _cpu_field(name: str) -> str:
@@ -42,6 +49,11 @@ def _cpu_field(name: str) -> str:
 
 
 def cpu_model() -> str:
+    if platform.system() == "Darwin":
+        # Python calls every Apple chip "arm".
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        with suppress(OSError, subprocess.CalledProcessError):
+            return subprocess.check_output(command, text=True).strip()
     return _cpu_field("model name") or platform.processor() or platform.machine()
 
 

@@ -59,6 +59,9 @@ class Gpu:
     def __init__(self, gpu_uuid: str) -> None:
         _ask("nvmlInit")
         self._handle = _ask("nvmlDeviceGetHandleByUUID", gpu_uuid)
+        # Power and energy are the whole card's, which a MIG slice shares with others.
+        is_split = (self._get("MigMode") or [None])[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+        self._has_whole_card = not is_split and not gpu_uuid.startswith("MIG-")
 
     def _get(self, what: str, *arguments: object) -> Any:
         return self._handle and _ask(f"nvmlDeviceGet{what}", self._handle, *arguments)
@@ -66,7 +69,7 @@ class Gpu:
     def readings(self) -> dict[str, float]:
         """In SI base units, but for the temperature."""
         raw = {
-            "power_watts": (self._get("PowerUsage"), 1e-3),
+            "power_watts": (self._get("PowerUsage") if self._has_whole_card else None, 1e-3),
             "clock_hertz": (self._get("ClockInfo", pynvml.NVML_CLOCK_SM), 1e6),
             "memory_clock_hertz": (self._get("ClockInfo", pynvml.NVML_CLOCK_MEM), 1e6),
             "temperature_celsius": (self._get("Temperature", pynvml.NVML_TEMPERATURE_GPU), 1),
@@ -75,7 +78,7 @@ class Gpu:
 
     def joules(self) -> float | None:
         """The energy counter, which Volta and later have."""
-        millijoules = self._get("TotalEnergyConsumption")
+        millijoules = self._get("TotalEnergyConsumption") if self._has_whole_card else None
         return None if millijoules is None else millijoules / 1000
 
     def throttle_reasons(self) -> list[str] | None:

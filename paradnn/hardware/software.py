@@ -1,12 +1,17 @@
 """The site that this runs on, and version clashes among the installed libraries."""
 
 import os
+import pkgutil
 import re
+import sys
 from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
+from importlib.util import find_spec
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -34,6 +39,28 @@ def site(variables: Mapping[str, str] = os.environ) -> str | None:
     if "KAGGLE_KERNEL_RUN_TYPE" in variables:
         return "Kaggle"
     return "Colab" if "COLAB_RELEASE_TAG" in variables else None
+
+
+def in_notebook() -> bool:
+    return site() is not None or "ipykernel" in sys.modules
+
+
+def has_plugin(platform: str) -> bool:
+    """Whether JAX's plug-in for `cuda`, `rocm` or `tpu` is installed, as a package or otherwise."""
+    if platform == "tpu":
+        return find_spec("libtpu") is not None or "TPU_LIBRARY_PATH" in os.environ
+    names = [point.name for point in metadata.entry_points(group="jax_plugins")]
+    if namespace := find_spec("jax_plugins"):
+        names += [
+            module.name for module in pkgutil.iter_modules(namespace.submodule_search_locations)
+        ]
+    return any(platform in name for name in names)
+
+
+def libtpu_for_jax() -> SpecifierSet | None:
+    """The versions of libtpu that the installed jax was released with."""
+    requirements = map(Requirement, metadata.requires("jax") or ())
+    return next((each.specifier for each in requirements if each.name == "libtpu"), None)
 
 
 @cache

@@ -1,5 +1,6 @@
 """What is measured of a device before any variant: its ceilings, arithmetic and peaks."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from paradnn.number_formats import DTYPES, HALF_DTYPES
 from paradnn.protocol import Failure, Hello, MeasureCeilings
 from paradnn.spec.variant import Variant
 from paradnn.store.records import TIMING_METHOD, Ceilings, Device, Header
+from paradnn.textfile import encodable
 from paradnn.units import counted
 from paradnn.workers.base import Worker
 
@@ -19,6 +21,21 @@ from paradnn.workers.base import Worker
 NATIVE_GAIN = 1.2
 CEILING_SECONDS = 0.5
 CEILINGS_TIMEOUT = 600
+
+
+def plain_name(device: Device) -> str:
+    chip = chip_of_kind(device.kind)
+    name = chip.name if chip else str(device.kind)
+    return f"{name} ({counted(device.cores, 'core')})" if device.cores else name
+
+
+def default_name(device: Device) -> str:
+    """Clouds leave the model number out of a processor's name, so it gets its generation."""
+    has_model_number = re.search(r"\b\d\w{2,}|\bM\d", str(device.kind).partition("@")[0])
+    if has_model_number or not (device.generation and device.cores):
+        return plain_name(device)
+    generation = device.generation.removeprefix("cpu ").replace(",", "")
+    return f"{device.kind} ({generation}, {counted(device.cores, 'core')})"
 
 
 def describe_worker(
@@ -29,14 +46,11 @@ def describe_worker(
 ) -> Header:
     """The header of a new results file, as far as it is known without measuring."""
     hello = worker.start()
-    device, chip = hello.device, chip_of_kind(hello.device.kind)
-    default_name = chip.name if chip else str(device.kind)
-    if device.cores:
-        default_name += f" ({counted(device.cores, 'core')})"
+    device = hello.device
     return Header(
-        platform=name or default_name,
+        platform=name or default_name(device),
         timing_method=TIMING_METHOD,
-        sweep=sweep,
+        sweep=sweep and encodable(sweep),
         device=device,
         software=hello.software,
         settings=hello.settings | dict(settings or {}),

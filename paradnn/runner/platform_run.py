@@ -41,7 +41,6 @@ class PlatformRun:
         self.lost_workers: Counter[Key] = Counter()
 
         pending = resume.pending(self.variants, self.platform, request, self.round)
-        self.queue = self._first_queue(pending)
         again = {variant.key for variant in pending}
         standing = (
             record
@@ -49,6 +48,17 @@ class PlatformRun:
             if key not in again and record.status not in request.retry
         )
         self.pruner = Pruner(self.calibration, request.budget, standing)
+        # What was inferred is tried after all, once nothing supports the inference.
+        again |= {
+            key
+            for key, record in self.platform.records.items()
+            if record.inferred
+            and record.status == "oom"
+            and not self.pruner.smaller_failure(record.variant)
+        }
+        self.queue = self._first_queue(
+            [variant for variant in self.variants if variant.key in again]
+        )
         self._introduce()
 
     def _ceilings(self, worker: Worker) -> Ceilings:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.totals import state_bytes
+from paradnn.error_text import cause_of
 from paradnn.protocol import Failure
 from paradnn.runner.budget import Budget
 from paradnn.runner.calibration import Calibration
@@ -38,13 +39,20 @@ class Pruner:
         self._best_rates: dict[_Group, float] = {}
         self._long_steps: Counter[_Group] = Counter()
         self._rate_bounds: dict[_Group, float] = {}
+        self._finished: list[Variant] = []
         self._out_of_memory: list[Variant] = []
         for record in earlier:
             self.learn(record)
 
     def learn(self, record: Record) -> None:
         variant, group = record.variant, _group(record.variant)
-        if self._filled_the_device(record) and not self._smaller_failure(variant):
+        # A variant that finished shows that no smaller one failed for its size.
+        if record.status == "ok":
+            self._finished.append(variant)
+            self._out_of_memory = [v for v in self._out_of_memory if not is_at_least(variant, v)]
+        elif self._filled_the_device(record) and not any(
+            is_at_least(v, variant) for v in self._finished
+        ):
             self._out_of_memory.append(variant)
         if record.status == "timeout" and record.compile_seconds is not None:
             # Its steps ran out of time, so they were slower than the rate that would have sufficed.
@@ -58,12 +66,16 @@ class Pruner:
                 self._long_steps[group] += 1
 
     def _filled_the_device(self, record: Record) -> bool:
-        if record.cause == Cause.HOST_MEMORY:
+        # Format 1 recorded no cause, and called a kernel's limit out of memory.
+        cause = record.cause or cause_of(str(record.detail))
+        if record.inferred or cause == Cause.KERNEL_LIMIT:
+            return False
+        if cause == Cause.HOST_MEMORY:
             # That says nothing of a step, unless the step was running on the host.
             return self._calibration.device.backend == "cpu" and record.compile_seconds is not None
         return record.status == "oom"
 
-    def _smaller_failure(self, variant: Variant) -> Variant | None:
+    def smaller_failure(self, variant: Variant) -> Variant | None:
         """A variant that ran out of memory although it is no larger on any axis."""
         return next((other for other in self._out_of_memory if is_at_least(variant, other)), None)
 
@@ -80,7 +92,7 @@ class Pruner:
             rate = min(
                 self.highest_rate(variant), self._rate_bounds.get(group, math.inf) / OPTIMISM
             )
-        return (closed_form(variant).flops or 0) / rate
+        return (closed_form(variant).flops or 0) / max(rate, self._best_rates.get(group, 0))
 
     def rule_out(self, variant: Variant) -> Record | None:
         """The variant's record, if it is bound to fail."""
@@ -95,7 +107,7 @@ class Pruner:
         if device.memory_bytes is not None and needed > device.memory_bytes:
             sizes = f"{si(needed, 'B')} of {si(device.memory_bytes, 'B')}"
             return failed(Cause.TOO_LARGE, f"the weights and optimizer state take {sizes}; not run")
-        if smaller := self._smaller_failure(variant):
+        if smaller := self.smaller_failure(variant):
             record = failed(Cause.TOO_LARGE, f"no smaller than {smaller}; not run")
             return record.having(inferred=True)
         step = self.least_step_seconds(variant)

@@ -55,6 +55,7 @@ class Request:
     budget: Budget
     retry: frozenset[str]
     allow_mixed: bool
+    new_platform: bool
     user_peaks: UserPeaks
     adaptive: bool
     target_error: float | None
@@ -69,6 +70,20 @@ class Request:
     shard: Shard | None
     cluster: str | None
     pod: Pod | None
+
+    @property
+    def places(self) -> str:
+        """Where earlier results come from, in words."""
+        others = [*filter(None, [self.mirror]), *(source.path for source in self.resume_from)]
+        return f"{self.folder} (with {', '.join(map(str, others))})" if others else str(self.folder)
+
+    @property
+    def how_to_start_afresh(self) -> str:
+        flags = "a new --out and a new --mirror" if self.mirror else "a new --out"
+        flags += ", without --resume-from" if self.resume_from else ""
+        if self.mirror or self.resume_from:
+            return f"{flags}, since earlier results are restored (in the notebook, a new RUN_NAME)"
+        return flags
 
     @property
     def most_devices(self) -> int | None:

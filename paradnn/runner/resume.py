@@ -1,21 +1,24 @@
 """What a run folder already holds, and whether this machine may add to it."""
 
+import textwrap
 from collections.abc import Callable, Collection, Iterable
 
 from paradnn.errors import InputError, suggest
 from paradnn.protocol import CountCosts, Failure
+from paradnn.runner.calibration import plain_name
 from paradnn.runner.request import Request
 from paradnn.spec.plugin import Plugin
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
-from paradnn.store.records import STATUSES, Header, Record, describe_differences
+from paradnn.store.records import STATUSES, Cause, Header, Record, describe_differences
 from paradnn.units import counted
 from paradnn.workers.base import Worker
 
 FAILURES = tuple(status for status in STATUSES if status != "ok")
 # How many recorded variants of an edited plug-in are traced again, to see if its model changed.
 RETRACED = 24
-TRACE_SECONDS = 120
+# The most characters that a new platform's name spends on what has changed.
+LONGEST_MARK = 60
 
 # Workers of one kind can take each other's variants: a stack, and a device count if it matters.
 Kind = tuple[str, int | None]
@@ -62,32 +65,57 @@ def find_platform(
     header: Header, present: list[Platform], request: Request, announce: Callable[[str], None]
 ) -> tuple[Header, Platform]:
     """The header to write under, and the platform that this run continues or starts."""
-    folder = request.folder
     same_name = [platform for platform in present if platform.name == header.platform]
-    for platform in same_name:
+    candidates = same_name
+    if request.name is None:
+        candidates = [*candidates, *(p for p in present if p.name == plain_name(header.device))]
+    if request.new_platform and candidates:
+        prefix = f"{header.platform} ("
+        candidates = [*candidates, *(p for p in present if p.name.startswith(prefix))]
+    for platform in candidates:
         if any(not earlier.differences(header) for earlier in platform.headers):
-            stack = platform.header.stack
-            return header if stack == header.stack else header.having(continues=stack), platform
-    if not same_name:
+            return _continuing(header, platform), platform
+    # A plain name may belong to another generation of the processor.
+    facts = header.hardware_facts()
+    rivals = [p for p in candidates if p in same_name or p.header.hardware_facts() == facts]
+    if not rivals:
         if present:
             announce(
-                f"{folder} holds results of {', '.join(platform.name for platform in present)}. "
+                f"{request.folder} holds results of {', '.join(p.name for p in present)}. "
                 f"This run is stored beside them as another platform, {header.platform}."
             )
         return header, Platform(header.platform)
 
-    platform = same_name[-1]
-    changes = describe_differences(platform.header.differences(header))
-    same_device = platform.header.hardware_facts() == header.hardware_facts()
+    platform = rivals[0] if request.new_platform else rivals[-1]
+    differences = platform.header.differences(header)
+    changes, same_device = (
+        describe_differences(differences),
+        platform.header.hardware_facts() == facts,
+    )
     if same_device and request.allow_mixed:
         announce(f"Resuming {platform.name} on different software: {changes}.")
-        return header.having(continues=platform.header.stack), platform
+        return _continuing(header, platform), platform
+    if request.new_platform:
+        news = ", ".join(f"{fact} {new or 'unset'}" for fact, (_, new) in differences.items())
+        name = f"{header.platform} ({textwrap.shorten(news, LONGEST_MARK, placeholder='...')})"
+        if any(other.name == name for other in present):
+            name = f"{name[:-1]}, {header.stack[:6]})"
+        announce(
+            f"This machine has changed since {platform.name} was measured: {changes}. "
+            f"The run starts again beside those results, as the new platform {name}."
+        )
+        return header.having(platform=name), Platform(name)
     raise InputError(
-        f"{folder} holds results of {platform.name!r} from another "
-        f"{'software stack' if same_device else 'device'} ({changes}). "
-        "Store this run apart with --name or --out"
-        + (", or resume regardless with --allow-mixed." if same_device else ".")
+        f"{request.places} holds results of {platform.name!r} from another "
+        f"{'software stack' if same_device else 'device'} ({changes}). Store this run beside them "
+        f"with --new-platform or --name, or apart with {request.how_to_start_afresh}"
+        + (". Or resume regardless with --allow-mixed." if same_device else ".")
     )
+
+
+def _continuing(header: Header, platform: Platform) -> Header:
+    stack = platform.header.stack
+    return header.having(platform=platform.name, continues=None if stack == header.stack else stack)
 
 
 def pending(
@@ -124,15 +152,17 @@ def require_same_plugins(request: Request, platform: Platform, worker: Worker) -
     """Refuse to add to a plug-in's results if it now computes something else."""
     plugins = {variant.family: variant.plugin for variant in request.variants if variant.plugin}
     for name, plugin in plugins.items():
-        if changed := _changed_variant(plugin, platform, worker):
+        if changed := _changed_variant(plugin, platform, worker, request.budget.limit):
             raise InputError(
-                f"{request.folder} holds results of another model called {name}: it has changed "
+                f"{request.places} holds results of another model called {name}: it has changed "
                 f"since {changed} was measured. "
-                "Store this run apart with --out, or rename the class."
+                f"Rename the class, or start afresh with {request.how_to_start_afresh}."
             )
 
 
-def _changed_variant(plugin: Plugin, platform: Platform, worker: Worker) -> Variant | None:
+def _changed_variant(
+    plugin: Plugin, platform: Platform, worker: Worker, seconds: float
+) -> Variant | None:
     name = plugin.source.name
     measured = [r for r in platform.records.values() if r.family == name and r.status == "ok"]
     edited = [record for record in measured if record.source_digest != plugin.digest]
@@ -143,8 +173,13 @@ def _changed_variant(plugin: Plugin, platform: Platform, worker: Worker) -> Vari
     for record in sample:
         variant = Variant(name, record.variant.axes, plugin)
         try:
-            if worker.call(CountCosts(variant), TRACE_SECONDS).model_digest != record.model_digest:
+            if worker.call(CountCosts(variant), seconds).model_digest != record.model_digest:
                 return variant
-        except Failure:
+        except Failure as failure:
+            if failure.cause == Cause.TIME_LIMIT:
+                raise InputError(
+                    f"{variant} cannot be compared with its earlier results: {failure}. "
+                    "Check that it does not hang, or allow more with --timeout and --budget."
+                ) from None
             return variant
     return None

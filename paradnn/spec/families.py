@@ -13,8 +13,9 @@ class Family:
 
     # The Flax module. Its fields are the axes and `dtype`.
     module: str
+    # Its own axes, without those that every family has.
     axes: Mapping[str, Axis]
-    # A variant that compiles in a moment, for `doctor` and the checks.
+    # Those axes and a batch size, for a variant that compiles in a moment.
     example: Mapping[str, Value]
     # The function that gives the costs without JAX. Without one, they are traced.
     closed_form: str | None = None

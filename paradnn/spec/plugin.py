@@ -1,5 +1,6 @@
 """A family that is not built in: where it comes from, and what it turned out to have."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -81,7 +82,7 @@ def find_source(family: Any, folder: Path) -> Source:
     if not place.lower().endswith(".py"):
         return _named(Source(name, attribute, module=place, folders=folders))
     file = (folder / Path(place).expanduser()).resolve()
-    if not file.is_file():
+    if not os.path.isfile(file):
         raise InputError(f"there is no file {file}. Give its path relative to the sweep file.")
     return _named(Source(name, attribute, file=str(file)))
 

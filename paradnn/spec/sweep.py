@@ -10,6 +10,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from paradnn.errors import InputError, suggest
 from paradnn.resources import shipped_sweeps
 from paradnn.spec.axes import COMMON_AXES, Axis, Value
@@ -77,7 +79,7 @@ def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
         document = source if isinstance(source, Mapping) and "grid" in source else {"grid": source}
         return Sweep("sweep", _Parser(Path(), describe).grids(document, "the sweep"))
     path = Path(source)
-    if not path.exists() or path.is_dir():
+    if not os.path.exists(path) or os.path.isdir(path):
         shipped = shipped_sweeps()
         if str(source).lower() not in shipped:
             raise InputError(
@@ -135,7 +137,7 @@ class _Parser:
         for name, axis in axes.items():
             try:
                 if name in table:
-                    values[name] = _parse_values(table[name], axis)
+                    values[name] = _parse_values(_plain(table[name]), axis)
                 elif axis.default is not None:
                     values[name] = [axis.default]
             except InputError as error:
@@ -170,6 +172,20 @@ def _by_axis(table: Mapping[str, Any], axes: Mapping[str, Axis], place: str) -> 
         if name not in known:
             raise InputError(f"{place} has no axis {name!r}. {suggest(name, public)}")
     return {known[name]: value for name, value in given.items()}
+
+
+def _plain(given: Any) -> Any:
+    """`given` with NumPy's and pandas' numbers and arrays as Python's."""
+    if isinstance(given, np.floating):
+        # By its digits, or float32's 0.1 would become 0.10000000149.
+        return float(str(given))
+    if isinstance(given, np.generic):
+        return given.item()
+    if isinstance(given, Mapping):
+        return {key: _plain(value) for key, value in given.items()}
+    if hasattr(given, "__array__"):
+        given = np.atleast_1d(np.asarray(given))
+    return list(map(_plain, given)) if isinstance(given, list | tuple | np.ndarray) else given
 
 
 def _parse_values(given: object, axis: Axis) -> Sequence[Value]:

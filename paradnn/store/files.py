@@ -1,7 +1,7 @@
 """Naming and encoding results files, and writing whole files that appear at once."""
 
 import errno
-import os
+import itertools
 import time
 import uuid
 from collections.abc import Iterable
@@ -9,6 +9,8 @@ from pathlib import Path
 
 from paradnn.errors import InputError, RunError
 from paradnn.store.records import Header, Record
+
+_files_named = itertools.count()
 
 
 def encode(line: Header | Record) -> bytes:
@@ -18,7 +20,9 @@ def encode(line: Header | Record) -> bytes:
 
 
 def new_file_name() -> str:
-    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}.jsonl"
+    """Unique, and sorting after this process's earlier ones, which keeps platforms in order."""
+    second = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    return f"{second}-{next(_files_named):06d}{uuid.uuid4().hex[:8]}.jsonl"
 
 
 def make_folder(folder: Path) -> None:
@@ -27,20 +31,27 @@ def make_folder(folder: Path) -> None:
     except OSError as error:
         kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
         raise kind(
-            f"{folder}: cannot be made a folder: {error.strerror}. Choose another with --out."
+            f"{folder}: cannot be made a folder: {error.strerror}. Choose another place."
         ) from None
 
 
-def write_closed(folder: Path, header: Header, records: Iterable[Record]) -> None:
+def write_closed(
+    folder: Path, header: Header, records: Iterable[Record], make_parents: bool = True
+) -> Path:
     """Add a finished results file to a folder."""
-    write_whole(folder / new_file_name(), b"".join([encode(header), *map(encode, records)]))
+    path = folder / new_file_name()
+    write_whole(path, b"".join([encode(header), *map(encode, records)]), make_parents)
+    return path
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes, make_parents: bool = True) -> None:
     """Write a file that is either complete or as it was before."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.parent / f".partial-{uuid.uuid4().hex[:8]}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir():
+            raise InputError(f"{path}: this is a folder. Name a file in it with --out.")
+        if make_parents:
+            path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_char_device() or path.is_fifo():
             path.write_bytes(data)
             return

@@ -1,47 +1,52 @@
 """Closed copies of a run's records in a folder that outlives the runtime.
 
-Drive uploads late and has lost files that were appended to, so a mirror only ever gains new files.
+Drive uploads late and has lost files that were appended to, so a mirror's files never change.
+Kaggle's output breaks at about 500 files, so small files are merged into larger ones.
 """
 
+import os
+import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from paradnn.errors import ParadnnError
-from paradnn.store.files import encode, write_closed
-from paradnn.store.reader import ResultsFile
-from paradnn.store.records import Header, Record
+from paradnn.errors import InputError, ParadnnError
+from paradnn.store.files import make_folder, write_closed
+from paradnn.store.reader import ResultsFile, missing_from, read_folder
 
 EVERY_SECONDS = 20
+# This many files become one of the next tier, so twelve hours leave fewer than fifty.
+MERGE_COUNT = 10
+# Where Colab, Linux and macOS put a mounted drive.
+_MOUNT_POINT = re.compile(r"/content/g?drive(?=/)|/(mnt|media|Volumes)/[^/]+(?=/)")
 
 
-def missing_from(held: list[ResultsFile], offered: Iterable[ResultsFile]) -> list[ResultsFile]:
-    """The offered records that are not held, as one file for each header."""
-    seen = {(file.header.created, encode(record)) for file in held for record in file.records}
-    headers = [file.header for file in held]
-    missing: dict[bytes, ResultsFile] = {}
-    for file in offered:
-        # A file without records may still state a peak.
-        if not file.records and file.header not in headers:
-            missing.setdefault(encode(file.header), ResultsFile(file.run, file.header))
-        for record in file.records:
-            if (name := (file.header.created, encode(record))) not in seen:
-                seen.add(name)
-                gap = missing.setdefault(encode(file.header), ResultsFile(file.run, file.header))
-                gap.records.append(record)
-    return list(missing.values())
+def prepare_mirror(folder: Path) -> None:
+    """Make the folder, but not in place of a drive that is not mounted."""
+    mount = _MOUNT_POINT.match(folder.absolute().as_posix())
+    if mount and not Path(mount[0]).exists():
+        raise InputError(f"--mirror: {mount[0]} is not there. Mount it, or name another folder.")
+    make_folder(folder)
 
 
 class Mirror:
     """Copies what it is given every `EVERY_SECONDS`, even in the middle of a long variant."""
 
     def __init__(self, folder: Path, announce: Callable[[str], None]) -> None:
-        self._folder, self._announce = folder, announce
+        self._folder, self._announce = folder.absolute(), announce
+        real = folder.resolve()
+        self._mount = next(place for place in (real, *real.parents) if os.path.ismount(place))
+        # All that the mirror should hold, and the part of that which is not written yet.
+        self._everything = read_folder(folder, [])
         self._waiting: list[ResultsFile] = []
+        self._expected = set(self._folder.glob("*.jsonl"))
+        self._tiers: list[dict[Path, ResultsFile]] = []
+        self._superseded: list[Path] = []
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
-        self._failing = False
+        self._is_behind = False
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -51,25 +56,67 @@ class Mirror:
         self._closing.set()
         self._thread.join()
 
-    def add(self, header: Header, records: list[Record]) -> None:
+    def add(self, file: ResultsFile) -> None:
         with self._lock:
-            self._waiting.append(ResultsFile("", header, records))
+            self._waiting.append(file)
 
     def _keep_up(self) -> None:
         while not self._closing.wait(EVERY_SECONDS):
-            self._flush()
-        self._flush()
+            self.flush()
+        self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         with self._lock:
-            taken, self._waiting = self._waiting, []
-        for file in missing_from([], taken):
-            try:
-                write_closed(self._folder, file.header, file.records)
-                self._failing = False
-            except ParadnnError as error:
-                with self._lock:
-                    self._waiting.append(file)
-                if not self._failing or self._closing.is_set():
-                    self._announce(f"The mirror is behind, but the run continues. {error}")
-                self._failing = True
+            new, self._waiting = self._waiting, []
+        self._everything += new
+        try:
+            if self._is_behind or not self._is_intact():
+                self._repair()
+            else:
+                self._write(new, tier=0)
+        except (OSError, ParadnnError) as error:
+            if not self._is_behind or self._closing.is_set():
+                self._announce(
+                    f"Warning: the mirror is behind. {error} The results are safe in the run's "
+                    "own folder, and are copied once the mirror is back."
+                )
+            self._is_behind = True
+
+    def _is_intact(self) -> bool:
+        is_there = self._folder.is_dir() and os.path.ismount(self._mount)
+        return is_there and self._expected <= set(self._folder.iterdir())
+
+    def _repair(self) -> None:
+        # Making the parents again would put the mirror on the local disk, under the mount point.
+        if not (self._folder.parent.is_dir() and os.path.ismount(self._mount)):
+            raise InputError(f"{self._folder} has gone, as if its drive were no longer mounted.")
+        self._folder.mkdir(exist_ok=True)
+        self._expected, self._tiers, self._superseded = set(self._folder.glob("*.jsonl")), [], []
+        if missing := missing_from(read_folder(self._folder, []), self._everything):
+            self._write(missing, tier=0)
+            self._announce(f"The mirror {self._folder} had lost results. They were copied again.")
+        self._is_behind = False
+
+    def _write(self, files: list[ResultsFile], tier: int) -> None:
+        if tier == len(self._tiers):
+            self._tiers.append({})
+        written = self._tiers[tier]
+        for file in missing_from([], files):
+            path = write_closed(self._folder, file.header, file.records, make_parents=False)
+            written[path] = file
+            self._expected.add(path)
+        headers = {file.header.created for file in written.values()}
+        if len(written) >= MERGE_COUNT * max(len(headers), 1):
+            if tier == 0:
+                self._remove_superseded()
+            self._write(list(written.values()), tier + 1)
+            self._superseded += written
+            written.clear()
+
+    def _remove_superseded(self) -> None:
+        """They stay until the next merge, which gives a drive minutes to upload their successor."""
+        for path in self._superseded:
+            self._expected.discard(path)
+            with suppress(OSError):
+                path.unlink()
+        self._superseded = []

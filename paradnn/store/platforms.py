@@ -7,7 +7,7 @@ from paradnn.errors import InputError
 from paradnn.hardware.catalogue import Peak
 from paradnn.spec.variant import Key
 from paradnn.store.extras import Probe, Profile
-from paradnn.store.reader import ResultsFile, read_extras, read_files
+from paradnn.store.reader import ResultsFile, missing_from, read_extras, read_files
 from paradnn.store.records import Header, Record, describe_differences
 from paradnn.store.source import RunPath, locate
 from paradnn.units import counted
@@ -133,7 +133,8 @@ def read_runs(runs: Iterable[RunPath]) -> Results:
     if not sources:
         raise InputError("No run was named. Give the --out folder of at least one.")
     for source in sources:
-        found = list(read_files(source, notices))
+        # A mirror, or a zip with a run and its mirror, may hold a record more than once.
+        found = missing_from([], read_files(source, notices))
         profiles = list(read_extras(source, Profile, "profiles/*.json", notices))
         probes = list(read_extras(source, Probe, "probes/*.json", notices))
         if not (found or profiles or probes):

@@ -9,9 +9,11 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from paradnn.errors import InputError
+from paradnn.spec.variant import Key
+from paradnn.store.files import encode
 from paradnn.store.migrations import upgrade
 from paradnn.store.records import FORMAT_VERSION, Header, Record
-from paradnn.store.source import RunSource
+from paradnn.store.source import RunSource, folder_source
 
 _Extra = TypeVar("_Extra", bound=BaseModel)
 # Damage beyond this many lines of one file is counted, not listed.
@@ -25,17 +27,36 @@ class ResultsFile:
     records: list[Record] = field(default_factory=list)
 
 
+def missing_from(held: list[ResultsFile], offered: Iterable[ResultsFile]) -> list[ResultsFile]:
+    """The offered records that are not held, each once, as one file for each header."""
+    known: dict[bytes, dict[Key, list[Record]]] = {}
+    for file in held:
+        by_key = known.setdefault(encode(file.header), {})
+        for record in file.records:
+            by_key.setdefault(record.key, []).append(record)
+    missing: dict[bytes, ResultsFile] = {}
+    for file in offered:
+        header, gap = encode(file.header), ResultsFile(file.run, file.header)
+        if header not in known:
+            # Even without records, it may state a peak.
+            missing[header], known[header] = gap, {}
+        for record in file.records:
+            if record not in (alike := known[header].setdefault(record.key, [])):
+                alike.append(record)
+                missing.setdefault(header, gap).records.append(record)
+    return list(missing.values())
+
+
 def read_files(source: RunSource, notices: list[str]) -> Iterator[ResultsFile]:
     """Every results file of a run. What had to be skipped is added to `notices`."""
     for name in source.names("*.jsonl"):
-        with source.open(name) as lines:
-            found = _parse(lines, source.name, name, notices)
+        found = _parse(source.read(name).splitlines(keepends=True), source.name, name, notices)
         if found:
             yield ResultsFile(found.run, *upgrade(found.header, found.records))
 
 
 def read_folder(folder: Path, notices: list[str]) -> list[ResultsFile]:
-    return list(read_files(RunSource(folder), notices))
+    return list(read_files(folder_source(folder), notices))
 
 
 def read_extras(
@@ -43,10 +64,8 @@ def read_extras(
 ) -> Iterator[_Extra]:
     """A run's profiles or probes."""
     for name in source.names(pattern):
-        with source.open(name) as file:
-            text = file.read()
         try:
-            yield kind.model_validate(_versioned(text, f"{source.name}/{name}"))
+            yield kind.model_validate(_versioned(source.read(name), f"{source.name}/{name}"))
         except InputError:
             raise
         except (ValueError, RecursionError) as error:
@@ -64,7 +83,7 @@ def _parse(lines: Iterable[bytes], run: str, name: str, notices: list[str]) -> R
             if found is None:
                 found = ResultsFile(run, Header.model_validate(_versioned(line, place)))
             else:
-                found.records.append(Record.model_validate_json(line))
+                found.records.append(_record(line))
         except InputError:
             raise
         except (ValueError, RecursionError) as error:
@@ -86,6 +105,13 @@ def _parse(lines: Iterable[bytes], run: str, name: str, notices: list[str]) -> R
     if len(damaged) > LISTED_LINES:
         notices.append(f"{place}: {len(damaged) - LISTED_LINES:,} more damaged lines were skipped.")
     return found
+
+
+def _record(line: bytes) -> Record:
+    record = Record.model_validate_json(line)
+    if record.variant.id != record.variant_id:
+        raise ValueError("its axes do not match its variant_id")
+    return record
 
 
 def _versioned(text: bytes, place: str) -> object:

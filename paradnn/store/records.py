@@ -50,6 +50,8 @@ class Cause(StrEnum):
     MODEL_ERROR = "model_error"
     # A kernel hit a limit at this one shape, which says nothing of larger variants.
     KERNEL_LIMIT = "kernel_limit"
+    # The installed cuDNN has no kernels for this card.
+    NO_CUDNN_KERNEL = "no_cudnn_kernel"
     # Another process holds the device, or has only just let go of it.
     DEVICE_BUSY = "device_busy"
     ERROR = "error"
@@ -186,7 +188,7 @@ class Record(_Line):
     status: Status
     # A `reference` record re-times one small variant, to find the run's noise floor.
     role: Literal["variant", "reference"] = "variant"
-    round: int = 1
+    round: Annotated[int, Field(ge=1)] = 1
     # Picked by `--adaptive`, and so no fair test of a prediction.
     adaptive: bool = False
     cause: Cause | None = None
@@ -239,8 +241,8 @@ class Record(_Line):
         if self.status == "ok" and not self.samples:
             raise ValueError("an ok record has no samples")
         batch, devices = self.axes.get("batch_size"), self.axes.get("devices")
-        if not isinstance(batch, int) or not isinstance(devices, int | None):
-            raise ValueError("batch_size and devices must be whole numbers")
+        if not all(type(n) is int and n >= 1 for n in (batch, 1 if devices is None else devices)):
+            raise ValueError("batch_size and devices must be whole numbers from 1")
         return self
 
     @classmethod

@@ -1,122 +1,149 @@
-"""Where a run's files are: a folder, a shipped reference run, or a zip, which is never unpacked."""
+"""Finding the run that a user names: a folder, a zip or a reference run, or a run inside one."""
 
 import io
+import json
 import os
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import Any
 
 from paradnn.errors import InputError, suggest
 from paradnn.resources import reference_runs
+from paradnn.store.listing import Listing, list_folder, list_zip
+from paradnn.textfile import encodable
 from paradnn.units import si
 
 RunPath = str | os.PathLike[str]
 
 MOST_UNPACKED_BYTES = 10**9
-MOST_ZIP_ENTRIES = 100_000
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+LONGEST_HEADER = 10**6
+_DATA = ("*.jsonl", "profiles/*", "probes/*")
+_PACKED = (*_DATA, "*.txt", "report/*", "report/figures/*")
+_SUBFOLDERS = ("profiles", "probes", "report", "figures")
 
 
+@dataclass(frozen=True)
 class RunSource:
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.resolve().name
+    """`path` is the folder or zip that holds it, and `files` are relative to the run itself."""
 
-    def names(self, pattern: str) -> list[str]:
-        """The files that match, relative to the run, without hidden ones."""
-        found = (path for path in self.path.glob(pattern) if not path.name.startswith("."))
-        return sorted(path.relative_to(self.path).as_posix() for path in found if path.is_file())
+    path: Path
+    name: str
+    files: Listing
 
-    @contextmanager
-    def open(self, name: str) -> Iterator[IO[bytes]]:
-        try:
-            with (self.path / name).open("rb") as file:
-                yield file
-        except OSError as error:
-            raise InputError(f"{self.path / name}: cannot be read: {error.strerror}.") from None
-
-
-class ZipSource(RunSource):
-    """The run is at the zip's root, or in its one folder."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        with self._opened() as archive:
-            entries = archive.infolist()
-        if (
-            len(entries) > MOST_ZIP_ENTRIES
-            or sum(e.file_size for e in entries) > MOST_UNPACKED_BYTES
-        ):
-            raise InputError(
-                f"{path}: unpacks to over {si(MOST_UNPACKED_BYTES, 'B')} or "
-                f"{MOST_ZIP_ENTRIES:,} files. "
-                "If you trust it, unpack it yourself and name the folder."
-            )
-        self._members: dict[PurePosixPath, str] = {}
-        for entry in entries:
-            place = PurePosixPath(entry.filename.replace("\\", "/"))
-            if place.is_absolute() or ".." in place.parts or entry.filename[1:2] == ":":
-                raise InputError(
-                    f"{path}: the entry {entry.filename!r} points outside the zip. "
-                    "Make it again with `paradnn pack`."
-                )
-            if not entry.is_dir() and not place.name.startswith("."):
-                self._members[place] = entry.filename
-        roots = {place.parent for place in self._members if place.suffix == ".jsonl"}
-        if len(roots) > 1:
-            listed = ", ".join(sorted(map(str, roots)))
-            raise InputError(f"{path}: holds several runs ({listed}). Unpack it and name them.")
-        self._root = roots.pop() if roots else PurePosixPath()
-
-    def names(self, pattern: str) -> list[str]:
-        inside = (p.relative_to(self._root) for p in self._members if p.is_relative_to(self._root))
-        depth = len(PurePosixPath(pattern).parts)
-        return sorted(str(p) for p in inside if len(p.parts) == depth and p.match(pattern))
-
-    @contextmanager
-    def _opened(self) -> Iterator[zipfile.ZipFile]:
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                yield archive
-        except (OSError, *_ZIP_ERRORS) as error:
-            raise InputError(f"{self.path}: a damaged zip ({error}). Download it again.") from None
-
-    @contextmanager
-    def open(self, name: str) -> Iterator[IO[bytes]]:
-        with self._opened() as archive, archive.open(self._members[self._root / name]) as member:
-            # The stated size bounds the read, whatever the compressed data would expand to.
-            data = member.read(archive.getinfo(member.name).file_size)
-        yield io.BytesIO(data)
-
-
-def locate(run: RunPath) -> RunSource:
-    """What a RUN names: a path, or else a shipped reference run."""
-    path = Path(run)
-    if path.is_dir():
-        return RunSource(path)
-    if path.is_file() and (path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)):
-        return ZipSource(path)
-    if path.exists():
-        raise InputError(
-            f"{run}: a run is a folder or a zip, and this is neither. "
-            "Name the folder that holds the "
-            ".jsonl files, or convert another tool's results with `paradnn import`."
+    def names(self, *patterns: str) -> list[str]:
+        return sorted(
+            str(place)
+            for place in self.files
+            for pattern in patterns
+            if len(place.parts) == pattern.count("/") + 1 and place.match(pattern)
         )
-    shipped = reference_runs()
-    if str(run) not in shipped:
-        remedy = suggest(path.name, shipped) if shipped else "Check the path."
-        raise InputError(f"{run}: neither a folder nor a reference run. {remedy}")
-    return RunSource(shipped[str(run)])
+
+    def read(self, name: str) -> bytes:
+        return self.files[PurePosixPath(name)].read()
+
+    @cached_property
+    def headers(self) -> list[dict[str, Any]]:
+        """The first line of each results file, unchecked. Other JSON Lines files give none."""
+        found = []
+        for name in self.names("*.jsonl"):
+            with (
+                self.files[PurePosixPath(name)].open() as file,
+                suppress(ValueError, RecursionError),
+            ):
+                found.append(json.loads(file.readline(LONGEST_HEADER)))
+        return [line for line in found if isinstance(line, dict) and "format_version" in line]
+
+    def is_called(self, names: Collection[str]) -> bool:
+        """Whether it, or the sweep that it ran, has one of these names."""
+        own = [self.name.removesuffix(".zip"), *(str(line.get("sweep")) for line in self.headers)]
+        return any(name in names for name in own)
+
+
+def folder_source(folder: Path) -> RunSource:
+    return RunSource(folder, encodable(folder.resolve().name), list_folder(folder, _SUBFOLDERS))
+
+
+def _zip_sources(path: Path) -> Iterator[RunSource]:
+    files = list_zip(path)
+    roots = {place.parent for place in files if place.suffix == ".jsonl"}
+    roots |= {place.parent.parent for place in files if place.parent.name in ("profiles", "probes")}
+    for root in sorted(roots):
+        inside = {p.relative_to(root): file for p, file in files.items() if p.is_relative_to(root)}
+        yield RunSource(path, root.name or encodable(path.name), inside)
+
+
+def find_runs(folder: Path) -> Iterator[RunSource]:
+    """Every run below a folder, those in zips included. Unrelated files are passed over."""
+    files = list_folder(folder)
+    parents = sorted({place.parent for place in files if place.suffix == ".jsonl"})
+    found = [folder_source(folder / parent) for parent in parents]
+    for place in sorted(place for place in files if place.suffix.lower() == ".zip"):
+        with suppress(InputError):
+            found += [source for source in _zip_sources(folder / place) if source.headers]
+    return (source for source in found if source.headers)
+
+
+def locate(run: RunPath, prefer: Collection[str] = ()) -> RunSource:
+    """What a RUN names. Of several runs inside it, those called as in `prefer` are taken."""
+    path = Path(run)
+    if os.path.isdir(path):
+        source = folder_source(path)
+        is_run = source.headers or source.names("profiles/*.json", "probes/*.json")
+        found = [source] if is_run else list(find_runs(path)) or [source]
+    elif not os.path.exists(path):
+        shipped = reference_runs()
+        if str(run) not in shipped:
+            raise InputError(
+                f"{run}: neither a folder nor a reference run. {suggest(path.name, shipped)}"
+            )
+        return folder_source(shipped[str(run)])
+    elif path.suffix.lower() == ".zip" or zipfile.is_zipfile(path):
+        found = list(_zip_sources(path))
+        found = [source for source in found if source.headers] or found
+    else:
+        raise InputError(
+            f"{run}: a run is a folder or a zip, and this is neither. Unpack it if it is another "
+            "kind of archive, or convert another tool's results with `paradnn import`."
+        )
+    return _as_one(path, [source for source in found if source.is_called(prefer)], found)
+
+
+def _as_one(path: Path, preferred: list[RunSource], found: list[RunSource]) -> RunSource:
+    """A run with its copies, such as its mirror. Copies have a header in common."""
+    first, *others = preferred or found or [RunSource(path, "", {})]
+    copies = preferred or [first]
+    while others and not preferred:
+        headers = [line for copy in copies for line in copy.headers]
+        related = [source for source in others if any(line in headers for line in source.headers)]
+        if not related:
+            listed = ", ".join(dict.fromkeys(source.name for source in found))
+            raise InputError(
+                f"{path}: holds several runs ({listed}). Name one, unpacking if need be."
+            )
+        copies += related
+        others = [source for source in others if source not in related]
+    files: Listing = {}
+    for copy in copies:
+        for place in map(PurePosixPath, copy.names(*_PACKED)):
+            # Of two copies of a file that was appended to, the longer is the later.
+            if place not in files or copy.files[place].size > files[place].size:
+                files[place] = copy.files[place]
+    if sum(file.size for file in files.values() if file.member) > MOST_UNPACKED_BYTES:
+        raise InputError(
+            f"{path}: unpacks to over {si(MOST_UNPACKED_BYTES, 'B')}. "
+            "If you trust it, unpack it yourself and name the folder."
+        )
+    return RunSource(path, encodable(path.resolve().name), files)
 
 
 def pack_run(source: RunSource) -> bytes:
     """A zip of the run's results, profiles, probes and report."""
     buffer = io.BytesIO()
-    patterns = ("*.jsonl", "*.txt", "profiles/*", "probes/*", "report/*", "report/figures/*")
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name in (name for pattern in patterns for name in source.names(pattern)):
-            with source.open(name) as file:
-                archive.writestr(name, file.read())
+        for name in source.names(*_PACKED):
+            archive.writestr(encodable(name), source.read(name))
     return buffer.getvalue()

@@ -91,7 +91,18 @@ class RunWriter:
             self._release_reserve()
             with suppress(OSError):
                 self._append(*lines)
+            self._require_folder()
             raise self._cannot_write(error) from None
+        self._require_folder()
+
+    def _require_folder(self) -> None:
+        """An open file takes writes even when it has been deleted."""
+        names = [Path(str(file.name)) for file in self._files.values()]
+        if not all(path.exists() for path in (self.folder, *names)):
+            raise RunError(
+                f"{self.folder}: the folder or its results were moved or deleted during the run, "
+                "so it has stopped. If they were moved, resume with --out and the new place."
+            )
 
     def _append(self, header: bytes, record: bytes) -> None:
         if header not in self._files:

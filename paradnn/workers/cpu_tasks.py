@@ -16,6 +16,9 @@ from paradnn.spec.sweep import Sweep, SweepLike, read_sweep
 from paradnn.spec.validity import why_no_model
 from paradnn.spec.variant import Variant
 from paradnn.store.files import write_whole
+from paradnn.store.records import Cause
+from paradnn.textfile import encodable
+from paradnn.units import duration
 from paradnn.version import __version__
 from paradnn.workers.launch import plan_launch
 from paradnn.workers.process import ProcessWorker
@@ -24,17 +27,24 @@ TASK_SECONDS = 300
 _CACHED = TypeAdapter(StepInfo)
 
 
-def describe_plugin(source: Source) -> Plugin:
+def describe_plugin(source: Source, seconds: float = TASK_SECONDS) -> Plugin:
     """In a worker of its own, so that the user's code can start JAX, print or crash."""
     with ProcessWorker(plan_launch("cpu")) as worker:
         try:
-            return worker.call(DescribePlugin(source), TASK_SECONDS)
+            return worker.call(DescribePlugin(source), seconds)
         except Failure as failure:
-            raise InputError(failure.detail) from None
+            if failure.cause == Cause.TIME_LIMIT:
+                raise InputError(
+                    f"importing {source.file or source.module or source.name} did not end within "
+                    f"{duration(seconds)}. Check its top-level code for a hang, or allow more with "
+                    "--timeout and --budget."
+                ) from None
+            raise InputError(encodable(failure.detail)) from None
 
 
-def open_sweep(sweep: SweepLike) -> Sweep:
-    return read_sweep(sweep, describe_plugin)
+def open_sweep(sweep: SweepLike, seconds: float = TASK_SECONDS) -> Sweep:
+    """`seconds` is how long a plug-in may take to import."""
+    return read_sweep(sweep, lambda source: describe_plugin(source, seconds))
 
 
 def _cache_file(variant: Variant) -> Path:

@@ -12,6 +12,7 @@ from paradnn.errors import InputError, RunError, suggest
 from paradnn.hardware import host, nvml, software
 
 DEVICES = ("auto", "cpu", "gpu", "tpu")
+_OTHER_NAMES = {"cuda": "gpu", "rocm": "gpu"}
 # glibc unmaps large buffers after every step, and the next step pays for the page faults.
 KEEP_BUFFERS_MAPPED = {
     "MALLOC_MMAP_MAX_": "0",
@@ -20,7 +21,8 @@ KEEP_BUFFERS_MAPPED = {
 }
 # JAX takes 75% by default. The rest here is for cuDNN, cuBLAS and the compiled kernels.
 GPU_MEMORY_FRACTION = "0.9"
-INSTALL = {"cuda": "jax[cuda12]", "rocm": "jax[rocm]", "tpu": "jax[tpu]"}
+ACCELERATORS = {"cuda": "an NVIDIA GPU", "rocm": "AMD graphics", "tpu": "a TPU"}
+INSTALL = {"cuda": "jax[cuda12]", "rocm": "jax[rocm7-local]", "tpu": "jax[tpu]"}
 # A GPU is busy if other processes hold more of its memory than this.
 BUSY_SHARE = 0.1
 REINSTALL = "Install versions of jax, jaxlib, flax and optax that belong together."
@@ -59,7 +61,8 @@ class Launch:
 
 
 def plan_launch(device: str, inherited: Mapping[str, str] | None = None) -> Launch:
-    """Name JAX's platform explicitly, so that it fails with the cause and never falls back."""
+    """Name JAX's platform explicitly, so that JAX itself never falls back to the CPU in silence."""
+    device = _OTHER_NAMES.get(device.lower(), device)
     if device.lower() not in DEVICES:
         raise InputError(f"--device: unknown device {device!r}. {suggest(device, DEVICES)}")
     variables = dict(os.environ if inherited is None else inherited)
@@ -97,6 +100,11 @@ def _choose(
         hidden_by = "JAX_PLATFORMS"
     elif present == "cuda" and variables.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         hidden_by = "CUDA_VISIBLE_DEVICES"
+    elif present and not software.has_plugin(present) and not software.in_notebook():
+        return "cpu", (
+            f"This machine has {ACCELERATORS[present]}, but JAX's plug-in for it is not installed: "
+            f"measuring the CPU. If JAX supports it, install '{INSTALL[present]}'."
+        )
     else:
         return present, None
     notice = f"This machine has an accelerator, but {hidden_by} hides it: measuring the CPU."

@@ -48,13 +48,11 @@ class _Process:
     def __init__(self, launch: Launch) -> None:
         self.pipe, theirs = Pipe()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
-        # A killed worker cannot remove its temporary files itself.
-        self.scratch = tempfile.TemporaryDirectory(prefix="paradnn-", ignore_cleanup_errors=True)
         with theirs:
             self.popen = subprocess.Popen(
                 # -P keeps the user's folder, which may hold a `jax.py`, off the module path.
                 [sys.executable, "-P", "-c", _BOOTSTRAP, str(theirs.fileno()), str(os.getpid())],
-                env=launch.variables | {"TMPDIR": self.scratch.name},
+                env=launch.variables,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
@@ -82,7 +80,6 @@ class _Process:
         self.popen.wait()
         self.pipe.close()
         self.log.close()
-        self.scratch.cleanup()
 
 
 class ProcessWorker(Worker):

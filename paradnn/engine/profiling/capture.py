@@ -17,6 +17,7 @@ from paradnn.engine.profiling.events import (
     share_time,
 )
 from paradnn.engine.profiling.hlo import Operation, read_program
+from paradnn.engine.scratch import scratch_folder
 from paradnn.engine.step.compiling import Report, compile_program, trace
 from paradnn.engine.timing.feeding import FedStepper
 from paradnn.engine.timing.measure import load
@@ -43,7 +44,7 @@ def profile(job: Job, report: Report) -> StepProfile:
 
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
         with jax.profiler.trace(folder, profiler_options=options):
             # The first step under the profiler is slow, so it stays outside the window.
             stepper(1)

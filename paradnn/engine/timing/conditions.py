@@ -3,11 +3,13 @@
 Readings are taken between blocks of steps, never inside one, so they add nothing to a sample.
 """
 
+import math
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 import psutil
@@ -17,8 +19,14 @@ from paradnn.stats import summarise_series
 from paradnn.store.records import Conditions
 
 EVERY_SECONDS = 0.1
+# From Ampere on, NVML's power is a mean over the last second, so at first it shows what ran before.
+POWER_SETTLING_SECONDS = 1.0
 # The energy counter moves every 20 to 100 ms, so a shorter window would be mostly rounding.
-ENERGY_WINDOW_SECONDS = 1.0
+ENERGY_WINDOW_SECONDS = 1.5
+# How long a GPU is sampled, to leave room for both.
+ENERGY_SAMPLING_SECONDS = 3.0
+# Energy is given only if the counter and the power readings agree this well.
+POWER_TOLERANCE = 0.1
 # The kernel counts processor time in hundredths of a second.
 LOAD_WINDOW_SECONDS = 0.4
 _SUMMED = ("power_watts",)
@@ -36,9 +44,7 @@ def gpus_of(devices: Sequence[Any]) -> list[nvml.Gpu]:
 
 
 def _others_cpu_seconds() -> tuple[float, int]:
-    """The time that our cores have given to other processes or virtual machines, and
-    their count.
-    """
+    """The time that our cores have given to other processes or machines, and their count."""
     per_core = psutil.cpu_times(percpu=True)
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(per_core))
     ours = [times for number, times in enumerate(per_core) if number in allowed] or per_core
@@ -47,7 +53,10 @@ def _others_cpu_seconds() -> tuple[float, int]:
 
 
 class Sampler:
-    """Call it after each block. `whole` says that `devices` are all that the variant uses."""
+    """Make it just before the first step, and call it after each block.
+
+    `whole` says that `devices` are all that the variant uses.
+    """
 
     def __init__(
         self,
@@ -59,18 +68,21 @@ class Sampler:
         self._devices, self._gpus, self._whole, self._clock = devices, gpus, whole, clock
         self._series: dict[str, list[float]] = {}
         self._throttled: Counter[str] | None = None
-        self._marks: list[tuple[float, float | None, float]] = []
         self._readings, self._due = 0, 0.0
+        self._settled = clock() + POWER_SETTLING_SECONDS
+        # The time and the counter's value at the start of each window.
+        self._first_load: tuple[float, float] | None = None
+        self._first_energy: tuple[float, float | None] | None = None
 
-    def _mark(self) -> None:
+    def _joules(self) -> float | None:
         joules = [gpu.joules() for gpu in self._gpus]
-        known = self._whole and joules and None not in joules
-        others, self._cores = _others_cpu_seconds()
-        self._marks.append((self._clock(), sum(filter(None, joules)) if known else None, others))
+        return sum(filter(None, joules)) if self._whole and all(joules) else None
 
     def __call__(self) -> None:
-        if not self._marks:
-            self._mark()
+        if self._first_load is None:
+            self._first_load = self._clock(), _others_cpu_seconds()[0]
+        if self._first_energy is None and self._clock() >= self._settled:
+            self._first_energy = self._clock(), self._joules()
         if self._clock() < self._due:
             return
         self._readings += 1
@@ -80,6 +92,8 @@ class Sampler:
             for name in (each[0] if each else ())
             if all(name in found for found in each)
         }
+        if self._first_energy is None:
+            values.pop("power_watts", None)
         if (memory := self._memory()) is not None:
             values["memory_bytes"] = memory
         for name, value in values.items():
@@ -96,15 +110,25 @@ class Sampler:
         used = [(device.memory_stats() or {}).get("bytes_in_use") for device in self._devices]
         return None if None in used else float(max(filter(None, used), default=0))
 
+    def _mean_watts(self) -> float | None:
+        start, first = self._first_energy or (0, None)
+        last, window = self._joules(), self._clock() - start
+        readings = self._series.get("power_watts")
+        if not (first and last and readings) or window < ENERGY_WINDOW_SECONDS:
+            return None
+        watts = (last - first) / window
+        return watts if math.isclose(watts, fmean(readings), rel_tol=POWER_TOLERANCE) else None
+
+    def _others_share(self) -> float | None:
+        if self._first_load is None:
+            return None
+        (start, before), (seconds, cores) = self._first_load, _others_cpu_seconds()
+        if (window := self._clock() - start) < LOAD_WINDOW_SECONDS:
+            return None
+        return round(min(max(seconds - before, 0) / (window * cores), 1), 3)
+
     def finish(self) -> Conditions:
-        self._mark()
-        (start, joules_before, load_before), (end, joules, load) = self._marks[0], self._marks[-1]
-        window = end - start
-        watts = busy = None
-        if joules and joules_before and joules > joules_before and window >= ENERGY_WINDOW_SECONDS:
-            watts = (joules - joules_before) / window
-        if window >= LOAD_WINDOW_SECONDS:
-            busy = round(min(max(load - load_before, 0) / (window * self._cores), 1), 3)
+        watts, busy = self._mean_watts(), self._others_share()
         counts = [count for gpu in self._gpus if (count := gpu.processes()) is not None]
         return Conditions(
             series={

@@ -9,7 +9,7 @@ import numpy as np
 
 from paradnn.engine.step.compiling import Compiler, Program, Report, compile_program, trace
 from paradnn.engine.step.values import fill
-from paradnn.engine.timing.conditions import ENERGY_WINDOW_SECONDS, Sampler, gpus_of
+from paradnn.engine.timing.conditions import ENERGY_SAMPLING_SECONDS, Sampler, gpus_of
 from paradnn.engine.timing.feeding import FedStepper
 from paradnn.engine.timing.timer import Rules, Stepper, time_steps
 from paradnn.protocol import Failure, Job, Measurement, Progress
@@ -65,9 +65,12 @@ def measure(
     stepper = load(program, job, report)
     local = _local(program)
     gpus = gpus_of(local)
-    sampler = Sampler(local, gpus, whole=len(local) == len(program.devices))
     if rules is None:
-        rules = Rules(least_seconds=ENERGY_WINDOW_SECONDS) if gpus else Rules()
+        rules = (
+            Rules(least_seconds=ENERGY_SAMPLING_SECONDS)
+            if any(gpu.joules() for gpu in gpus)
+            else Rules()
+        )
         rules = dataclasses.replace(rules, most_seconds=job.sampling_seconds)
 
     report(Progress("stepping"))
@@ -77,6 +80,7 @@ def measure(
         halved = dataclasses.replace(rules, most_seconds=rules.most_seconds / 2)
         resident_samples = _rounded(time_steps(stepper, halved, job.seconds / 2).samples, 1)
         stepper = FedStepper(program.step, stepper)
+    sampler = Sampler(local, gpus, whole=len(local) == len(program.devices))
     timing = time_steps(stepper, rules, deadline - time.perf_counter(), sampler)
     stepping_seconds = time.perf_counter() - start
     return Measurement(

@@ -1,6 +1,5 @@
 """Loading a user's family, and finding its axes."""
 
-import atexit
 import dataclasses
 import hashlib
 import importlib
@@ -8,21 +7,19 @@ import importlib.util
 import inspect
 import operator
 import pickle
-import shutil
 import sys
-import tempfile
 import traceback
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from flax import linen as nn
 
 from paradnn.engine.failures import user_frame
+from paradnn.engine.scratch import scratch_folder
 from paradnn.protocol import Failure
 from paradnn.spec.axes import Axis
 from paradnn.spec.columns import axis_of_field
@@ -90,7 +87,7 @@ def load_plugin(plugin: Plugin) -> type:
     if key not in _loaded:
         source = plugin.source
         if plugin.files:
-            folder = _scratch() / plugin.digest
+            folder = scratch_folder() / plugin.digest
             for name, code in plugin.files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(code)
@@ -99,13 +96,6 @@ def load_plugin(plugin: Plugin) -> type:
         with _isolated_imports(source, plugin.files):
             _loaded[key] = _load(source)
     return _loaded[key]
-
-
-@cache
-def _scratch() -> Path:
-    folder = tempfile.mkdtemp(prefix="paradnn-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
 
 
 def _root(source: Source) -> Path | None:

@@ -1,72 +1,63 @@
 """From a file, and what the user knows about it, to a run folder."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args
 
-from paradnn.costs.closed_forms import closed_form
 from paradnn.errors import InputError, suggest
-from paradnn.hardware.arithmetic import Arithmetic
-from paradnn.hardware.catalogue import (
-    Chip,
-    Peak,
-    PeakSource,
-    UserPeaks,
-    bandwidth_peak,
-    catalogue,
-    compute_peak,
-)
+from paradnn.hardware.catalogue import Chip, Peak, bandwidth_peak, catalogue
 from paradnn.spec.axes import COMMON_AXES, Value
-from paradnn.spec.families import FAMILIES
-from paradnn.spec.variant import Key, Variant
-from paradnn.store.importing.entry import Entry, parse_axis
+from paradnn.store.importing.entry import Entry, ImportOptions, Notes, parse_axis
 from paradnn.store.importing.original import read_original
-from paradnn.store.importing.sheet import read_sheet
+from paradnn.store.importing.recording import make_records
+from paradnn.store.importing.sheet import AXES, read_sheet
 from paradnn.store.reader import ResultsFile
 from paradnn.store.records import Device, Header, Record
-from paradnn.textfile import read_text
 from paradnn.units import counted
 
+LISTED_ROWS = 5
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
-_WORD_AXES = {
-    name: axis
-    for axes in (*(family.axes for family in FAMILIES.values()), COMMON_AXES)
-    for name, axis in axes.items()
-    if not axis.numeric
-}
-
-
-@dataclass(frozen=True)
-class ImportOptions:
-    """What the user states about a file. Each fills a gap, and only `name` overrides it."""
-
-    name: str | None = None
-    hardware: str | None = None
-    chips: int | None = None
-    axes: Mapping[str, str] = field(default_factory=dict)
-    peaks: UserPeaks = field(default_factory=UserPeaks)
-    decimal: str | None = None
+_WORD_AXES = {name: axis for name, axis in AXES.items() if not axis.numeric}
 
 
 def convert(
-    path: Path, options: ImportOptions, announce: Callable[[str], None]
+    text: str, path: Path, options: ImportOptions, announce: Callable[[str], None]
 ) -> list[ResultsFile]:
-    """A results file for each platform in `path`."""
+    """A results file for each platform in the text of `path`."""
+    notes = Notes(options.skip_bad)
+    files = _convert(text, path, options, notes)
+    listed = [f"Skipped {reason}" for reason in notes.skipped[:LISTED_ROWS]]
+    if len(notes.skipped) > LISTED_ROWS:
+        listed.append(f"Skipped {counted(len(notes.skipped), 'bad row')} in all.")
+    for notice in listed + notes.notices:
+        announce(notice)
+    if not (files := [file for file in files if file.records]):
+        raise InputError(f"{path}: holds no results. Check that it is the right file.")
+    return files
+
+
+def _convert(text: str, path: Path, options: ImportOptions, notes: Notes) -> list[ResultsFile]:
     if options.decimal is not None and options.decimal.lower() not in _MARKS:
         raise InputError(
             f"--decimal: unknown decimal mark {options.decimal!r}. Write point or comma."
         )
     if options.chips is not None and options.chips < 1:
         raise InputError(f"--chips: {options.chips} is too few. Give 1 or more.")
-    text = read_text(path)
+    for name in options.axes:
+        if name not in ("family", *AXES):
+            raise InputError(f"--axis: unknown axis {name!r}. {suggest(name, ['family', *AXES])}")
     if text.lstrip().startswith(("{", "[")):
-        entries = read_original(text, str(path))
+        if options.maps or not options.axes.keys() <= _WORD_AXES.keys():
+            raise InputError(
+                f"{path}: an original ParaDnn file gives its own sizes. "
+                "Leave out --map, and --axis for them."
+            )
+        entries = read_original(text, str(path), notes)
     else:
-        entries = read_sheet(text, str(path), _MARKS.get(str(options.decimal).lower()))
-    if not entries:
-        raise InputError(f"{path}: holds no results. Check that it is the right file.")
-    _fill_axes(entries, options.axes, announce)
+        entries = read_sheet(
+            text, str(path), _MARKS.get(str(options.decimal).lower()), options, notes
+        )
+    _fill_axes(entries, {n: v for n, v in options.axes.items() if n in _WORD_AXES}, notes)
 
     platforms: dict[str, list[Entry]] = {}
     mixed = len({entry.facts.get("hardware") for entry in entries}) > 1
@@ -79,18 +70,14 @@ def convert(
             f"{path} holds several platforms ({', '.join(platforms)}). Leave out --name."
         )
     return [
-        _platform(options.name or name, members, path, options, announce)
+        _platform(options.name or name, members, path, options, notes)
         for name, members in platforms.items()
     ]
 
 
-def _fill_axes(
-    entries: list[Entry], given: Mapping[str, str], announce: Callable[[str], None]
-) -> None:
+def _fill_axes(entries: list[Entry], given: Mapping[str, str], notes: Notes) -> None:
     for name, word in given.items():
         flag = "--dtype" if name == "dtype" else f"--axis {name}"
-        if name not in _WORD_AXES:
-            raise InputError(f"{flag}: no such axis can be set. {suggest(name, _WORD_AXES)}")
         value: Value = parse_axis(_WORD_AXES[name], word, flag)
         if value == "auto":
             raise InputError(f"{flag}: name the precision that ran, or leave the flag out.")
@@ -104,7 +91,7 @@ def _fill_axes(
                 entry.axes[name] = value
     for name, axis in _WORD_AXES.items():
         if unknown := sum(entry.axes.get(name, "") is None for entry in entries):
-            announce(
+            notes.notices.append(
                 f"The file does not give the {name} of {counted(unknown, 'variant')}, "
                 "so their FLOPs "
                 f"are unknown and they pair with no measured run. State it with "
@@ -117,13 +104,13 @@ def _platform(
     entries: list[Entry],
     path: Path,
     options: ImportOptions,
-    announce: Callable[[str], None],
+    notes: Notes,
 ) -> ResultsFile:
     first = entries[0]
     hardware = _one_hardware(entries, options.hardware)
     chip = _find_chip(hardware)
     if options.hardware and not chip:
-        announce(
+        notes.notices.append(
             f"{hardware!r} is not in the catalogue, so its peak is unknown unless --peak-tflops "
             f"gives it. {suggest(hardware, [chip.name for chip in catalogue()])}"
         )
@@ -136,10 +123,10 @@ def _platform(
                 f"{counted(options.chips, 'chip')}. Leave out --chips."
             )
         entry.axes["devices"] = stated or (options.chips and options.chips * per_chip)
-    if options.hardware and (
+    if (chip or options.hardware) and (
         uncounted := [entry for entry in entries if not entry.axes["devices"]]
     ):
-        announce(f"Taking one {hardware} chip. Give --chips if there were more.")
+        notes.notices.append(f"Taking one {hardware} chip. Give --chips if there were more.")
         for entry in uncounted:
             entry.axes["devices"] = per_chip
 
@@ -158,7 +145,9 @@ def _platform(
         peak_bytes_source=bandwidth.source if bandwidth else None,
         user_peak_flops_per_second=options.peaks.per_device(chip),
     )
-    return ResultsFile(path.stem, header, _distinct(entries, chip, options.peaks))
+    records = make_records(entries, chip, options.peaks, notes)
+    notes.notices += (f"{name}: {hint}" for hint in _utilisation_hints(records, chip))
+    return ResultsFile(path.stem, header, records)
 
 
 def _one_hardware(entries: list[Entry], given: str | None) -> str | None:
@@ -182,71 +171,23 @@ def _find_chip(hardware: str | None) -> Chip | None:
     return next((c for c in catalogue() if wanted in map(str.lower, (c.name, *c.kinds))), None)
 
 
-def _distinct(entries: list[Entry], chip: Chip | None, peaks: UserPeaks) -> list[Record]:
-    kept: dict[Key, tuple[Entry, Record]] = {}
-    for entry in entries:
-        record = _record(entry, chip, peaks)
-        earlier, rival = kept.setdefault(record.key, (entry, record))
-        if record.status == rival.status == "ok" and record.samples != rival.samples:
-            raise InputError(
-                f"{entry.place}: a second step time for {record.variant} (the first: "
-                f"{earlier.place}). Keep one, or put the two in different files or platforms."
-            )
-        if record.status == "ok":
-            kept[record.key] = entry, record
-    return [record for _, record in kept.values()]
-
-
-def _arithmetic(dtype: str | None, chip: Chip | None) -> Arithmetic | None:
-    if dtype is None:
-        return None
-    if chip is None:
-        return Arithmetic(dtype)
-    if dtype == "float32" and ("tf32" in chip.tflops or chip.backend == "tpu"):
-        # Frameworks differ in whether they multiply float32 at reduced precision.
-        return None
-    if dtype in chip.tflops:
-        return Arithmetic(dtype)
-    return Arithmetic("bfloat16" if chip.backend == "tpu" else "float32", emulated=True)
-
-
-def _record(entry: Entry, chip: Chip | None, peaks: UserPeaks) -> Record:
-    facts = entry.facts
-    variant = Variant.of(entry.family, **{"dtype": None, **entry.axes})
-    costs = asdict(closed_form(variant))
-    fields: dict[str, Any] = {n: facts.get(n) if v is None else v for n, v in costs.items()}
-    fields |= {name: facts.get(name) for name in ("detail", "compile_seconds", "memory_bytes")}
-    fields["inferred"] = facts.get("inferred", "").lower() == "true"
-
-    arithmetic = _arithmetic(variant["dtype"], chip)
-    if "arithmetic" in facts:
-        arithmetic = Arithmetic(
-            facts["arithmetic"].lower(), facts.get("emulated", "").lower() == "true"
-        )
-    if arithmetic and (chip or "arithmetic" in facts):
-        fields |= {"arithmetic": arithmetic.name, "emulated": arithmetic.emulated}
-    named = arithmetic.name if arithmetic else variant["dtype"]
-    peak = compute_peak(chip if arithmetic or named in peaks.tflops else None, named, peaks)
-    if "peak_flops_per_second" in facts and not (peak and peak.source == "user"):
-        source = facts.get("peak_source", "").lower()
-        fields["peak_source"] = source if source in get_args(PeakSource) else "user"
-        fields["peak_flops_per_second"] = facts["peak_flops_per_second"]
-    elif peak and variant["devices"]:
-        fields |= {
-            "peak_flops_per_second": peak.value * variant["devices"],
-            "peak_source": peak.source,
-        }
-
-    if entry.status == "ok":
-        seconds = facts["step_seconds"]
-        low, high = facts.get("step_seconds_low"), facts.get("step_seconds_high")
-        if low and high and not low <= seconds <= high:
-            raise InputError(
-                f"{entry.place}: step_seconds {seconds} lies outside its interval, "
-                f"{low} to {high}. "
-                "Fix the numbers, or leave the interval empty."
-            )
-        fields |= {"samples": [seconds], "stated_interval": (low, high) if low and high else None}
-        names = facts.get("warnings", "").lower().replace(",", ";").split(";")
-        fields["stated_warnings"] = [name.strip() for name in names if name.strip()]
-    return Record.of(variant, entry.status, **fields)
+def _utilisation_hints(records: list[Record], chip: Chip | None) -> Iterator[str]:
+    """For the finished variants without a utilisation, the flags that would give them one."""
+    remedies: Counter[str] = Counter()
+    for record in records:
+        if record.status != "ok" or (record.flops is not None and record.peak_flops_per_second):
+            continue
+        dtype, flags = record.axes["dtype"], []
+        if record.flops is None:
+            unknown = [axis for axis, value in record.variant.own_axes.items() if value is None]
+            flags += [f"--axis {axis}=VALUE" for axis in unknown] or ["--map flops=COLUMN"]
+        if not record.peak_flops_per_second:
+            if dtype is None:
+                flags.append("--dtype")
+            if chip is None:
+                flags.append(f"--hardware (or --peak-tflops {dtype or 'DTYPE'}=RATE with --chips)")
+            elif dtype is not None:
+                flags.append(f"--peak-tflops {record.arithmetic or dtype}=RATE")
+        remedies[" and ".join(flags)] += 1
+    for remedy, count in remedies.items():
+        yield f"No utilisation for {counted(count, 'variant')}. To get it, add {remedy}."

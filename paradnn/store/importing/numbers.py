@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them, with a decimal point or a decimal comma."""
+"""Numbers and truth values as spreadsheets write them, in any of the common languages."""
 
 import re
 from collections.abc import Iterable
@@ -13,12 +13,19 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other}\s'\u2019]\d{{3}})+(?!\d)")
     for mark, other in _OTHER.items()
 }
+_TRUE = "1 true wahr vrai verdadero vero verdadeiro waar sant sand tosi prawda pravda igaz истина"
+_FALSE = "0 false falsch faux falso onwaar falskt falsk usann epätosi fałsz nepravda hamis ложь"
+_TRUTHS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
 
 
 class Cell(NamedTuple):
     text: str
     place: str
     whole: bool = False
+
+
+def read_truth(text: str) -> bool | None:
+    return _TRUTHS.get(text.lower())
 
 
 def read_number(text: str, mark: str) -> Decimal | None:

@@ -7,7 +7,9 @@ from typing import Any
 
 from paradnn.errors import InputError
 from paradnn.spec.axes import SIZE, Value
-from paradnn.store.importing.entry import Entry, parse_axis
+from paradnn.store.importing.entry import Entry, Notes, parse_axis
+from paradnn.store.records import Status
+from paradnn.textfile import encodable
 
 # For each family, the words of its labels and the axes that they stand for.
 _LABELS = {
@@ -36,7 +38,7 @@ _LABELS = {
 _MISSING_AXIS = {"cnn": "block", "rnn": "cell"}
 
 
-def read_original(text: str, name: str) -> list[Entry]:
+def read_original(text: str, name: str, notes: Notes) -> list[Entry]:
     """Only the labels and `step_per_sec` are trusted: the file's FLOPs may cover one core."""
     try:
         document = json.loads(text)
@@ -49,18 +51,17 @@ def read_original(text: str, name: str) -> list[Entry]:
         )
     entries = []
     for place, label, rate in _paired(document, "labels", "step_per_sec", name):
-        if isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 < rate < math.inf:
-            raise InputError(
-                f"{place}: step_per_sec is {rate!r}, not a positive number. "
-                "Fix or remove the entry."
-            )
-        entries.append(Entry(place, *_variant(label, place), "ok", {"step_seconds": 1 / rate}))
+        with notes.row():
+            if type(rate) not in (int, float) or not 0 < rate < math.inf:
+                raise InputError(
+                    f"{place}: step_per_sec is {rate!r}. It must be a positive number."
+                )
+            entries.append(Entry(place, *_variant(label, place), "ok", {"step_seconds": 1 / rate}))
     for place, label, state in _paired(document, "err_jobs", "states", name):
-        out_of_memory = str(state).strip().upper() == "OOM"
-        facts = {"detail": f"the file says: {state}"}
-        entries.append(
-            Entry(place, *_variant(label, place), "oom" if out_of_memory else "error", facts)
-        )
+        status: Status = "oom" if str(state).strip().upper() == "OOM" else "error"
+        with notes.row():
+            facts = {"detail": encodable(f"the file says: {state}")}
+            entries.append(Entry(place, *_variant(label, place), status, facts))
     return entries
 
 

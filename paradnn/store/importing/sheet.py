@@ -1,86 +1,103 @@
-"""CSV tables in the export's columns, however a spreadsheet has saved them."""
+"""What the cells of a table mean, in the export's columns or under `--map`."""
 
-import csv
-import io
 import math
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from paradnn.errors import InputError
-from paradnn.spec.axes import COMMON_AXES, Value, one_of
+from paradnn.errors import InputError, suggest
+from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES, Value, one_of
 from paradnn.spec.columns import DERIVED, FIELD_SUFFIX, OUR_NAMES, OUR_PREFIX
 from paradnn.spec.families import FAMILIES
-from paradnn.store.importing.entry import Entry, parse_axis
-from paradnn.store.importing.numbers import Cell, find_decimal_mark, read_number
+from paradnn.store.importing.entry import Entry, ImportOptions, Notes, parse_axis
+from paradnn.store.importing.maps import ColumnMap, parse_map, possible_columns
+from paradnn.store.importing.numbers import Cell, find_decimal_mark, read_number, read_truth
+from paradnn.store.importing.rows import Row, Table, read_table
 from paradnn.store.records import STATUSES
-from paradnn.store.text_cells import from_text_cell
 
-_DELIMITERS = ",;\t|"
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
+# What other tools write for a missing value. In a column of names they are names.
+_MISSING = {"na", "n/a", "#n/a", "#nv", "#n/d", "nan", "null", "-"}
+_NAMES = ("platform", "family", "detail")
 _STATUS = one_of(*STATUSES)
 _COUNTS = ("params", "flops", "bytes", "memory_bytes")
 _AMOUNTS = (
-    "step_seconds",
-    "step_seconds_low",
-    "step_seconds_high",
-    "examples_per_second",
-    "peak_flops_per_second",
-    "peak_bytes_per_second",
-    "compile_seconds",
-    "chips",
+    *("step_seconds", "step_seconds_low", "step_seconds_high", "examples_per_second"),
+    *("peak_flops_per_second", "peak_bytes_per_second", "compile_seconds", "chips"),
+    *("mean_watts", "joules_per_example"),
 )
-_WORDS = (
-    "platform",
-    "hardware",
-    "arithmetic",
-    "peak_source",
-    "detail",
-    "warnings",
-    "inferred",
-    "emulated",
-)
-_SIZES = {
-    name
-    for axes in (COMMON_AXES, *(family.axes for family in FAMILIES.values()))
-    for name, axis in axes.items()
-    if axis.numeric
-}
+_WORDS = ("platform", "hardware", "arithmetic", "peak_source", "detail", "warnings")
+_TRUTHS = ("inferred", "emulated")
+AXES = {name: axis for row in FAMILIES.values() for name, axis in row.axes.items()} | COMMON_AXES
+_SIZES = {name for name, axis in AXES.items() if axis.numeric}
+_READ = {"family", "status", *AXES, *_COUNTS, *_AMOUNTS, *_WORDS, *_TRUTHS}
 
 
-@dataclass(frozen=True)
-class _Row:
-    """The cells that hold something, by column.
+def read_sheet(
+    text: str, name: str, mark: str | None, options: ImportOptions, notes: Notes
+) -> list[Entry]:
+    """`mark` is the decimal mark, or None to find it from the numbers."""
+    named = {column for theirs in options.maps.values() for column in possible_columns(theirs)}
+    table = read_table(text, name, _READ | named, notes)
+    maps = [parse_map(*pair, table.columns, table.header_place) for pair in options.maps.items()]
+    stated = {
+        axis: str(value) for axis, value in options.axes.items() if axis in {"family", *_SIZES}
+    }
+    _require_columns(table, maps, stated)
+    _drop_missing(table.rows, {*_NAMES, *(each.theirs for each in maps if each.ours in _NAMES)})
+    _separate_fields(table)
+    mark = mark or find_decimal_mark(_numeric_cells(table, maps), table.delimiter == ",")
+    entries, unused = [], dict[str, None]()
+    for found in table.rows:
+        with notes.row():
+            row = _mapped(found, maps, stated, mark)
+            entries.append(entry := _entry(row, table.columns, mark))
+            if entry.family in FAMILIES:
+                unused |= dict.fromkeys(row.cells.keys() - OUR_NAMES - entry.axes.keys())
+    for each in maps:
+        if each.ours in unused and each.ours not in _READ:
+            raise InputError(
+                f"--map: unknown column {each.ours!r}. {suggest(each.ours, sorted(_READ))}"
+            )
+    if ignored := [spelled for column, spelled in table.columns.items() if column in unused]:
+        notes.notices.append(
+            f"{name}: these columns were not used: {', '.join(ignored)}. If one of them is ours "
+            "under another name, say so with --map OURS=THEIRS, as in --map dtype=precision."
+        )
+    return entries
 
-    `spelling` has each column as the header wrote it.
-    """
 
-    place: str
-    cells: dict[str, str]
-    spelling: dict[str, str]
+def _require_columns(table: Table, maps: list[ColumnMap], stated: dict[str, str]) -> None:
+    present = {*table.columns, *(each.ours for each in maps), *stated}
+    missing = [column for column in ("family", "batch_size") if column not in present]
+    if present.isdisjoint(("step_seconds", "examples_per_second", "status")):
+        missing.append("step_seconds")
+    if missing:
+        raise InputError(
+            f"{table.header_place}: no column is called {' or '.join(missing)}. The file has: "
+            f"{', '.join(table.columns.values()) or 'none'}. Name its columns with --map "
+            "OURS=THEIRS, as in --map batch_size=batch --map step_seconds=milliseconds/1000, and "
+            "state what it lacks with --axis, as in --axis family=fc."
+        )
 
-    def at(self, column: str) -> str:
-        return f"{self.place}, column {column}"
 
-
-def read_sheet(text: str, name: str, decimal: str | None) -> list[Entry]:
-    """`decimal` is the decimal mark, or None to find it from the numbers."""
-    delimiter, rows = _find_table(text, name)
-    _separate_fields(rows)
-    numeric = (
-        Cell(cell, row.at(column), whole=column in _SIZES)
+def _drop_missing(rows: list[Row], names: set[str]) -> None:
+    """A plug-in's axis is a column of names too, in a family that has other text in it."""
+    worded = {
+        (row.cells.get("family"), column)
         for row in rows
         for column, cell in row.cells.items()
-        if column in _SIZES or column in _COUNTS or column in _AMOUNTS
-    )
-    mark = decimal or find_decimal_mark(numeric, delimiter == ",")
-    return [_entry(row, mark) for row in rows]
+        if column not in _READ
+        and column not in OUR_NAMES
+        and cell.isalpha()
+        and cell.lower() not in _MISSING
+    }
+    for row in rows:
+        for column in [column for column, cell in row.cells.items() if cell.lower() in _MISSING]:
+            if column not in names and (row.cells.get("family"), column) not in worded:
+                del row.cells[column]
 
 
-def _separate_fields(rows: list[_Row]) -> None:
+def _separate_fields(table: Table) -> None:
     """Give a plug-in's field that has one of our names its internal one. See `spec.columns`."""
-    header = list(rows[0].spelling) if rows else []
+    header, rows = list(table.columns), table.rows
     axes = header[: header.index("batch_size")] if "batch_size" in header else []
     for name in header:
         ours = OUR_PREFIX + name
@@ -94,81 +111,49 @@ def _separate_fields(rows: list[_Row]) -> None:
                     row.cells[name] = row.cells.pop(ours)
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", from_text_cell(cell.strip()))
-
-
-def _lines(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
-    except csv.Error as error:
-        raise InputError(f"{name}, line {reader.line_num}: {error}. Check its quotes.") from None
-
-
-def _find_table(text: str, name: str) -> tuple[str, list[_Row]]:
-    """The header is the first line with a `family` column, whatever stands above it."""
-    for delimiter in _DELIMITERS:
-        lines = _lines(text, delimiter, name)
-        for number, cells in lines:
-            spelled = [_column_name(cell) for cell in cells]
-            header = [column.lower() for column in spelled]
-            if "family" in header and len(set(header) - {""}) > 2:
-                for column in filter(None, header):
-                    if header.count(column) > 1:
-                        raise InputError(
-                            f"{name}, line {number}: two columns are called {column}. Remove one."
-                        )
-                spelling = dict(zip(header, spelled, strict=True))
-                rows = (_row(f"{name}, line {n}", line, header, spelling) for n, line in lines)
-                return delimiter, [row for row in rows if row]
-    raise InputError(
-        f"{name}: no header row. One line must name the columns as `paradnn export` does: "
-        "family, each axis, batch_size and step_seconds."
-    )
-
-
-def _row(place: str, cells: list[str], header: list[str], spelling: dict[str, str]) -> _Row | None:
-    if not any(cells) or [_column_name(cell).lower() for cell in cells] == header:
-        return None
-    if cells[0].startswith("#") and not any(cells[len(header) // 2 :]):
-        return None
-    if any(cells[len(header) :]):
-        raise InputError(
-            f"{place}: {len(cells)} cells under {len(header)} columns. "
-            "Put quotes around any value that holds the separator, such as a decimal comma."
-        )
-    held = {
-        column: from_text_cell(cell)
-        for column, cell in zip(header, cells, strict=False)
-        if column and cell.lower() not in _BLANKS
+def _numeric_cells(table: Table, maps: list[ColumnMap]) -> list[Cell]:
+    # For each of the file's columns of numbers, whether they must be whole.
+    whole = dict.fromkeys((*_COUNTS, *_AMOUNTS), False) | dict.fromkeys(_SIZES, True)
+    whole |= {
+        each.theirs: each.ours in _SIZES and not each.operation
+        for each in maps
+        if each.ours in whole or each.operation
     }
-    return _Row(place, held, spelling)
+    return [
+        Cell(cell, row.at(column), whole[column])
+        for row in table.rows
+        for column, cell in row.cells.items()
+        if column in whole
+    ]
 
 
-def _entry(row: _Row, mark: str) -> Entry:
-    if "family" not in row.cells or "batch_size" not in row.cells:
-        missing = "batch_size" if "family" in row.cells else "family"
-        raise InputError(f"{row.place}: no {missing}. Fill it in, or remove the line.")
+def _mapped(row: Row, maps: list[ColumnMap], stated: dict[str, str], mark: str) -> Row:
+    replaced = {column for each in maps for column in (each.ours, each.theirs)}
+    cells = {column: cell for column, cell in row.cells.items() if column not in replaced}
+    cells |= {each.ours: each.apply(row, mark) for each in maps if each.theirs in row.cells}
+    for axis, value in stated.items():
+        if cells.setdefault(axis, value).lower() != value.lower():
+            raise InputError(
+                f"{row.place}: {axis} is {cells[axis]}, not {value}. Leave out --axis {axis}."
+            )
+    return Row(row.place, cells)
+
+
+def _entry(row: Row, spelling: dict[str, str], mark: str) -> Entry:
+    for required in ("family", "batch_size"):
+        if required not in row.cells:
+            raise InputError(f"{row.place}: no {required}. Fill it in.")
     family = row.cells["family"]
     family = family.lower() if family.lower() in FAMILIES else family
     facts: dict[str, Any] = {name: row.cells[name] for name in _WORDS if name in row.cells}
-    for name in (*_COUNTS, *_AMOUNTS):
-        if name in row.cells:
-            number = read_number(row.cells[name], mark)
-            zero_allowed = name in _COUNTS or name == "compile_seconds"
-            if (
-                number is None
-                or not 0 <= float(number) < math.inf
-                or not (float(number) or zero_allowed)
-            ):
-                raise InputError(
-                    f"{row.at(name)}: {row.cells[name]!r} is not a positive number. "
-                    "Write it in SI base units and without a unit, or leave the cell empty."
-                )
-            facts[name] = round(number) if name in _COUNTS else float(number)
-    axes = _axes(row, family, mark)
+    facts |= {name: _amount(row, name, mark) for name in (*_COUNTS, *_AMOUNTS) if name in row.cells}
+    for name in row.cells.keys() & set(_TRUTHS):
+        facts[name] = read_truth(row.cells[name])
+        if facts[name] is None:
+            raise InputError(
+                f"{row.at(name)}: cannot read {row.cells[name]!r}. Write true or false."
+            )
+    axes = _axes(row, family, spelling, mark)
     status: Any = parse_axis(_STATUS, row.cells.get("status", "ok"), row.at("status"))
     if status == "ok" and "step_seconds" not in facts:
         if "examples_per_second" not in facts:
@@ -180,19 +165,35 @@ def _entry(row: _Row, mark: str) -> Entry:
     return Entry(row.place, family, axes, status, facts)
 
 
-def _axes(row: _Row, family: str, mark: str) -> dict[str, Value | None]:
+def _amount(row: Row, name: str, mark: str) -> float:
+    number = read_number(row.cells[name], mark)
+    may_be_zero = name in _COUNTS or name == "compile_seconds"
+    if number is None or not (0 < float(number) < math.inf or (may_be_zero and number == 0)):
+        raise InputError(
+            f"{row.at(name)}: {row.cells[name]!r} is not a positive number. "
+            "Write it in SI base units and without a unit, or leave the cell empty."
+        )
+    return round(number) if name in _COUNTS else float(number)
+
+
+def _axes(row: Row, family: str, spelling: dict[str, str], mark: str) -> dict[str, Value | None]:
     known = {**FAMILIES[family].axes, **COMMON_AXES} if family in FAMILIES else COMMON_AXES
     axes: dict[str, Value | None] = {}
     if family not in FAMILIES:
         own = [name for name in row.cells if name not in OUR_NAMES]
-        axes = {row.spelling.get(name, name): _value(row.cells[name], mark) for name in own}
+        axes = {spelling.get(name, name): _value(row.cells[name], mark) for name in own}
     for name, axis in known.items():
-        if name in row.cells and row.cells[name].lower() not in ("auto", "all"):
-            axes[name] = parse_axis(axis, _value(row.cells[name], mark), row.at(name))
+        cell = row.cells.get(name)
+        if cell and not (name in PLATFORM_AXES and cell.lower() in ("auto", "all")):
+            truth = read_truth(cell) if bool in axis.types else None
+            axes[name] = parse_axis(
+                axis, _value(cell, mark) if truth is None else truth, row.at(name)
+            )
         elif axis.default is None:
             if axis.numeric:
                 raise InputError(
-                    f"{row.place}: {family} needs {name}. Give it in a column of that name."
+                    f"{row.place}: {family} needs {name}. Give it in a column of that name, with "
+                    f"--map {name}=COLUMN or with --axis {name}=VALUE."
                 )
             axes[name] = None
     return axes
@@ -200,6 +201,8 @@ def _axes(row: _Row, family: str, mark: str) -> dict[str, Value | None]:
 
 def _value(cell: str, mark: str) -> Value:
     number = read_number(cell, mark)
-    if number is None or not math.isfinite(number):
-        return {"true": True, "false": False}.get(cell.lower(), cell)
-    return int(number) if number == number.to_integral_value() else float(number)
+    if number is not None and math.isfinite(number):
+        return int(number) if number == number.to_integral_value() else float(number)
+    # A spreadsheet writes its own language's truth values in capitals.
+    truth = read_truth(cell) if cell.isupper() or cell.lower() in ("true", "false") else None
+    return cell if truth is None else truth

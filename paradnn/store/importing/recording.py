@@ -1,0 +1,109 @@
+"""From a platform's imported entries to its records."""
+
+from dataclasses import asdict
+from statistics import median
+from typing import Any, get_args
+
+from paradnn.costs.closed_forms import closed_form
+from paradnn.errors import InputError
+from paradnn.hardware.arithmetic import Arithmetic
+from paradnn.hardware.catalogue import Chip, PeakSource, UserPeaks, compute_peak
+from paradnn.spec.variant import Key, Variant
+from paradnn.store.importing.entry import Entry, Notes
+from paradnn.store.records import Conditions, Record
+from paradnn.units import counted
+
+
+def make_records(
+    entries: list[Entry], chip: Chip | None, peaks: UserPeaks, notes: Notes
+) -> list[Record]:
+    """One for each variant. Repeated rows become their median."""
+    by_key: dict[Key, list[Record]] = {}
+    for entry in entries:
+        with notes.row():
+            record = _record(entry, chip, peaks)
+            by_key.setdefault(record.key, []).append(record)
+    records, repeated = [], []
+    for rows in by_key.values():
+        done = [record for record in rows if record.status == "ok"]
+        records.append(_median(done) if done else rows[0])
+        if len(done) > 1:
+            repeated.append(sorted(record.samples[0] for record in done))
+    if repeated:
+        widest = max(times[-1] / times[0] for times in repeated)
+        notes.notices.append(
+            f"{counted(len(repeated), 'variant')} had repeated rows, which became their median. "
+            f"A variant's slowest row took up to {widest:.3g} times as long as its fastest. "
+            "If they differ in something, give that a column of ours with --map."
+        )
+    return records
+
+
+def _median(rows: list[Record]) -> Record:
+    if all(row == rows[0] for row in rows):
+        return rows[0]
+    watts = [
+        row.conditions.mean_watts for row in rows if row.conditions and row.conditions.mean_watts
+    ]
+    return rows[0].having(
+        samples=[median(row.samples[0] for row in rows)],
+        stated_interval=None,
+        stated_warnings=list(dict.fromkeys(name for row in rows for name in row.stated_warnings)),
+        conditions=Conditions(mean_watts=median(watts)) if watts else None,
+    )
+
+
+def _arithmetic(dtype: str | None, chip: Chip | None) -> Arithmetic | None:
+    if dtype is None:
+        return None
+    if chip is None or not chip.tflops:
+        return Arithmetic(dtype)
+    if dtype == "float32" and ("tf32" in chip.tflops or chip.backend == "tpu"):
+        # Frameworks differ in whether they multiply float32 at reduced precision.
+        return None
+    if dtype in chip.tflops or dtype == "float32":
+        return Arithmetic(dtype)
+    return Arithmetic("bfloat16" if chip.backend == "tpu" else "float32", emulated=True)
+
+
+def _record(entry: Entry, chip: Chip | None, peaks: UserPeaks) -> Record:
+    facts = entry.facts
+    variant = Variant.of(entry.family, **{"dtype": None, **entry.axes})
+    costs = asdict(closed_form(variant))
+    fields: dict[str, Any] = {n: facts.get(n) if v is None else v for n, v in costs.items()}
+    fields |= {name: facts.get(name) for name in ("detail", "compile_seconds", "memory_bytes")}
+    fields["inferred"] = facts.get("inferred", False)
+
+    arithmetic = _arithmetic(variant["dtype"], chip)
+    if "arithmetic" in facts:
+        arithmetic = Arithmetic(facts["arithmetic"].lower(), facts.get("emulated", False))
+    if arithmetic and (chip or "arithmetic" in facts):
+        fields |= {"arithmetic": arithmetic.name, "emulated": arithmetic.emulated}
+    named = arithmetic.name if arithmetic else variant["dtype"]
+    peak = compute_peak(chip if arithmetic or named in peaks.tflops else None, named, peaks)
+    if "peak_flops_per_second" in facts and not (peak and peak.source == "user"):
+        source = facts.get("peak_source", "").lower()
+        fields["peak_source"] = source if source in get_args(PeakSource) else "user"
+        fields["peak_flops_per_second"] = facts["peak_flops_per_second"]
+    elif peak and variant["devices"]:
+        fields |= {
+            "peak_flops_per_second": peak.value * variant["devices"],
+            "peak_source": peak.source,
+        }
+
+    if entry.status == "ok":
+        seconds = facts["step_seconds"]
+        low, high = facts.get("step_seconds_low"), facts.get("step_seconds_high")
+        if low and high and not low <= seconds <= high:
+            raise InputError(
+                f"{entry.place}: step_seconds {seconds} lies outside its interval, "
+                f"{low} to {high}. "
+                "Fix the numbers, or leave the interval empty."
+            )
+        fields |= {"samples": [seconds], "stated_interval": (low, high) if low and high else None}
+        joules = facts.get("joules_per_example", 0) * variant["batch_size"]
+        if watts := facts.get("mean_watts", joules / seconds):
+            fields["conditions"] = Conditions(mean_watts=watts)
+        names = facts.get("warnings", "").lower().replace(",", ";").split(";")
+        fields["stated_warnings"] = [name.strip() for name in names if name.strip()]
+    return Record.of(variant, entry.status, **fields)
