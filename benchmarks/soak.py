@@ -71,11 +71,14 @@ def one_life(sweep, folder, accident, how, generator):
     while process.is_alive() and not log.stat().st_size and generator.random() > 0.001:
         time.sleep(0.005)
     time.sleep(generator.uniform(0, 0.05))
+    if not log.stat().st_size:
+        # Until the run has restored its folder, the mirror may hold the only copy.
+        accident = "none"
     if accident == "mirror deleted":
         shutil.rmtree(drive / "run", ignore_errors=True)
     elif accident == "mirror file deleted" and (files := sorted(drive.glob("run/*.jsonl"))):
         generator.choice(files).unlink(missing_ok=True)
-    elif accident == "drive unmounted" and log.stat().st_size:
+    elif accident == "drive unmounted":
         drive.rename(folder / "unmounted")
     time.sleep(generator.uniform(0, 0.05))
     if process.is_alive():

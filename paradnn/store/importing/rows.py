@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ def column_name(cell: str) -> str:
 
 def read_table(text: str, name: str, known: Collection[str], notes: Notes) -> Table:
     """The header is the line with the most `known` names, whatever stands above it."""
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = io.StringIO(unicodedata.normalize("NFC", text), newline=None).readlines()
     delimiter, start = _find_header(lines, known)
     (_, header), *body = list(_cells(lines, start, delimiter, name)) or [(1, [])]
     spelled = [column_name(cell) for cell in header]

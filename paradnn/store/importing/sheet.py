@@ -51,6 +51,11 @@ def read_sheet(
             entries.append(entry := _entry(row, table.columns, mark))
             if entry.family in FAMILIES:
                 unused |= dict.fromkeys(row.cells.keys() - OUR_NAMES - entry.axes.keys())
+    for family in dict.fromkeys(entry.family for entry in entries if entry.family not in FAMILIES):
+        notes.notices.append(
+            f"{name}: {family!r} is not a built-in family ({', '.join(FAMILIES)}), so the columns "
+            "that are not ours are taken as its axes."
+        )
     for each in maps:
         if each.ours in unused and each.ours not in _READ:
             raise InputError(
