@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from paradnn.hardware import software
-from paradnn.store.source import find_runs
+from paradnn.store.source import called, find_runs
 
 KAGGLE_INPUT = Path("/kaggle/input")
 DRIVE = Path("/content/drive")
@@ -30,8 +30,8 @@ def storage(name: str, drive: bool = True) -> dict[str, Any]:
     """The arguments of `paradnn.run` with which a run called `name` outlives this runtime."""
     out = {"out": Path("results", name), "new_platform": True}
     if software.site() == "Kaggle":
-        found = find_runs(KAGGLE_INPUT) if KAGGLE_INPUT.is_dir() else ()
-        earlier = sorted({run.path for run in found if run.is_called([name])})
+        found = list(find_runs(KAGGLE_INPUT)) if KAGGLE_INPUT.is_dir() else []
+        earlier = sorted({run.path for run in called(found, name, sweep=name)})
         return out | {
             "mirror": Path("/kaggle/working/paradnn-mirror", name),
             "resume_from": earlier,

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from paradnn.costs.step import Work
 from paradnn.costs.totals import Costs
 from paradnn.spec.plugin import Plugin, Source
 from paradnn.spec.variant import Variant
@@ -56,6 +57,8 @@ class StepInfo:
     # Why the FLOPs were not counted, where they were not.
     note: str | None = None
     model_digest: str | None = None
+    # The number format that most of its matmuls ask for with `precision`.
+    precision: str | None = None
     formulations: tuple[str, ...] = ()
     steps_per_call: int = 1
     trace_seconds: float | None = None
@@ -84,6 +87,7 @@ class StepProfile:
     steps: int
     step_seconds: float
     operations: list[OperationTime]
+    modelled: list[Work]
     perfetto_trace: bytes
 
 

@@ -116,6 +116,7 @@ def baseline_records(seconds=1.0):
         (record(fc(1), "crashed"), "crashed"),
         (record(fc(1), 1.0, finite=False), "its outputs are not finite"),
         (record(fc(1), 2.0), "2.00× as slow"),
+        (record(fc(1), [2.0] * 6 + [5.0] * 2), "2.00× as slow"),
         (record(fc(1), 1.0, memory_bytes=3 * 10**6), "its memory grew from 1 MB to 3 MB"),
         (record(fc(99), 1.0), "not tried"),
     ],

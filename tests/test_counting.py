@@ -1,16 +1,24 @@
+from collections import Counter
+from functools import partial
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from flax import linen as nn
 from helpers import variant
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
+from jax.sharding import Mesh, PartitionSpec
 from reference_counts import REFERENCE_COUNTS
 
-from paradnn.costs.closed_forms import closed_form
-from paradnn.engine.tracing.counting import count_costs
+from paradnn.costs.closed_forms import closed_form, forward_pass
+from paradnn.costs.step import Execution, step_work
+from paradnn.engine.step.compiling import compile_program, trace
+from paradnn.engine.tracing.counting import Count, count_costs
 from paradnn.engine.tracing.model import Model, build_model
-from paradnn.protocol import Failure
+from paradnn.protocol import Failure, Job
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 
@@ -28,6 +36,8 @@ def test_reference_counts(axes, params, infer, train):
 
 
 few, some = st.integers(1, 2), st.integers(1, 40)
+# With a single word Flax gathers nothing, and the model ignores its input.
+words = st.integers(2, 40)
 SIZES = st.one_of(
     st.tuples(st.just("fc"), few, some, some, some),
     st.tuples(
@@ -38,15 +48,17 @@ SIZES = st.one_of(
         st.integers(1, 300),
         some,
     ),
-    st.tuples(st.just("rnn"), st.sampled_from(["basic", "lstm", "gru"]), few, some, some, some),
+    st.tuples(st.just("rnn"), st.sampled_from(["basic", "lstm", "gru"]), few, some, some, words),
     st.tuples(
-        st.just("transformer"), few, some.map(lambda n: 2 * n), few, some, some, st.booleans()
+        st.just("transformer"), few, some.map(lambda n: 2 * n), few, some, words, st.booleans()
     ),
 )
 COMMON = st.fixed_dictionaries(
     {
         "mode": st.sampled_from(["train", "infer"]),
         "dtype": st.sampled_from(["float32", "bfloat16", "float16"]),
+        "devices": st.sampled_from([1, 4]),
+        "remat": st.booleans(),
         "optimizer": st.sampled_from(["rmsprop", "sgd", "momentum", "adam"]),
     }
 )
@@ -56,7 +68,29 @@ COMMON = st.fixed_dictionaries(
 @given(SIZES, some, COMMON)
 def test_closed_forms_equal_the_trace(sizes, batch, common):
     of = variant(*sizes, batch, **common)
-    assert traced(of) == vars(closed_form(of))
+    count = Count(of, build_model(of))
+    for execution in (Execution(), Execution(fused_attention=False)):
+        closed = step_work(of, forward_pass(of, execution), execution)
+        assert by_operation(count.work(execution)) == by_operation(closed)
+        assert count.info(execution).costs == closed_form(of, execution)
+    assert shapes(count.forward) == shapes(forward_pass(of))
+
+
+def by_operation(work):
+    """Like operations together, since a closed form lists them once with their repeats."""
+    found = Counter()
+    for kind, flops, moved, launches, _ in work:
+        each = (flops // launches, moved // launches) if launches else "joined"
+        found[kind, each] += launches or moved
+    return +found
+
+
+def shapes(forward):
+    found = Counter()
+    for operation in forward.operations:
+        if operation.shape:
+            found[operation.kind, operation.shape] += operation.repeats
+    return found
 
 
 @pytest.mark.parametrize("family", [name for name, row in FAMILIES.items() if row.closed_form])
@@ -66,9 +100,51 @@ def test_every_closed_form_equals_the_trace_of_its_example(family):
 
 
 def test_bytes_by_hand():
-    # Two products: 5x3 by 3x2, with one gradient, and 5x2 by 2x4, with two. 20 parameters.
-    costs = closed_form(variant("fc", 1, 2, 3, 4, 5, dtype="bfloat16", optimizer="momentum"))
-    assert costs.bytes == 2 * (2 * (15 + 6 + 10) + 3 * (10 + 8 + 20)) + 20 * 4 * 5
+    # Matmuls of 5x3 by 3x2 and of 5x2 by 2x4, in two bytes. There are 20 parameters.
+    of = variant("fc", 1, 2, 3, 4, 5, dtype="bfloat16", optimizer="momentum")
+    forward = 2 * ((15 + 6 + 10) + (10 + 8 + 20))
+    weight_gradients = 2 * (15 + 10) + 4 * 6 + 2 * (10 + 20) + 4 * 8
+    input_gradient, relu, loss = 2 * (10 + 8 + 20), 2 * 10, 3 * 2 * 20
+    casts, optimizer = 20 * (4 + 2), 20 * 4 * 5
+    single = forward + weight_gradients + input_gradient + relu + loss + casts + optimizer
+    assert closed_form(of).bytes == single
+    assert closed_form(of.having(mode="infer")).bytes == forward
+    per_replica = 2 * (6 + 8) + 4 * (6 + 8) + 2 * 8 + casts + optimizer
+    assert closed_form(of.having(devices=5)).bytes == single + 4 * per_replica + 5 * 20 * 8
+
+
+def test_inference_holds_just_the_weights_that_are_counted():
+    of = variant("fc", 2, 256, 256, 256, 1, dtype="bfloat16", mode="infer")
+    info = compile_program(trace(Job(of))).code.memory_analysis()
+    assert info.argument_size_in_bytes == pytest.approx(closed_form(of).bytes, rel=0.01)
+
+
+def test_a_causal_mask_hides_what_lies_above_the_diagonal():
+    of = variant("transformer", 1, 8, 2, 5, 6, True, 3, mode="infer")
+    hidden = 3 * 2 * np.triu(np.ones((5, 5)), 1).sum()
+    assert closed_form(of).masked_flops == 2 * 2 * hidden * 4
+    assert closed_form(of.having(causal=False)).masked_flops == 0
+
+
+@pytest.mark.parametrize(
+    ("attend", "is_causal"),
+    [
+        (partial(jax.nn.dot_product_attention, is_causal=True), True),
+        (partial(jax.nn.dot_product_attention, mask=np.tri(6, dtype=bool)[None, None]), True),
+        (
+            lambda *qkv: nn.dot_product_attention(
+                *qkv, mask=nn.make_causal_mask(qkv[0][..., 0, 0])
+            ),
+            True,
+        ),
+        (nn.dot_product_attention, False),
+    ],
+)
+def test_other_peoples_attention_is_recognised(attend, is_causal):
+    found = count(lambda w, x: attend(x * w, x, x), (8,), (2, 6, 3, 8), mode="infer")
+    assert found["masked_flops"] == (found["flops"] * 15 // 36 if is_causal else 0)
+    # The scaled query is read and written. Attention reads three arrays, writes one, and no scores.
+    assert found["bytes"] == 6 * 4 * 2 * 6 * 3 * 8
 
 
 def count(function, weights, inputs, mode="train", stated=None, loss=None, dtype="float32"):
@@ -117,6 +193,20 @@ def custom(kind):
     return product
 
 
+def sharded(w, x):
+    rows, mesh = PartitionSpec("rows"), Mesh(jax.devices()[:2], ("rows",))
+    return jax.shard_map(jnp.matmul, mesh=mesh, in_specs=(rows, PartitionSpec()), out_specs=rows)(
+        x, w
+    )
+
+
+def frozen_scan(w, x):
+    return (
+        lax.scan(lambda h, frozen: (h @ frozen, None), x, lax.stop_gradient(jnp.stack([w] * 3)))[0]
+        @ w
+    )
+
+
 SQUARE = (4, 4), (2, 4)
 # A function of weights and inputs, their shapes, its multiply-adds, and its passes in training.
 BY_HAND = {
@@ -132,6 +222,34 @@ BY_HAND = {
         25 * 4 * 9 * 6,
         2,
     ),
+    "transposed at stride 1": (
+        lambda w, x: lax.conv_transpose(x, w, (1, 1), "VALID"),
+        (4, 4, 2, 3),
+        (1, 1, 1, 2),
+        96,
+        2,
+    ),
+    "padded in full": (conv(padding=((2, 2), (2, 2))), (3, 3, 1, 1), (1, 2, 2, 1), 16 * 9, 2),
+    "resized": (lambda w, x: jax.image.resize(x @ w, (4, 8), "bilinear"), *SQUARE, 32, 2),
+    "complex": (lambda w, x: jnp.abs(lax.complex(x, x) @ lax.complex(w, w)), *SQUARE, 4 * 32, 2),
+    "ragged": (
+        lambda w, x: lax.ragged_dot(x, w, jnp.array([1, 2, 3])),
+        (3, 4, 5),
+        (6, 4),
+        6 * 4 * 5,
+        2,
+    ),
+    "sharded": (sharded, *SQUARE, 32, 2),
+    "frozen scan": (frozen_scan, *SQUARE, 4 * 32, 5 / 4),
+    **{
+        f"unused output of {wrap.__name__}": (
+            lambda w, x, wrap=wrap: wrap(lambda w, x: (x @ w, x @ w @ w))(w, x)[0],
+            *SQUARE,
+            32,
+            2,
+        )
+        for wrap in (jax.jit, jax.checkpoint)
+    },
     "nested scans": (nested, *SQUARE, 15 * 32, 3),
     "remat": (jax.checkpoint(lambda w, x: x @ w), *SQUARE, 32, 2),
     "custom_vjp": (custom(jax.custom_vjp), *SQUARE, 32, 2),
@@ -153,6 +271,30 @@ def test_operations_against_hand_formulas(name):
     *model, multiply_adds, passes = BY_HAND[name]
     assert count(*model, mode="infer")["flops"] == 2 * multiply_adds
     assert count(*model)["flops"] == 2 * multiply_adds * passes
+
+
+def running_sums(w, x):
+    return lax.associative_scan(jnp.add, x * x, axis=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "weights", "inputs", "least", "most"),
+    [
+        (lambda w, x: w[x.astype(int)].sum(1), (10**6, 64), (8, 100), 800 * 256, 800 * 256),
+        (
+            lambda w, x: x @ w.astype(jnp.int8).astype(float),
+            (64, 32),
+            (1, 64),
+            2048 + 384,
+            2048 + 384,
+        ),
+        (lambda w, x: nn.relu(x @ w + 1), (64, 64), (64, 64), 3 * 16384, 3 * 16384),
+        (running_sums, (1,), (256, 64), 3 * 65536, 20 * 65536),
+    ],
+    ids=["rows and not their table", "weights as stored", "joined", "states of a scan"],
+)
+def test_bytes_of_inference_by_hand(function, weights, inputs, least, most):
+    assert least <= count(function, weights, inputs, mode="infer")["bytes"] <= most
 
 
 UNCOUNTABLE = {

@@ -77,6 +77,7 @@ def test_an_export_comes_back_however_a_spreadsheet_saved_it(delimiter):
         ("fc;1;8;8;8;8;1\nfc;2;8;8;8;8;1;", "line 3: 8 cells under 7 columns"),
         ('fc;1;8;8;8;8;"1\nfc;2;8;8;8;8;1', "line 2: a quote opens here"),
         ('fc;1;8;8;8;8;"1\nfc;2;8;8;8;8;1"\nfc;3;8;8;8;8;1', "line 2: a quote opens here"),
+        (f"fc;1;8;8;8;8;1\n{HEADER[:-1]};dtype\nfc;2;8;8;8;8;1;fp16", "line 3: 8 cells"),
         ("fc;1;8;8;8;8;1;2", "8 cells under 7 columns"),
         ("", "holds no results"),
     ],

@@ -13,7 +13,9 @@ from paradnn.engine.timing.measure import losses
 from paradnn.engine.tracing.counting import count_costs
 from paradnn.engine.tracing.model import build_model
 from paradnn.engine.tracing.plugins import describe
-from paradnn.protocol import Failure, Job
+from paradnn.protocol import Failure, Job, Measurement
+from paradnn.runner.calibration import Calibration
+from paradnn.runner.recording import make_record
 from paradnn.spec.sweep import read_sweep
 
 HEAD = """
@@ -211,3 +213,30 @@ def test_the_batch_dimension_is_found_wherever_it_is_and_whatever_has_its_size()
     step = trace(Job(*variants(code, devices=4, mode="infer"))).step
     for leaf in (step.fixed["inputs"], step.carried["result"]):
         assert leaf.sharding.shard_shape(leaf.shape)[:2] == (8, 2)
+
+
+@pytest.mark.parametrize(
+    ("precision", "peak"),
+    [
+        ("None", 494.7),
+        ("'highest'", 67),
+        ("jax.lax.DotAlgorithmPreset.TF32_TF32_F32", 494.7),
+        ("jax.lax.DotAlgorithmPreset.BF16_BF16_F32", 989.4),
+    ],
+)
+def test_on_an_h100_the_peak_follows_the_precision_that_the_matmuls_ask_for(fake, precision, peak):
+    (found,) = variants(simple(f"nn.Dense(3, precision={precision})(x)"))
+    fake.device = fake.device.having(kind="NVIDIA H100 80GB HBM3", capability=9.0)
+    step = count_costs(found, build_model(found))
+    stored = make_record(Calibration.measure(fake), found, Measurement(step, [1.0]))
+    assert stored.peak_flops_per_second == pytest.approx(peak * 1e12)
+
+
+def test_a_family_may_state_its_bytes():
+    code = (
+        simple("nn.Dense(3)(x)")
+        + "\n    def bytes(self, batch_size):\n        return 1000 * batch_size\n"
+    )
+    (found,) = variants(code, mode="infer")
+    costs = count_costs(found, build_model(found)).costs
+    assert (costs.flops, costs.bytes) == (2 * 8 * 6 * 3, 8000)

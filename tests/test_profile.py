@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import paradnn
 from paradnn.analysis.probes import cliffs, saturation
+from paradnn.analysis.profiles import totals
 from paradnn.costs.closed_forms import closed_form
 from paradnn.engine.profiling.capture import attribute
 from paradnn.engine.profiling.events import Event, share_time
@@ -94,6 +95,8 @@ def test_a_real_profile_and_probe_reach_the_report(monkeypatch):
     table = paradnn.profile(sweep, where={"nodes": 256}, out="run")
     assert table["share"].sum() == pytest.approx(1)
     assert table["flops"].sum() == closed_form(*read_sweep(grid)).flops
+    layers = totals(table, "layer").set_index("layer")
+    assert (layers.loc[["optimizer", "output", "input/Dense_0"], "modelled_seconds"] > 0).all()
     assert {"optimizer", "output", "input/Dense_0"} <= set(table["layer"])
 
     probed = paradnn.probe(out="run", quick=True).set_index(["probe", "size"])

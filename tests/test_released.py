@@ -52,8 +52,21 @@ def test_every_released_column_is_still_there_in_order(monkeypatch):
 def test_a_format_1_run_exports_as_it_did(run, capsys):
     paradnn.export(FORMAT_1 / run, out="now.csv")
     released = pd.read_csv(FORMAT_1 / f"{run}.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("now.csv")[released.columns], released)
+    # Format 1's bytes were wrong, and the bound with them.
+    same = released.columns.drop(["bytes", "bound", "warnings"])
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv")[same], released[same])
     assert capsys.readouterr().err == ""
+
+
+def test_old_records_get_the_present_bytes_or_say_that_they_do_not():
+    measured, plugin = (paradnn.load(FORMAT_1 / run) for run in ("measured", "plugin"))
+    planned = paradnn.plan(FORMAT_1 / "measured.toml", costs=True).set_index("variant_id")
+    for row in measured[measured["status"] == "ok"].itertuples():
+        is_inference = row.mode == "infer"
+        assert (row.bytes == planned["bytes"][row.variant_id]) != is_inference
+        assert ("float32_weights" in row.warnings) == is_inference
+    assert list(plugin["bytes"]) == list(pd.read_csv(FORMAT_1 / "plugin.csv")["bytes"])
+    assert plugin["warnings"].str.contains("old_bytes").all()
 
 
 def test_a_format_1_profile_and_probe_reach_the_report():

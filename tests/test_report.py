@@ -1,10 +1,11 @@
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import record, variant, write_run
+from helpers import CEILINGS, record, variant, write_run
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import paradnn
@@ -31,6 +32,10 @@ def test_the_published_report_reaches_the_papers_conclusion(published_runs):
     assert "large batches (batch_size) favour tpu" in summary
     assert "wide layers (nodes) favour v100" in summary
     assert "the lead changes with batch_size" in summary
+    assert re.search(
+        r"memory-bound \(.*(large nodes and small batch_size|small batch_size and large nodes)",
+        summary,
+    )
     assert "220 variants did not fit" in summary
 
 
@@ -100,10 +105,39 @@ def test_thin_data_gives_a_sensible_page(runs, words):
     assert "nan" not in page.with_name("summary.md").read_text().lower().split()
 
 
-def test_bounds_by_hand():
-    wide, thin = variant("fc", 4, 1024, 1024, 1024, 4096), variant("fc", 4, 1024, 1024, 1024, 1)
-    write_run("a", [record(wide, 2.0), record(thin, 0.02), record(fc(8), 0.01)])
-    assert list(paradnn.load("a")["bound"]) == ["compute", "memory", "overhead"]
+def test_the_parts_and_the_bound_by_hand():
+    wide, thin = (variant("fc", 1, 1000, 1000, 1000, n, mode="infer") for n in (1000, 1))
+    records = [record(wide, 0.05), record(thin, 5e-4), record(fc(8, 1), 3e-5), record(fc(9), 0.124)]
+    table = paradnn.load(
+        write_run("a", records, ceilings=CEILINGS.having(launch_seconds=1e-6), sweep="quick")
+    )
+    assert list(table["bound"]) == ["compute", "memory", "overhead", "unexplained"]
+    parts = table[["compute_seconds", "memory_seconds", "overhead_seconds"]].to_numpy()
+    moved = 2 * 4 * (10**6 + 2000)
+    np.testing.assert_allclose(parts[:2], [[4e9 / 1e11, 0, 12e-6], [0, moved / 2e10, 12e-6]])
+    assert table["bandwidth_utilization"][1] == pytest.approx(moved / 5e-4 / 2e10)
+    page = paradnn.report("a").read_text()
+    assert "matmuls move 100% of the bytes. A larger batch" in page
+    assert f"paradnn profile quick --variant {fc(9).id[:8]}" in page
+    chart = figures.roofline(table, color="batch_size")
+    assert "batch_size 64" in [text.get_text() for text in chart.figure.legends[0].get_texts()]
+    assert Path("report/figures/roofline-a.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_kernel_that_skips_masked_blocks_gets_no_credit_for_them():
+    of = variant("transformer", 1, 8, 2, 64, 6, True, 3)
+    write_run(
+        "a",
+        [
+            record(of, 1.0),
+            record(of.having(dtype="float16"), 1.0, formulations=["cudnn-attention"]),
+        ],
+    )
+    costs = closed_form(of)
+    assert list(paradnn.load("a")["flops_per_second"]) == [
+        costs.flops,
+        costs.flops - costs.masked_flops,
+    ]
 
 
 def test_a_sparse_heat_map_is_filled_on_the_weightiest_axes_and_no_labels_overlap():
@@ -189,7 +223,7 @@ def test_scaling_pipelines_recomputation_and_feeding_by_hand():
 def summary_of(*runs):
     table = with_series(paradnn.load(*runs))
     paired = list(comparisons(table[~is_virtual(table)]))
-    return {topic.title: " ".join(topic.sentences) for topic in findings(table, paired, {})}
+    return {topic.title: " ".join(topic.sentences) for topic in findings(table, paired, {}, {})}
 
 
 def test_each_family_is_paired_with_a_series_that_finished_it():

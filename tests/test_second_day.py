@@ -142,3 +142,20 @@ def test_a_run_stops_when_its_folder_goes(fake, accident):
     with pytest.raises(paradnn.RunError, match="moved or deleted"):
         run(mirror="drive")
     assert len(fake.jobs) == len(stored("drive")) == 2
+
+
+def test_resuming_takes_the_run_of_its_own_name_and_never_a_sibling(fake):
+    run(out="input/before"), run(out="input/after", sample=1)
+    run(out="after", resume_from="input")
+    assert len(fake.jobs) == 3 + 1 + 2
+    with pytest.raises(paradnn.InputError, match="several runs"):
+        run(out="neither", resume_from="input")
+
+
+def test_a_mirror_whose_files_were_emptied_gets_them_back(mirrored):
+    mirror, _ = mirrored
+    copy(mirror, 1)
+    for path in Path("drive/run").iterdir():
+        path.write_bytes(b"")
+    copy(mirror, 2)
+    assert len(stored("drive/run")) == 3

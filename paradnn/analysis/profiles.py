@@ -1,8 +1,33 @@
 """A profile as tables."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
-from paradnn.store.extras import Profile
+from paradnn.costs.operations import Kind
+from paradnn.costs.seconds import Speeds
+from paradnn.costs.step import Work
+from paradnn.store.extras import ModelledTime, Profile
+
+# A profile tells fewer kinds apart than the cost model does.
+_PROFILED_KINDS = {
+    Kind.MATMUL: "products",
+    Kind.ATTENTION: "products",
+    Kind.CONVOLUTION: "convolutions",
+    Kind.GATHER: "data movement",
+    Kind.ELEMENTWISE: "element-wise",
+    Kind.REDUCTION: "element-wise",
+    Kind.OPTIMIZER: "optimizer",
+    Kind.COLLECTIVE: "collectives",
+}
+
+
+def modelled_times(work: Iterable[Work], speeds: Speeds) -> list[ModelledTime]:
+    seconds: dict[tuple[str, str], float] = {("idle", "(idle)"): speeds.call_seconds or 0}
+    for kind, flops, moved, launches, layer in work:
+        place = _PROFILED_KINDS[kind], layer
+        seconds[place] = seconds.get(place, 0) + speeds.seconds(flops, moved, launches)
+    return [ModelledTime(kind=k, layer=layer, seconds=s) for (k, layer), s in seconds.items()]
 
 
 def operation_table(profile: Profile) -> pd.DataFrame:
@@ -14,9 +39,13 @@ def operation_table(profile: Profile) -> pd.DataFrame:
         flops_per_second=table["flops"] / table["seconds"],
         intensity=table["flops"] / table["bytes"],
     )
+    modelled = [each.model_dump() for each in profile.modelled]
+    for by in ("kind", "layer"):
+        table[f"{by}_modelled_seconds"] = table[by].map(_modelled(modelled, by)).astype(float)
     record, header = profile.record, profile.header
     devices = header.device.units(record.variant["devices"] or 1)
     table.attrs = {
+        "modelled": modelled,
         "variant": str(record.variant),
         "platform": header.platform,
         "step_seconds": profile.step_seconds,
@@ -26,12 +55,17 @@ def operation_table(profile: Profile) -> pd.DataFrame:
     return table
 
 
+def _modelled(modelled: list[dict[str, object]], by: str) -> pd.Series:
+    table = pd.DataFrame(modelled, columns=["kind", "layer", "seconds"]).astype({"seconds": float})
+    return table.groupby(by)["seconds"].sum()
+
+
 def totals(operations: pd.DataFrame, by: str, most: int | None = None) -> pd.DataFrame:
-    """Seconds and share by `kind` or `layer`, largest first. Those past `most` are added up."""
-    summed = (
-        operations.groupby(by)[["seconds", "share"]].sum().sort_values("seconds", ascending=False)
-    )
+    """Measured and modelled seconds by `kind` or `layer`. Those past the `most` largest add up."""
+    modelled = _modelled(operations.attrs.get("modelled", []), by).rename("modelled_seconds")
+    summed = operations.groupby(by)[["seconds", "share"]].sum().join(modelled, how="outer")
+    summed = summed.fillna({"seconds": 0, "share": 0}).sort_values("seconds", ascending=False)
     if most is not None and len(summed) > most + 1:
-        rest = summed.iloc[most:].sum().rename(f"({len(summed) - most} others)")
+        rest = summed.iloc[most:].sum(min_count=1).rename(f"({len(summed) - most} others)")
         summed = pd.concat([summed.iloc[:most], rest.to_frame().T])
     return summed.rename_axis(by).reset_index()

@@ -1,20 +1,19 @@
-"""A platform's roofs, and what bounds each variant: arithmetic, memory traffic, or neither."""
+"""A platform's roofs, and what they say of each variant's step."""
 
-import numpy as np
-import pandas as pd
+from collections.abc import Mapping
+from typing import Any
 
+from paradnn.costs.operations import Kind
+from paradnn.costs.seconds import Speeds, largest_kind, step_parts
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Record
-
-BOUNDS = ("compute", "memory", "overhead")
-# A variant that reaches less than this share of its roof is held back by something else.
-OVERHEAD_BELOW = 0.25
 
 
 class Roofs:
     """Peaks and ceilings are resolved on reading, so that all rows of a platform share them."""
 
     def __init__(self, platform: Platform) -> None:
+        self._on_cpu = platform.header.device.backend == "cpu"
         self._ceilings, self._matmul_rates = platform.header.ceilings, platform.matmul_ceilings()
         self._user_peaks, self._bandwidth = platform.user_peaks(), platform.bandwidth_peak()
 
@@ -27,7 +26,12 @@ class Roofs:
             columns["peak_bytes_per_second"] = self._bandwidth.value * units
         if self._ceilings:
             columns["ceiling_bytes_per_second"] = self._ceilings.bytes_per_second * units
-        if rate := self._matmul_rates.get(arithmetic) or self._matmul_rates.get(dtype):
+        rate = self._matmul_rates.get(arithmetic) or self._matmul_rates.get(dtype)
+        # An accelerator's float32 ceiling is that of its default, reduced precision.
+        is_other = (
+            record.precision == "float32" and record.peak_source != "measured" and not self._on_cpu
+        )
+        if rate and not is_other:
             ceiling = rate * units
             if record.peak_source == "measured":
                 ceiling = max(ceiling, record.peak_flops_per_second or 0)
@@ -37,17 +41,31 @@ class Roofs:
             columns |= {"peak_flops_per_second": peak * units, "peak_source": "user"}
         return columns
 
+    def speeds(self, record: Record, columns: Mapping[str, Any]) -> Speeds | None:
+        """The measured ceilings among a row's `columns`, or else its peaks."""
+        rate, bandwidth = (
+            columns.get(f"ceiling_{work}_per_second") or columns.get(f"peak_{work}_per_second")
+            for work in ("flops", "bytes")
+        )
+        if not (rate and bandwidth):
+            return None
+        if self._ceilings is None:
+            return Speeds(rate, bandwidth)
+        call = self._ceilings.empty_step_seconds / record.steps_per_call
+        return Speeds(rate, bandwidth, call, self._ceilings.launch_seconds)
 
-def classify(table: pd.DataFrame) -> pd.Series:
-    """Each row's bound, against the measured ceilings or else the peaks. None where unknown."""
-
-    def least_seconds(work: str) -> np.ndarray:
-        rate = table[f"ceiling_{work}_per_second"].fillna(table[f"peak_{work}_per_second"])
-        return np.asarray(table[work].to_numpy(dtype=float, na_value=np.nan) / rate.to_numpy())
-
-    compute, memory = least_seconds("flops"), least_seconds("bytes")
-    share = np.maximum(compute, memory) / table["step_seconds"].to_numpy()
-    bound = np.select(
-        [share < OVERHEAD_BELOW, compute >= memory], ["overhead", "compute"], "memory"
-    )
-    return pd.Series(bound, index=table.index, dtype=object).where(~np.isnan(share), None)
+    def explain(self, record: Record, row: Mapping[str, Any]) -> dict[str, Any]:
+        """The columns that say why a finished variant's step takes as long as it does."""
+        columns: dict[str, Any] = {}
+        if record.bytes is not None and (peak := row.get("peak_bytes_per_second")):
+            columns["bandwidth_utilization"] = record.bytes / row["step_seconds"] / peak
+        speeds = self.speeds(record, row)
+        if speeds is None or record.flops is None or record.bytes is None:
+            return columns
+        # Another tool's or an older record has only its totals.
+        parts = step_parts(record.work or [(Kind.MATMUL, record.flops, record.bytes, 0)], speeds)
+        columns |= {f"{name}_seconds": seconds for name, seconds in parts._asdict().items()}
+        columns["bound"] = parts.bound(row["step_seconds"])
+        if largest := largest_kind(record.work, columns["bound"]):
+            columns["largest_kind"], columns["largest_kind_share"] = largest
+        return columns

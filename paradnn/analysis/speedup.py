@@ -27,6 +27,7 @@ _PER_SIDE = [
     "examples_per_second",
     "memory_bytes",
     "_noise",
+    "_towards_other",
 ]
 
 
@@ -36,7 +37,7 @@ class Comparison:
 
     A speedup is the baseline's step time over the other's. The status of a side that has no
     record of a variant is `missing`, or `other_setup` if it has one in another dtype or device
-    count. `noise` has, for each row, the log of the speedup that noise alone could give.
+    count. `noise` has, for each row, the log of the slowdown that noise alone could give.
     """
 
     baseline: str
@@ -88,7 +89,12 @@ def pair(
         )
     spread = (both["step_seconds_high"] - both["step_seconds_low"]) / 2 / both["step_seconds"]
     noise = np.hypot(np.log1p(both["noise_floor"].fillna(0)), np.log1p(spread.fillna(0)))
-    both = both.assign(_noise=noise).set_index(key)
+    # For a slowdown, only the baseline's upper end and the other's lower end matter.
+    end = both["step_seconds_high"].where(both["_side"] == SIDES[0], both["step_seconds_low"])
+    towards = np.hypot(
+        np.log1p(both["noise_floor"].fillna(0)), np.log(end / both["step_seconds"]).fillna(0)
+    )
+    both = both.assign(_noise=noise, _towards_other=towards).set_index(key)
 
     known_first = both.iloc[np.argsort(both["params"].isna().to_numpy(), kind="stable")]
     rows = known_first.loc[
@@ -102,6 +108,7 @@ def pair(
         rows[f"{side}_status"] = rows[f"{side}_status"].fillna(absent)
     speedup = rows["baseline_step_seconds"] / rows["other_step_seconds"]
     threshold = np.hypot(rows.pop("baseline__noise"), rows.pop("other__noise"))
+    one_sided = np.hypot(rows.pop("baseline__towards_other"), rows.pop("other__towards_other"))
     change = np.log(speedup)
     verdict = np.select([change > threshold, change < -threshold], VERDICTS[:2], VERDICTS[2])
     rows = rows.assign(
@@ -109,7 +116,7 @@ def pair(
         speedup_per_chip=speedup * rows["baseline_chips"] / rows["other_chips"],
         verdict=pd.Series(verdict, index=rows.index, dtype=object).where(speedup.notna(), None),
     )
-    return Comparison(*names, rows.reset_index(drop=True), threshold.reset_index(drop=True))
+    return Comparison(*names, rows.reset_index(drop=True), one_sided.reset_index(drop=True))
 
 
 def comparisons(table: pd.DataFrame) -> Iterator[Comparison]:

@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from paradnn import stats
-from paradnn.analysis.roofline import Roofs, classify
+from paradnn.analysis.roofline import Roofs
 from paradnn.analysis.validity import across_rounds, noise_floor, warnings_for
+from paradnn.costs.step import Execution
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.spec.columns import LEADING, TRAILING, internal_names
 from paradnn.store.platforms import Platform
@@ -22,9 +23,7 @@ _DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items()} | {
 
 def to_table(platforms: Iterable[Platform]) -> pd.DataFrame:
     """One row per record. docs/results.md describes the columns."""
-    table = tabulate((row for platform in platforms for row in _rows(platform)), LEADING, TRAILING)
-    table["bound"] = classify(table)
-    return table
+    return tabulate((row for platform in platforms for row in _rows(platform)), LEADING, TRAILING)
 
 
 def tabulate(
@@ -74,6 +73,7 @@ def _rows(platform: Platform) -> Iterator[dict[str, Any]]:
             row |= roofs.columns(record, header.device.units(devices))
         if record.status == "ok":
             row |= _timed(platform.rounds(key), header, row["peak_flops_per_second"])
+            row |= roofs.explain(record, row)
         yield row
 
 
@@ -94,6 +94,7 @@ def _stored(record: Record) -> dict[str, Any]:
         "emulated": record.emulated,
         "peak_source": record.peak_source,
         "memory_bytes": record.memory_bytes,
+        "masked_flops": record.masked_flops,
         "products": record.products,
         "activations": record.activations,
         "adaptive": record.adaptive,
@@ -113,7 +114,9 @@ def _timed(every_round: list[Record], header: Header, peak: float | None) -> dic
         estimate = stats.Estimate(estimate.median, *record.stated_interval)
     sampled = len(record.samples) > 1
     has_interval = sampled or record.stated_interval is not None
-    rate = None if record.flops is None else record.flops / estimate.median
+    # A kernel that skips masked blocks gets no credit for them.
+    skipped = record.masked_flops if Execution.of(record.formulations).fused_attention else 0
+    rate = None if record.flops is None else (record.flops - (skipped or 0)) / estimate.median
     utilization = rate / peak if rate is not None and peak else None
     examples = int(record.axes["batch_size"] or 0) / estimate.median
     outliers = [stats.count_outliers(measured.samples) for measured in rounds]

@@ -44,6 +44,10 @@ ADVICE = {
     "shared_cores": "Other processes used the cores meanwhile. End them and measure again.",
     "flops_unknown": "The FLOPs could not be counted, so there is no utilisation. "
     "Give the family a flops method.",
+    "old_bytes": "The bytes are from an older model, which left out element-wise work, gathers and "
+    "replicas, so the bound may be wrong. Measure it again.",
+    "float32_weights": "This inference step read float32 weights, as paradnn 0.1 did, and a step "
+    "now holds them in its dtype. Measure it again before you compare the two.",
     "virtual_devices": "The devices were virtual and shared one CPU, so this is no scaling result. "
     "Measure on a machine with several chips.",
 }
@@ -76,6 +80,8 @@ def warnings_for(
         "shared_gpu": any(c.other_gpu_processes for c in seen),
         "shared_cores": any((c.other_cpu_share or 0) > SHARED_CORES[on_cpu] for c in seen),
         "flops_unknown": measured and first.flops is None,
+        "old_bytes": first.has_old_bytes,
+        "float32_weights": first.has_float32_weights,
         "virtual_devices": on_cpu and int(first.axes.get("devices") or 1) > 1,
     }
     names = [name for name, applies in found.items() if applies]

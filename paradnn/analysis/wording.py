@@ -1,4 +1,4 @@
-"""Ratios and failures in words, for the report and the terminal alike."""
+"""Ratios, bounds and failures in words, for the report and the terminal alike."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,12 @@ CAUSES = {
     "error": "failed with an error",
     "missing": "not tried",
     "other_setup": "tried in another dtype or device count",
+}
+BOUND_NAMES = {
+    "compute": "compute-bound",
+    "memory": "memory-bound",
+    "overhead": "overhead-bound",
+    "unexplained": "unexplained",
 }
 
 

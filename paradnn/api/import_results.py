@@ -40,7 +40,8 @@ def import_results(
     check_name(name)
     if isinstance(file, pd.DataFrame):
         # As in a CSV file, its first row is then line 2.
-        table = file.reset_index(drop=all(level is None for level in file.index.names))
+        levels = [name for name in file.index.names if name is not None and name not in file]
+        table = file.reset_index(levels) if levels else file
         text, path, decimal = encodable(to_csv(table)), Path("DataFrame"), decimal or "point"
     else:
         text, path = read_text(Path(file)), Path(encodable(os.fspath(file)))

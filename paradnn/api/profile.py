@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from paradnn.analysis.profiles import operation_table
+from paradnn.analysis.profiles import modelled_times, operation_table
 from paradnn.api.common import check_name
 from paradnn.errors import InputError, RunError, suggest
 from paradnn.protocol import Failure, Job, ProfileStep
@@ -39,6 +39,8 @@ def profile(
 ) -> pd.DataFrame:
     """Trace one variant of a sweep, and return each operation's time per step.
 
+    Beside it are the modelled times of its whole kind and its whole layer.
+
     `variant` (the start of an id) or `where` (values of axes) picks it. The profile is stored in
     the run folder `out`. `attrs` hold the `variant`, the `trace` file for Perfetto, and
     `step_seconds` with and `untraced_step_seconds` without the profiler.
@@ -69,6 +71,7 @@ def profile(
         steps=result.steps,
         step_seconds=result.step_seconds,
         operations=result.operations,
+        modelled=modelled_times(result.modelled, calibration.speeds(chosen)),
     )
     stem = f"{chosen.id}-{chosen['dtype']}-{chosen['devices']}-{calibration.header.stack}"
     write_whole(folder / f"{stem}.trace.json.gz", result.perfetto_trace)

@@ -123,9 +123,7 @@ def run(
         compile_jobs=compile_jobs,
         in_process=in_process,
         mirror=None if mirror is None else Path(mirror),
-        resume_from=[
-            locate(earlier, prefer=(folder.name, title)) for earlier in flattened([resume_from])
-        ],
+        resume_from=[locate(earlier, folder.name, title) for earlier in flattened([resume_from])],
         shard=part,
         cluster=cluster,
         pod=pod,

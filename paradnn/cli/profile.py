@@ -29,6 +29,7 @@ def profile(
 ) -> None:
     """Show where one variant's step spends its time."""
     from paradnn.analysis.profiles import totals
+    from paradnn.analysis.wording import times
     from paradnn.cli.tables import aligned, print_table
 
     table = paradnn.profile(
@@ -50,10 +51,16 @@ def profile(
     for by in ("kind", "layer"):
         summed = totals(table, by, LISTED_LAYERS)
         shares = (f"{share:.1%}" for share in summed["share"])
+        modelled = summed["modelled_seconds"]
         columns = [
             [by, *summed[by]],
             ["time", *map(duration, summed["seconds"])],
             ["share", *shares],
+            ["modelled", *(duration(each) if each > 0 else "" for each in modelled)],
+            [
+                "time over modelled",
+                *(times(each) if each > 0 else "" for each in summed["seconds"] / modelled),
+            ],
         ]
         print(f"\n{aligned(columns)}")
     print(f"\nTrace for Perfetto: {about['trace']}")

@@ -1,102 +1,128 @@
-"""The costs of the generated families without JAX. A property test holds them to the trace."""
+"""The operations of the generated families without JAX. A property test holds them to the trace."""
 
 import math
 import pkgutil
 from collections.abc import Callable
 from functools import cache
 
-from paradnn.costs.totals import Costs, Matmul, total_costs
+from paradnn.costs.operations import Array, ForwardPass, Kind, Operation
+from paradnn.costs.step import Execution
+from paradnn.costs.tally import Tally
+from paradnn.costs.totals import Costs, total_costs
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.validity import why_no_model
 from paradnn.spec.variant import Variant
 
 _GATES = {"basic": 1, "gru": 3, "lstm": 4}
-
-
-class Tally:
-    """Parameters and forward matmuls, added layer by layer."""
-
-    def __init__(self) -> None:
-        self.params = 0
-        self.matmuls: list[Matmul] = []
-
-    def matmul(self, rows: int, inner: int, columns: int, times: int, gradients: int = 2) -> None:
-        operands = rows * inner + inner * columns
-        self.matmuls.append(
-            Matmul(rows * inner * columns, operands, rows * columns, gradients, times)
-        )
-
-    def dense(self, rows: int, inner: int, width: int, times: int = 1, gradients: int = 2) -> None:
-        """A matmul with its weights and bias. `gradients` is 1 where the input needs none."""
-        self.params += (inner + 1) * width * times
-        self.matmul(rows, inner, width, times, gradients)
-
-    def conv(
-        self,
-        shape: tuple[int, int, int],
-        width: int,
-        kernel: int,
-        stride: int = 1,
-        times: int = 1,
-        gradients: int = 2,
-    ) -> tuple[int, int, int]:
-        """A convolution with batch norm, from and to a shape (batch, side, channels)."""
-        batch, side, channels = shape
-        new_side = math.ceil(side / stride)
-        weights = kernel * kernel * channels * width
-        operands, pixels = batch * side**2 * channels + weights, batch * new_side**2
-        self.params += (weights + 2 * width) * times
-        self.matmuls.append(Matmul(pixels * weights, operands, pixels * width, gradients, times))
-        return batch, new_side, width
+_FINAL_POOL = 7
+_WELL_FUSED = Execution()
 
 
 def fc(variant: Variant, tally: Tally) -> None:
     batch, nodes = variant["batch_size"], variant["nodes"]
-    tally.dense(batch, variant["input_size"], nodes, gradients=1)
-    tally.dense(batch, nodes, nodes, times=variant["layers"] - 1)
+    tally.dense(batch, variant["input_size"], nodes, activation=True, is_first=True)
+    tally.dense(batch, nodes, nodes, variant["layers"] - 1, activation=True)
     tally.dense(batch, nodes, variant["output_size"])
+    tally.cross_entropy(batch * variant["output_size"])
 
 
 def cnn(variant: Variant, tally: Tally) -> None:
-    image = (variant["batch_size"], variant["image_size"], 3)
-    batch, side, channels = tally.conv(image, variant["filters"], 7, stride=2, gradients=1)
-    shape = (batch, math.ceil(side / 2), channels)
-    bottleneck = variant["block"] == "bottleneck"
+    batch: int = variant["batch_size"]
+
+    def conv_norm(
+        side: int,
+        channels: int,
+        width: int,
+        kernel: int,
+        stride: int,
+        times: int,
+        is_first: bool = False,
+    ) -> int:
+        """Returns the size of its result."""
+        pixels = batch * math.ceil(side / stride) ** 2
+        tally.convolution(
+            batch * side**2 * channels,
+            pixels,
+            kernel**2 * channels,
+            width,
+            times,
+            is_first=is_first,
+        )
+        tally.parameters(width, width, times=times)
+        if tally.training:
+            tally.reduction([pixels * width], [], times)
+        return pixels * width
+
+    def normalise(sizes: list[int], times: int) -> None:
+        """The batch's statistics need a pass of its own. Running ones let it join the last."""
+        if tally.training:
+            tally.elementwise(sizes, sizes[:1], times)
+        elif sizes[1:]:
+            tally.elementwise(sizes[1:], [], times)
+
+    side, channels = math.ceil(variant["image_size"] / 4), variant["filters"]
+    size = conv_norm(variant["image_size"], 3, channels, 7, 2, 1, is_first=True)
+    normalise([size], 1)
+    tally.reduction([size], [batch * side**2 * channels])
     for group in range(4):
         width, first_stride = variant["filters"] * 2**group, 2 if group else 1
-        tally.conv(shape, 4 * width if bottleneck else width, 1, first_stride)
-        for stride, times in ((first_stride, 1), (1, variant["blocks"] - 1)):
-            if bottleneck:
-                shape = tally.conv(shape, width, 1, times=times)
-                shape = tally.conv(shape, width, 3, stride, times)
-                shape = tally.conv(shape, 4 * width, 1, times=times)
-            else:
-                shape = tally.conv(shape, width, 3, stride, times)
-                shape = tally.conv(shape, width, 3, times=times)
-    _, side, channels = shape
-    tally.dense(batch, max(side - 6, 1) ** 2 * channels, variant["output_size"])
+        for stride, times, is_projected in (
+            (first_stride, 1, True),
+            (1, variant["blocks"] - 1, False),
+        ):
+            layers = [(width, 3, stride), (width, 3, 1)]
+            if variant["block"] == "bottleneck":
+                layers = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+            if is_projected:
+                conv_norm(side, channels, layers[-1][0], 1, stride, times)
+            for number, (outputs, kernel, own_stride) in enumerate(layers, 1):
+                size = conv_norm(side, channels, outputs, kernel, own_stride, times)
+                side, channels = math.ceil(side / own_stride), outputs
+                # The last adds the shortcut.
+                normalise([size, size] if number == len(layers) else [size], times)
+    features = max(side - _FINAL_POOL + 1, 1) ** 2 * channels
+    tally.reduction([size], [batch * features])
+    tally.dense(batch, features, variant["output_size"])
+    tally.cross_entropy(batch * variant["output_size"])
 
 
 def rnn(variant: Variant, tally: Tally) -> None:
     batch, length, width = variant["batch_size"], variant["length"], variant["embedding_size"]
-    layers, gates = variant["layers"], _GATES[variant["cell"]] * width
-    tally.params += variant["vocab_size"] * width + layers * width * gates
-    tally.dense(batch * length, width, gates, times=layers)
-    tally.matmul(batch, width, gates, times=layers * length)
-    tally.dense(batch * length, width, variant["vocab_size"])
+    cell, layers, tokens = variant["cell"], variant["layers"], batch * length
+    gates, state, positions = _GATES[cell] * width, batch * width, layers * length
+    tally.embedding(tokens, variant["vocab_size"], width)
+    tally.elementwise([], [tokens * width])
+    tally.dense(tokens, width, gates, layers)
+    tally.parameters(width * gates, times=layers)
+    tally.matmul(batch, width, gates, positions, activation=cell == "basic")
+    if cell == "gru":
+        tally.elementwise([state] * 7, [state], positions)
+    else:
+        tally.elementwise([batch * gates], [], positions)
+    if cell == "lstm":
+        tally.elementwise([state] * 5, [state] * 2, positions)
+    tally.dense(tokens, width, variant["vocab_size"])
+    tally.cross_entropy(tokens * variant["vocab_size"])
 
 
 def transformer(variant: Variant, tally: Tally) -> None:
     batch, length, width = variant["batch_size"], variant["length"], variant["width"]
-    layers, tokens = variant["layers"], batch * length
-    # The embeddings of tokens and positions, and the layer norms.
-    tally.params += (variant["vocab_size"] + length) * width + (2 * layers + 1) * 2 * width
-    for inner, outer in ((1, 3), (1, 1), (1, 4), (4, 1)):
-        tally.dense(tokens, inner * width, outer * width, times=layers)
-    heads, scores = tokens * width, tokens * length * variant["heads"]
-    for operands, results in ((2 * heads, scores), (heads + scores, heads)):
-        tally.matmuls.append(Matmul(heads * length, operands, results, repeats=layers))
-    tally.matmul(tokens, width, variant["vocab_size"], times=1)
+    layers, heads, tokens = variant["layers"], variant["heads"], batch * length
+    size, norms = tokens * width, 2 * layers + 1
+    tally.embedding(tokens, variant["vocab_size"], width)
+    tally.parameters(length * width)
+    positions = Array(length * width, tally.weight_bits, is_weight=True)
+    tally.add(Operation(Kind.ELEMENTWISE, (positions,), (Array(size, tally.bits),)))
+    tally.parameters(width, width, times=norms)
+    tally.elementwise([size], [size], norms)
+    tally.dense(tokens, width, 3 * width, layers)
+    tally.attention(batch, length, heads, width // heads, variant["causal"], layers)
+    tally.dense(tokens, width, width, layers)
+    tally.dense(tokens, width, 4 * width, layers, activation=True)
+    tally.dense(tokens, 4 * width, width, layers)
+    tally.elementwise([size], [], 2 * layers)
+    tally.matmul(tokens, width, variant["vocab_size"])
+    tally.cross_entropy(tokens * variant["vocab_size"])
 
 
 @cache
@@ -105,11 +131,18 @@ def _resolve(path: str) -> Callable[[Variant, Tally], None]:
     return form
 
 
-def closed_form(variant: Variant) -> Costs:
-    """Unknown for a family without a closed form, an unknown axis, or axes that make no model."""
-    path = FAMILIES[variant.family].closed_form if variant.family in FAMILIES else None
-    if path is None or None in variant.own_axes.values() or why_no_model(variant):
-        return Costs()
-    tally = Tally()
-    _resolve(path)(variant, tally)
-    return total_costs(variant, tally.params, tally.matmuls)
+def forward_pass(variant: Variant, execution: Execution = _WELL_FUSED) -> ForwardPass | None:
+    """None for a family without a closed form, an unknown axis, or axes that make no model."""
+    family = FAMILIES.get(variant.family)
+    if family is None or family.closed_form is None:
+        return None
+    if any(variant.axes.get(name) is None for name in family.axes) or why_no_model(variant):
+        return None
+    tally = Tally(variant, execution)
+    _resolve(family.closed_form)(variant, tally)
+    return ForwardPass(tally.params, tally.param_arrays, tally.operations)
+
+
+def closed_form(variant: Variant, execution: Execution = _WELL_FUSED) -> Costs:
+    forward = forward_pass(variant, execution)
+    return total_costs(variant, forward, execution) if forward else Costs()

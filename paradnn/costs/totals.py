@@ -1,27 +1,22 @@
-"""What a step costs, from the matmuls of its forward pass. The rules are in docs/method.md."""
+"""A step's costs as a record holds them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from paradnn.number_formats import number_format
+from paradnn.costs.operations import ForwardPass, Kind
+from paradnn.costs.step import (
+    MASTER_BYTES,
+    OPTIMIZER_SLOTS,
+    Execution,
+    Work,
+    masked_flops,
+    step_work,
+    weight_bits,
+)
 from paradnn.spec.variant import Variant
 
-WEIGHT_BYTES = 4
-# Arrays of the parameters' size that each optimizer keeps between steps.
-OPTIMIZER_SLOTS = {"sgd": 0, "momentum": 1, "rmsprop": 2, "adam": 2}
-
-
-class Matmul(NamedTuple):
-    """A matmul or convolution of the forward pass."""
-
-    multiply_adds: int
-    operands: int  # elements
-    results: int  # elements
-    gradients: int = 2  # operands that depend on the parameters
-    repeats: int = 1
-    # That of its wider operand, where it was traced.
-    dtype: str | None = None
+# A kind of operation, with the FLOPs, bytes and launches of some operations of that kind.
+WorkGroup = tuple[Kind, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -34,29 +29,42 @@ class Costs:
     # For predicting: the matmuls that the forward pass runs, and the elements of their results.
     products: int | None = None
     activations: int | None = None
+    masked_flops: int | None = None
+    work: tuple[WorkGroup, ...] = ()
 
 
-def total_costs(variant: Variant, params: int, matmuls: Iterable[Matmul]) -> Costs:
-    """Add up the forward matmuls, and in training their gradients and the optimizer's traffic."""
+def total_costs(variant: Variant, forward: ForwardPass, execution: Execution) -> Costs:
     training = variant["mode"] == "train"
-    flops = elements = depth = activations = 0
-    for matmul in matmuls:
-        passes = matmul.repeats * (1 + matmul.gradients if training else 1)
-        flops += 2 * matmul.multiply_adds * passes
-        elements += (matmul.operands + matmul.results) * passes
-        depth += matmul.repeats
-        activations += matmul.results * matmul.repeats
+    flops = masked = products = activations = 0
+    for operation in forward.operations:
+        if operation.shape:
+            gradients = sum(array.has_gradient for array in operation.operands) if training else 0
+            own = 2 * operation.multiply_adds * operation.repeats * (1 + gradients)
+            flops, masked = flops + own, masked + masked_flops(operation, own)
+            products += operation.repeats
+            activations += operation.results[0].elements * operation.repeats
     if variant["dtype"] is None:
-        return Costs(params, flops, None, depth, activations)
-    moved = elements * number_format(variant["dtype"]).bits // 8
-    if training:
-        # The gradient is read; the weight and each slot are read and written.
-        moved += params * WEIGHT_BYTES * (3 + 2 * OPTIMIZER_SLOTS[variant["optimizer"]])
-    return Costs(params, flops, moved, depth, activations)
+        return Costs(forward.params, flops, None, products, activations, masked)
+    work = group_work(step_work(variant, forward, execution))
+    moved = sum(group[2] for group in work)
+    return Costs(forward.params, flops, moved, products, activations, masked, work)
+
+
+def group_work(work: Iterable[Work]) -> tuple[WorkGroup, ...]:
+    """Operations of one kind and much the same intensity have the same bound, so they add up."""
+    groups: dict[tuple[Kind, int], list[int]] = {}
+    for kind, flops, moved, launches, _ in work:
+        if moved or flops:
+            octave = (flops // max(moved, 1)).bit_length()
+            sums = groups.setdefault((kind, octave), [0, 0, 0])
+            sums[0] += flops
+            sums[1] += moved
+            sums[2] += launches
+    return tuple((kind, a, b, c) for (kind, _), (a, b, c) in sorted(groups.items()))
 
 
 def state_bytes(variant: Variant, params: int) -> int:
     """The weights and optimizer state on one device: a floor on the memory that a step needs."""
     slots = OPTIMIZER_SLOTS[variant["optimizer"]] if variant["mode"] == "train" else 0
     shards = 1 if variant["parallelism"] == "data" else variant["devices"]
-    return int(params * WEIGHT_BYTES * (1 + slots) // shards)
+    return int(params * (weight_bits(variant, Execution()) / 8 + MASTER_BYTES * slots) // shards)

@@ -35,12 +35,13 @@ class Chart:
         return buffer.getvalue()
 
     def save(self, stem: str | os.PathLike[str]) -> bytes:
-        """Write STEM.png, STEM.svg and STEM.csv, and return the PNG."""
+        """Write STEM.png, STEM.svg, STEM.pdf and STEM.csv, and return the PNG."""
         png = self.render()
-        # The layout is half of the cost of drawing, and the second format can reuse it.
+        # The layout is half of the cost of drawing, and the other formats can reuse it.
         self.figure.set_layout_engine("none")
         Path(f"{stem}.png").write_bytes(png)
-        Path(f"{stem}.svg").write_bytes(self.render("svg"))
+        for format in ("svg", "pdf"):
+            Path(f"{stem}.{format}").write_bytes(self.render(format))
         Path(f"{stem}.csv").write_text(to_csv(self.data), encoding="utf-8")
         return png
 

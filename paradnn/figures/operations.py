@@ -1,5 +1,7 @@
 """Figures of single operations: a profile, and the probes."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,6 +15,13 @@ from paradnn.store.extras import KINDS as OPERATION_KINDS
 from paradnn.units import duration
 
 LISTED_LAYERS = 11
+_MODELLED: dict[str, Any] = {
+    "marker": "|",
+    "markersize": 11,
+    "mew": 2,
+    "color": style.INK,
+    "linestyle": "",
+}
 
 
 @style.styled()
@@ -26,13 +35,23 @@ def profile(operations: pd.DataFrame) -> Chart:
         colour = (
             [palette.get(name, style.GREY) for name in summed[by]] if by == "kind" else style.GREY
         )
-        bars = axes.barh(range(len(summed)), 100 * summed["share"], color=colour)
-        axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
+        axes.barh(range(len(summed)), 100 * summed["share"], color=colour)
+        modelled = 100 * summed["modelled_seconds"] / about["step_seconds"]
+        axes.plot(modelled, range(len(summed)), **_MODELLED)
+        for place, end in enumerate(np.fmax(100 * summed["share"], modelled)):
+            text = f"{100 * summed['share'][place]:.1f}"
+            axes.annotate(
+                text, (end, place), (5, 0), textcoords="offset points", va="center", fontsize=8
+            )
         axes.set_yticks(range(len(summed)), [style.short(name, 30) for name in summed[by]])
         axes.set(
-            title=f"By {by}", xlabel="Share of the step (%)", xlim=(0, 118 * summed["share"].max())
+            title=f"By {by}",
+            xlabel="Share of the step (%)",
+            xlim=(0, 1.22 * np.fmax(100 * summed["share"], modelled).max()),
         )
         axes.invert_yaxis()
+    if about.get("modelled"):
+        style.legend(figure, [(Line2D([], [], **_MODELLED), "modelled, at the measured ceilings")])
     if len(rated):
         _roofline(panels[2], rated, about["roof"], palette)
     caption = (

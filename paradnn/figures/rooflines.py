@@ -8,26 +8,32 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from paradnn.analysis.axes import axes_of, finished, numbers, with_series
-from paradnn.analysis.roofline import BOUNDS, OVERHEAD_BELOW
+from paradnn.analysis.wording import BOUND_NAMES
+from paradnn.costs.seconds import BOUNDS
 from paradnn.figures import style
 from paradnn.figures.chart import Chart, NothingToDraw, pick
+from paradnn.figures.colouring import by_axis, require_axis
 from paradnn.figures.landmarks import mark_landmarks
 from paradnn.spec.families import LANDMARKS
 from paradnn.units import si
 
 _ROOFS: dict[str, Literal["-", "--"]] = {"peak": "-", "ceiling": "--"}
 _ROOF_COLUMNS = [f"{roof}_{work}_per_second" for roof in _ROOFS for work in ("flops", "bytes")]
+_UTILISATIONS = ("bandwidth_utilization", "utilization")
 _MARKERS = dict(zip(BOUNDS, style.MARKERS, strict=False)) | {"unknown": "X"}
 
 
 @style.styled()
-def roofline(table: pd.DataFrame, platform: str | None = None) -> Chart:
-    """A panel per family, for one platform or with all of them overlaid."""
+def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None = None) -> Chart:
+    """A panel per family, for one platform or with all of them overlaid.
+
+    A last panel has the two utilisations. `color` is an axis to colour the points by.
+    """
     table = with_series(table)
     palette = style.colours(table["series"])
     if platform is not None:
         _, table = pick(table, "series", platform)
-    points = finished(table)
+    points = finished(table).reset_index(drop=True)
     points = points[(numbers(points["flops"]) > 0) & (numbers(points["bytes"]) > 0)]
     if points.empty:
         raise NothingToDraw("No finished variant has known FLOPs and bytes, which need its dtype.")
@@ -37,22 +43,35 @@ def roofline(table: pd.DataFrame, platform: str | None = None) -> Chart:
     )
     names = points["series"].unique().tolist()
     overlaid = len(names) > 1
-    if not overlaid:
-        palette = style.colours(_MARKERS)
+    labels, fills = (
+        (points["series"], palette) if overlaid else (points["bound"], style.colours(_MARKERS))
+    )
+    if color is not None:
+        labels, fills = by_axis(points, color := require_axis(color, points))
+
+    def draw(axes: Axes, rows: pd.DataFrame, x: str, y: str) -> None:
+        for (label, bound), group in rows.groupby(
+            [labels[rows.index].rename("_label"), "bound"], sort=False
+        ):
+            style.scatter(axes, group[x], group[y], color=fills[label], marker=_MARKERS[bound])
+
     roofs = {name: _roofs(rows) for name, rows in points.groupby("series", sort=False)}
     every_roof = [roof for found in roofs.values() for roof in found.values()]
     ridges = [rate / bandwidth for rate, bandwidth in every_roof if bandwidth]
 
     families = list(points.groupby("family", sort=False))
     title = "Rooflines, overlaid" if overlaid else f"Roofline of {names[0]}"
-    figure, grid = style.panels(len(families), title)
-    for axes, (family, rows) in zip(grid, families, strict=True):
+    rated = points[(points[list(_UTILISATIONS)] > 0).all(axis="columns")]
+    figure, grid = style.panels(len(families) + (1 if len(rated) else 0), title)
+    if len(rated):
+        percent = rated.assign(**{name: 100 * rated[name] for name in _UTILISATIONS})
+        _frame_utilisations(grid[-1], percent)
+        draw(grid[-1], percent, *_UTILISATIONS)
+    for axes, (family, rows) in zip(grid, families, strict=False):
         span = style.log_scale(axes, "x", [*points["intensity"].agg(["min", "max"]), *ridges])
         rates = [*points["flops_per_second"].agg(["min", "max"]), *(r for r, _ in every_roof)]
         style.log_scale(axes, "y", rates)
-        for (name, bound), group in rows.groupby(["series", "bound"], sort=False):
-            look = {"color": palette[name if overlaid else bound], "marker": _MARKERS[bound]}
-            style.scatter(axes, group["intensity"], group["flops_per_second"], **look)
+        draw(axes, rows, "intensity", "flops_per_second")
         for name in rows["series"].unique():
             _draw_roofs(axes, roofs[name], span, palette[name] if overlaid else style.INK)
         axes.set(title=style.short(family), xlabel="Arithmetic intensity (FLOP/byte)")
@@ -60,11 +79,15 @@ def roofline(table: pd.DataFrame, platform: str | None = None) -> Chart:
         if family == LANDMARKS:
             mark_landmarks(axes, points, "intensity", "flops_per_second")
 
-    entries = [(style.dot(palette[name]), name) for name in names if overlaid]
+    entries = [
+        (Line2D([], [], color=palette[name], linewidth=4), name) for name in names if overlaid
+    ]
+    if color is not None:
+        entries += [(style.dot(fill), f"{color} {label}") for label, fill in fills.items()]
     for bound, marker in _MARKERS.items():
         if (points["bound"] == bound).any():
-            handle = style.dot(style.GREY if overlaid else palette[bound], marker)
-            entries.append((handle, "bound unknown" if bound == "unknown" else f"{bound}-bound"))
+            handle = style.dot(style.GREY if overlaid or color else fills[bound], marker)
+            entries.append((handle, BOUND_NAMES.get(bound, "bound unknown")))
     for roof, dashes in _ROOFS.items():
         if any(roof in found for found in roofs.values()):
             label = "peak" if roof == "peak" else "measured"
@@ -77,7 +100,15 @@ def roofline(table: pd.DataFrame, platform: str | None = None) -> Chart:
     style.legend(figure, entries)
 
     shown = ["series", "variant_id", "family", *axes_of(points), "intensity", "flops_per_second"]
-    return Chart(figure, points[[*shown, "bound", *_ROOF_COLUMNS]], _caption(roofs))
+    return Chart(figure, points[[*shown, *_UTILISATIONS, "bound", *_ROOF_COLUMNS]], _caption(roofs))
+
+
+def _frame_utilisations(axes: Axes, percent: pd.DataFrame) -> None:
+    for which, name in zip("xy", _UTILISATIONS, strict=True):
+        style.log_scale(axes, which, [100, *percent[name].agg(["min", "max"])], "%")
+    axes.axhline(100, color=style.INK, linewidth=1.2)
+    axes.axvline(100, color=style.INK, linewidth=1.2)
+    axes.set(title="Utilisation of the peaks", xlabel="Bandwidth", ylabel="Arithmetic")
 
 
 def _roofs(rows: pd.DataFrame) -> dict[str, tuple[float, float]]:
@@ -104,11 +135,9 @@ def _draw_roofs(
 
 def _caption(roofs: dict[str, dict[str, tuple[float, float]]]) -> str:
     caption = (
-        "Bytes are modelled, not measured: the operands and results of the matmuls, and the "
-        "optimizer's traffic. A variant under a sloping roof is memory-bound and one under a flat "
-        f"roof compute-bound, unless it reaches less than {OVERHEAD_BELOW:.0%} of that roof: then "
-        "launches, element-wise work or poor tiling take most of its time, "
-        "and it is overhead-bound."
+        "Bytes are modelled, not measured: what a well-fused program would move. A marker shows "
+        "the largest part of the modelled step, in which each operation has its own roof. A step "
+        "is unexplained if the parts are not within a factor of three of its time."
     )
     if unknown := [name for name, found in roofs.items() if not found]:
         caption += f" No roof is drawn for {', '.join(unknown)}: the peak is unknown."

@@ -1,21 +1,17 @@
 """Speedups over the first platform: against model size, and their distribution."""
 
-from typing import Any
-
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from paradnn.analysis.axes import axes_of, is_numeric, numbers, with_series
-from paradnn.analysis.cells import make_cells
+from paradnn.analysis.axes import axes_of, numbers, with_series
 from paradnn.analysis.compare import setup_differences
-from paradnn.analysis.names import internal_column
 from paradnn.analysis.sensitivity import leading_axes
 from paradnn.analysis.speedup import Comparison, comparisons, geometric_mean
 from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw
+from paradnn.figures.colouring import by_axis, require_axis
 from paradnn.figures.landmarks import mark_landmarks
 from paradnn.spec.families import LANDMARKS
 
@@ -53,9 +49,7 @@ def draw_speedup_by_size(comparison: Comparison, color: str | None = None) -> Ch
             f"No variant of known size finished on both {comparison.baseline} and "
             f"{comparison.other}."
         )
-    color = color and internal_column(color, pairs)
-    if color is not None and color not in axes_of(pairs):
-        raise InputError(f"color={color!r} is not an axis. {suggest(color, axes_of(pairs))}")
+    color = color and require_axis(color, pairs)
     families = list(pairs.groupby("family", sort=False))
     title = f"{style.short(comparison.other)} over {style.short(comparison.baseline)}"
     figure, panels = style.panels(len(families), title, (4.4, 3.6))
@@ -75,19 +69,17 @@ def draw_speedup_by_size(comparison: Comparison, color: str | None = None) -> Ch
 
 
 def _coloured_points(axes: Axes, rows: pd.DataFrame, chosen: list[str]) -> None:
-    cells = make_cells(rows, chosen)
-    count = len(cells.x_labels)
-    shades: Any = list(style.colours(range(count)).values())
-    if chosen and is_numeric(rows[chosen[0]]):
-        shades = mpl.colormaps[style.SEQUENTIAL](np.linspace(0, 0.92, count))
-    for number in range(count):
-        members = rows[cells.column == number]
-        look = {"color": shades[number], "marker": "o"}
-        style.scatter(axes, numbers(members["params"]), members["speedup"], **look)
+    labels, palette = pd.Series("", rows.index), {"": style.PALETTE[0]}
+    if chosen:
+        labels, palette = by_axis(rows, chosen[0])
+    for label, members in rows.groupby(labels):
+        style.scatter(
+            axes, numbers(members["params"]), members["speedup"], color=palette[label], marker="o"
+        )
     if chosen:
         axes.legend(
-            [style.dot(shade) for shade in shades],
-            [f" {style.short(label, 14)}" for label in cells.x_labels],
+            [style.dot(shade) for shade in palette.values()],
+            [f" {style.short(label, 14)}" for label in palette],
             title=style.short(chosen[0], 16),
             loc="center left",
             bbox_to_anchor=(1, 0.5),

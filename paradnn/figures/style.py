@@ -41,6 +41,8 @@ _SETTINGS: Any = {
     "legend.frameon": False,
     "figure.facecolor": "white",
     "savefig.dpi": 130,
+    # Publishers refuse the default, Type 3.
+    "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "paradnn",
 }

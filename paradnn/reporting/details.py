@@ -25,6 +25,7 @@ _MEASURES = {
     "examples_per_second": ("examples/s", "si"),
     "flops_per_second": ("FLOP/s", "si"),
     "utilization": ("utilisation", "percent"),
+    "bandwidth_utilization": ("bandwidth used", "percent"),
     "speedup": ("speedup", "times"),
     "verdict": ("verdict", None),
     "examples_per_dollar": ("examples/$", "si"),
@@ -149,6 +150,7 @@ def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
             ", ".join(f"{dtype} {si(rate, 'FLOP/s')}" for dtype, rate in rates)
             + f"; memory {si(ceilings.bytes_per_second, 'B/s')}"
             + f"; an empty step {duration(ceilings.empty_step_seconds)}"
+            + (f"; a launch {duration(ceilings.launch_seconds)}" if ceilings.launch_seconds else "")
         )
     floor, repeats = noise_floor(platform), len(platform.references)
     basis = f"from {counted(repeats, 'timing')}" if repeats >= FEWEST_REFERENCES else "assumed"

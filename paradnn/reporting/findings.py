@@ -14,6 +14,7 @@ from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.speedup import SIDES, Comparison, geometric_mean, summarise
 from paradnn.analysis.winners import contest, crossover
 from paradnn.analysis.wording import causes, times
+from paradnn.reporting.causes import explain_bounds
 from paradnn.units import counted, si
 
 _T = TypeVar("_T")
@@ -39,15 +40,21 @@ class Topic:
 
 
 def findings(
-    table: pd.DataFrame, comparisons: list[Comparison], prices: Mapping[str, float]
+    table: pd.DataFrame,
+    comparisons: list[Comparison],
+    prices: Mapping[str, float],
+    sweeps: Mapping[str, str],
 ) -> list[Topic]:
-    """`table` has a `series` column, and `prices` are per hour, by series."""
+    """`table` has a `series` column, and `prices` are per hour, by series.
+
+    `sweeps` names each platform's sweep, for the commands that are suggested.
+    """
     topics = [Topic("Overall", list(_winners(table)))] if len(comparisons) > 1 else []
     for comparison in comparisons:
         title = f"{comparison.other} against {comparison.baseline}"
         topics.append(Topic(title, list(_compared(comparison, prices))))
     for name, rows in table.groupby("series", sort=False):
-        topics.append(Topic(name, list(_alone(rows))))
+        topics.append(Topic(name, list(_alone(rows, sweeps))))
     return [topic for topic in topics if topic.sentences]
 
 
@@ -170,7 +177,7 @@ def _trends(comparison: Comparison, pairs: pd.DataFrame) -> Iterator[str]:
                 break
 
 
-def _alone(rows: pd.DataFrame) -> Iterator[str]:
+def _alone(rows: pd.DataFrame, sweeps: Mapping[str, str]) -> Iterator[str]:
     done = finished(rows)
     failures = rows.loc[rows["status"] != "ok", "status"].value_counts().to_dict()
     text = f"{len(done):,} of {counted(len(rows), 'variant')} finished"
@@ -184,6 +191,8 @@ def _alone(rows: pd.DataFrame) -> Iterator[str]:
     for family, members in rows.groupby("family", sort=False):
         if sentences := [*_best(members), *_energy(members), *_memory(members)]:
             yield f"{family}: {' '.join(sentences)}"
+        sweep = sweeps.get(members["platform"].iloc[0])
+        yield from (f"{family}: {cause}" for cause in explain_bounds(finished(members), sweep))
 
 
 def _best(members: pd.DataFrame) -> Iterator[str]:
@@ -199,8 +208,7 @@ def _best(members: pd.DataFrame) -> Iterator[str]:
     yield f"{text} ({where})." if where else f"{text}."
     if len(rated) > 1:
         typical = si(geometric_mean(rated["flops_per_second"]), "FLOP/s")
-        bounds = ", ".join(f"{n:,} {b}-bound" for b, n in rated["bound"].value_counts().items())
-        yield f"The geometric mean is {typical}{f' ({bounds})' if bounds else ''}."
+        yield f"The geometric mean is {typical}."
     weights = _notable(sensitivity(rated, "flops_per_second")).head(2)
     if len(weights):
         yield _sentence(

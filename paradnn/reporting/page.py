@@ -17,6 +17,7 @@ from paradnn.errors import InputError
 from paradnn.reporting import details
 from paradnn.reporting.findings import findings
 from paradnn.reporting.sections import draw_sections, plan_sections
+from paradnn.resources import shipped_sweeps
 from paradnn.store.files import write_whole
 from paradnn.store.platforms import Results
 from paradnn.version import __version__
@@ -86,7 +87,7 @@ def _write(
         "version": __version__,
         "names": [platform.name for platform in results.platforms],
         "variants": len(table),
-        "topics": findings(table, paired, series_prices),
+        "topics": findings(table, paired, series_prices, _sweeps(results)),
         "notices": list(dict.fromkeys(notices)),
         "sections": sections,
         "columns": details.variant_columns(table, paired, series_prices),
@@ -108,8 +109,18 @@ def _write(
     return folder / "index.html"
 
 
+def _sweeps(results: Results) -> dict[str, str]:
+    """What to type for each platform's sweep, if it ran just one. A header has only its name."""
+    found = {}
+    for platform in results.platforms:
+        name, *others = {header.sweep for header in platform.headers}
+        if name and not others and not name.startswith("like-"):
+            found[platform.name] = name if name in shipped_sweeps() else f"{name}.toml"
+    return found
+
+
 def _remove_stale(figures: Path) -> None:
     manifest = figures / _MANIFEST
     for stem in re.findall(r"[a-z0-9-]+", manifest.read_text()) if manifest.exists() else ():
-        for suffix in ("png", "svg", "csv"):
+        for suffix in ("png", "svg", "pdf", "csv"):
             (figures / f"{stem}.{suffix}").unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
+from paradnn.costs.seconds import Speeds
 from paradnn.errors import RunError
 from paradnn.hardware.arithmetic import Arithmetic, arithmetic_of
 from paradnn.hardware.catalogue import Peak, UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
@@ -107,14 +108,29 @@ class Calibration:
             for dtype in self.hello.cpu_formats
             if rates[dtype] > NATIVE_GAIN * rates["float32"]
         ]
-        is_tf32_off = self.description.settings.get("NVIDIA_TF32_OVERRIDE") == "0"
-        full_float32 = self.hello.full_float32 or (device.backend == "gpu" and is_tf32_off)
+        full_float32 = self.hello.full_float32 or self._is_tf32_off
         return {
             dtype: arithmetic_of(
                 dtype, str(device.backend), device.capability, full_float32, native
             )
             for dtype in DTYPES
         }
+
+    def arithmetic(self, dtype: str, precision: str | None = None) -> Arithmetic:
+        """`precision` is the number format that float32 matmuls ask for."""
+        if precision is None:
+            return self.arithmetics[dtype]
+        if precision not in ("float32", "tf32"):
+            return self.arithmetics[precision]
+        is_full = precision == "float32" or self._is_tf32_off
+        return arithmetic_of(dtype, str(self.device.backend), self.device.capability, is_full)
+
+    @property
+    def _is_tf32_off(self) -> bool:
+        return (
+            self.device.backend == "gpu"
+            and self.description.settings.get("NVIDIA_TF32_OVERRIDE") == "0"
+        )
 
     def resolve(self, variant: Variant) -> Variant:
         """`variant` with `auto` and `all` replaced by what they mean on this device."""
@@ -129,9 +145,14 @@ class Calibration:
             if arithmetic.name == self.arithmetics[dtype].name
         )
 
-    def peak(self, dtype: str) -> Peak:
+    def speeds(self, variant: Variant) -> Speeds:
+        units, ceilings = self.device.units(variant["devices"]), self.ceilings
+        rate, bandwidth = self.ceiling(variant["dtype"]) * units, ceilings.bytes_per_second * units
+        return Speeds(rate, bandwidth, ceilings.empty_step_seconds, ceilings.launch_seconds)
+
+    def peak(self, dtype: str, precision: str | None = None) -> Peak:
         """The catalogue's FLOP/s for one device, or else the ceiling."""
         listed = compute_peak(
-            chip_of_kind(self.device.kind), self.arithmetics[dtype].name, UserPeaks()
+            chip_of_kind(self.device.kind), self.arithmetic(dtype, precision).name, UserPeaks()
         )
-        return listed or Peak(self.ceiling(dtype), "measured")
+        return listed or Peak(self.ceiling(precision if precision in DTYPES else dtype), "measured")

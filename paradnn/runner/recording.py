@@ -16,7 +16,8 @@ def make_record(
     step = outcome.step or StepInfo(closed_form(variant))
     failure = outcome if isinstance(outcome, Failure) else None
     measurement = outcome if isinstance(outcome, Measurement) else Measurement(step, samples=[])
-    arithmetic, peak = calibration.arithmetics[variant["dtype"]], calibration.peak(variant["dtype"])
+    arithmetic = calibration.arithmetic(variant["dtype"], step.precision)
+    peak = calibration.peak(variant["dtype"], step.precision)
     return Record(
         variant_id=variant.id,
         family=variant.family,
@@ -30,6 +31,8 @@ def make_record(
         bytes=step.costs.bytes,
         products=step.costs.products,
         activations=step.costs.activations,
+        masked_flops=step.costs.masked_flops,
+        work=step.costs.work,
         samples=measurement.samples,
         steps_per_sample=measurement.steps_per_sample,
         steps_per_call=step.steps_per_call,
@@ -37,6 +40,7 @@ def make_record(
         resident_samples=measurement.resident_samples,
         conditions=measurement.conditions,
         finite=measurement.finite,
+        precision=step.precision,
         arithmetic=arithmetic.name,
         emulated=arithmetic.emulated,
         peak_flops_per_second=peak.value * calibration.device.units(variant["devices"]),

@@ -54,6 +54,13 @@ TRAILING = {
     "outliers": "Int64",
     "noise_floor": "float64",
     "bound": "object",
+    "masked_flops": "Int64",
+    "bandwidth_utilization": "float64",
+    "compute_seconds": "float64",
+    "memory_seconds": "float64",
+    "overhead_seconds": "float64",
+    "largest_kind": "object",
+    "largest_kind_share": "float64",
 }
 # Columns that analyses add to the table.
 DERIVED = (

@@ -27,6 +27,14 @@ class OperationTime(BaseModel):
     bytes: float | None = None
 
 
+class ModelledTime(BaseModel):
+    """What the cost model gives one kind of operation in one layer, per step."""
+
+    kind: str
+    layer: str
+    seconds: float
+
+
 class Profile(BaseModel):
     """`record` names the variant, and holds its step time without the profiler."""
 
@@ -36,6 +44,7 @@ class Profile(BaseModel):
     steps: int
     step_seconds: Positive
     operations: list[OperationTime]
+    modelled: list[ModelledTime] = []
 
 
 class ProbePoint(BaseModel):

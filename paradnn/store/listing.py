@@ -70,9 +70,14 @@ def _is_hidden(name: str) -> bool:
 def list_folder(folder: Path, only: tuple[str, ...] | None = None) -> Listing:
     """With `only`, just the folder itself and the subfolders of those names."""
     found: Listing = {}
+    seen: set[str] = set()
     with _readable(folder):
         os.scandir(folder).close()
-        for parent, subfolders, names in os.walk(folder):
+        for parent, subfolders, names in os.walk(folder, followlinks=True):
+            if (real := os.path.realpath(parent)) in seen:
+                subfolders.clear()
+                continue
+            seen.add(real)
             subfolders[:] = [n for n in subfolders if not _is_hidden(n) and (not only or n in only)]
             for path in (Path(parent, name) for name in names if not _is_hidden(name)):
                 if (only or path.suffix.lower() in (".jsonl", ".zip")) and path.is_file():

@@ -1,5 +1,7 @@
 """Upgrading the results of an earlier format, in memory. The files stay as they are."""
 
+from paradnn.costs.closed_forms import closed_form
+from paradnn.costs.step import Execution
 from paradnn.store.records import FORMAT_VERSION, Cause, Header, Record
 
 # Format 1 had no causes. This is how its detail ended when the host's memory ran low.
@@ -9,7 +11,7 @@ _HOST_MEMORY_DETAIL = "as the host's memory ran low"
 def upgrade(header: Header, records: list[Record]) -> tuple[Header, list[Record]]:
     if header.format_version < 2:
         header = header.having(user_peak_flops_per_second=_user_peaks(header, records))
-        records = [_with_cause(record) for record in records]
+        records = [_with_present_costs(header, _with_cause(record)) for record in records]
     return header.having(format_version=FORMAT_VERSION), records
 
 
@@ -29,3 +31,16 @@ def _with_cause(record: Record) -> Record:
     if record.status == "oom" and _HOST_MEMORY_DETAIL in str(record.detail):
         return record.having(cause=Cause.HOST_MEMORY)
     return record
+
+
+def _with_present_costs(header: Header, record: Record) -> Record:
+    """Format 1 counted only the bytes of matmuls and of one replica's optimizer."""
+    variant, execution = record.variant, Execution()
+    if header.imported_from is None:
+        is_narrow = variant["mode"] == "infer" and variant["dtype"] != "float32"
+        execution = Execution.of(record.formulations)._replace(float32_weights=is_narrow)
+    record = record.having(has_float32_weights=execution.float32_weights)
+    costs = closed_form(variant.having(dtype=record.axes.get("dtype")), execution)
+    if costs.params is None:
+        return record.having(has_old_bytes=record.bytes is not None)
+    return record.having(bytes=costs.bytes, masked_flops=costs.masked_flops, work=costs.work)

@@ -20,7 +20,7 @@ EVERY_SECONDS = 20
 # This many files become one of the next tier, so twelve hours leave fewer than fifty.
 MERGE_COUNT = 10
 # Where Colab, Linux and macOS put a mounted drive.
-_MOUNT_POINT = re.compile(r"/content/g?drive(?=/)|/(mnt|media|Volumes)/[^/]+(?=/)")
+_MOUNT_POINT = re.compile(r"/content/g?drive(?=/)|/((run/)?media/[^/]+|mnt|Volumes)/[^/]+(?=/)")
 
 
 def prepare_mirror(folder: Path) -> None:
@@ -41,8 +41,9 @@ class Mirror:
         # All that the mirror should hold, and the part of that which is not written yet.
         self._everything = read_folder(folder, [])
         self._waiting: list[ResultsFile] = []
-        self._expected = set(self._folder.glob("*.jsonl"))
-        self._tiers: list[dict[Path, ResultsFile]] = []
+        self._sizes = self._list_sizes()
+        # The files of this run that are not merged yet, by header and tier.
+        self._unmerged: dict[tuple[tuple[str, str], int], dict[Path, ResultsFile]] = {}
         self._superseded: list[Path] = []
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
@@ -82,41 +83,41 @@ class Mirror:
                 )
             self._is_behind = True
 
+    def _list_sizes(self) -> dict[Path, int]:
+        return {path: path.stat().st_size for path in self._folder.glob("*.jsonl")}
+
     def _is_intact(self) -> bool:
         is_there = self._folder.is_dir() and os.path.ismount(self._mount)
-        return is_there and self._expected <= set(self._folder.iterdir())
+        return is_there and self._sizes.items() <= self._list_sizes().items()
 
     def _repair(self) -> None:
         # Making the parents again would put the mirror on the local disk, under the mount point.
         if not (self._folder.parent.is_dir() and os.path.ismount(self._mount)):
             raise InputError(f"{self._folder} has gone, as if its drive were no longer mounted.")
         self._folder.mkdir(exist_ok=True)
-        self._expected, self._tiers, self._superseded = set(self._folder.glob("*.jsonl")), [], []
+        self._sizes, self._unmerged, self._superseded = self._list_sizes(), {}, []
         if missing := missing_from(read_folder(self._folder, []), self._everything):
             self._write(missing, tier=0)
             self._announce(f"The mirror {self._folder} had lost results. They were copied again.")
         self._is_behind = False
 
     def _write(self, files: list[ResultsFile], tier: int) -> None:
-        if tier == len(self._tiers):
-            self._tiers.append({})
-        written = self._tiers[tier]
         for file in missing_from([], files):
             path = write_closed(self._folder, file.header, file.records, make_parents=False)
-            written[path] = file
-            self._expected.add(path)
-        headers = {file.header.created for file in written.values()}
-        if len(written) >= MERGE_COUNT * max(len(headers), 1):
-            if tier == 0:
-                self._remove_superseded()
-            self._write(list(written.values()), tier + 1)
-            self._superseded += written
-            written.clear()
+            self._sizes[path] = path.stat().st_size
+            unmerged = self._unmerged.setdefault((file.header.origin, tier), {})
+            unmerged[path] = file
+            if len(unmerged) == MERGE_COUNT:
+                if tier == 0:
+                    self._remove_superseded()
+                self._write(list(unmerged.values()), tier + 1)
+                self._superseded += unmerged
+                unmerged.clear()
 
     def _remove_superseded(self) -> None:
         """They stay until the next merge, which gives a drive minutes to upload their successor."""
         for path in self._superseded:
-            self._expected.discard(path)
+            del self._sizes[path]
             with suppress(OSError):
                 path.unlink()
         self._superseded = []

@@ -10,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 
 from paradnn.errors import InputError
 from paradnn.spec.variant import Key
-from paradnn.store.files import encode
 from paradnn.store.migrations import upgrade
 from paradnn.store.records import FORMAT_VERSION, Header, Record
 from paradnn.store.source import RunSource, folder_source
@@ -29,14 +28,14 @@ class ResultsFile:
 
 def missing_from(held: list[ResultsFile], offered: Iterable[ResultsFile]) -> list[ResultsFile]:
     """The offered records that are not held, each once, as one file for each header."""
-    known: dict[bytes, dict[Key, list[Record]]] = {}
+    known: dict[tuple[str, str], dict[Key, list[Record]]] = {}
     for file in held:
-        by_key = known.setdefault(encode(file.header), {})
+        by_key = known.setdefault(file.header.origin, {})
         for record in file.records:
             by_key.setdefault(record.key, []).append(record)
-    missing: dict[bytes, ResultsFile] = {}
+    missing: dict[tuple[str, str], ResultsFile] = {}
     for file in offered:
-        header, gap = encode(file.header), ResultsFile(file.run, file.header)
+        header, gap = file.header.origin, ResultsFile(file.run, file.header)
         if header not in known:
             # Even without records, it may state a peak.
             missing[header], known[header] = gap, {}
@@ -44,6 +43,11 @@ def missing_from(held: list[ResultsFile], offered: Iterable[ResultsFile]) -> lis
             if record not in (alike := known[header].setdefault(record.key, [])):
                 alike.append(record)
                 missing.setdefault(header, gap).records.append(record)
+        if header in missing:
+            # In format 1 a file has only the peaks of its own records.
+            first = missing[header].header
+            peaks = first.user_peak_flops_per_second | file.header.user_peak_flops_per_second
+            missing[header].header = first.having(user_peak_flops_per_second=peaks)
     return list(missing.values())
 
 

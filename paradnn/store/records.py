@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from paradnn.costs.totals import WorkGroup
 from paradnn.hardware.catalogue import PeakSource
 from paradnn.spec.columns import internal_names, public_names
 from paradnn.spec.variant import Key, Variant
@@ -108,6 +109,8 @@ class Ceilings(_Line):
     matmul_flops_per_second: dict[str, Positive]
     bytes_per_second: Positive
     empty_step_seconds: Positive
+    # What each operation adds to a call, however little it does.
+    launch_seconds: float | None = None
 
 
 class Header(_Line):
@@ -131,6 +134,11 @@ class Header(_Line):
     user_peak_flops_per_second: dict[str, Positive] = {}
     # The `stack` of the earlier results that this file continues, although its own differs.
     continues: str | None = None
+
+    @property
+    def origin(self) -> tuple[str, str]:
+        """The same in every copy of this header, such as a mirror's."""
+        return self.created, self.platform
 
     def hardware_facts(self) -> dict[str, object]:
         device = self.device
@@ -202,6 +210,12 @@ class Record(_Line):
     bytes: Count | None = None
     products: Count | None = None
     activations: Count | None = None
+    masked_flops: Count | None = None
+    work: tuple[WorkGroup, ...] = ()
+    # Marks of an upgraded record: the bytes are those of format 1's cruder model, and inference in
+    # 16 bits read float32 weights.
+    has_old_bytes: bool = False
+    has_float32_weights: bool = False
 
     # Seconds per step, each the mean of `steps_per_sample` steps.
     samples: list[Positive] = []
@@ -217,6 +231,8 @@ class Record(_Line):
     stated_warnings: list[str] = []
     finite: bool | None = None
 
+    # The number format that the model's matmuls asked for with `precision`.
+    precision: str | None = None
     arithmetic: str | None = None
     emulated: bool | None = None
     # Of all the devices used. A peak that the user gave takes its place on reading.

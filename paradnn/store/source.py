@@ -4,7 +4,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,7 @@ _PACKED = (*_DATA, "*.txt", "report/*", "report/figures/*")
 _SUBFOLDERS = ("profiles", "probes", "report", "figures")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RunSource:
     """`path` is the folder or zip that holds it, and `files` are relative to the run itself."""
 
@@ -57,10 +57,16 @@ class RunSource:
                 found.append(json.loads(file.readline(LONGEST_HEADER)))
         return [line for line in found if isinstance(line, dict) and "format_version" in line]
 
-    def is_called(self, names: Collection[str]) -> bool:
-        """Whether it, or the sweep that it ran, has one of these names."""
-        own = [self.name.removesuffix(".zip"), *(str(line.get("sweep")) for line in self.headers)]
-        return any(name in names for name in own)
+    @property
+    def origins(self) -> set[tuple[str, str]]:
+        """Copies of a run have one of these in common, whatever their format."""
+        return {(str(line.get("created")), str(line.get("platform"))) for line in self.headers}
+
+
+def called(sources: Sequence[RunSource], name: str, sweep: str) -> list[RunSource]:
+    """The runs of this name or, if there are none, those of this sweep."""
+    named = [source for source in sources if source.name.removesuffix(".zip") == name]
+    return named or [s for s in sources if any(line.get("sweep") == sweep for line in s.headers)]
 
 
 def folder_source(folder: Path) -> RunSource:
@@ -87,8 +93,8 @@ def find_runs(folder: Path) -> Iterator[RunSource]:
     return (source for source in found if source.headers)
 
 
-def locate(run: RunPath, prefer: Collection[str] = ()) -> RunSource:
-    """What a RUN names. Of several runs inside it, those called as in `prefer` are taken."""
+def locate(run: RunPath, name: str = "", sweep: str = "") -> RunSource:
+    """What a RUN names. Of several runs inside it, the one of that name or sweep is taken."""
     path = Path(run)
     if os.path.isdir(path):
         source = folder_source(path)
@@ -109,23 +115,21 @@ def locate(run: RunPath, prefer: Collection[str] = ()) -> RunSource:
             f"{run}: a run is a folder or a zip, and this is neither. Unpack it if it is another "
             "kind of archive, or convert another tool's results with `paradnn import`."
         )
-    return _as_one(path, [source for source in found if source.is_called(prefer)], found)
+    return _as_one(path, called(found, name, sweep) or found, found)
 
 
-def _as_one(path: Path, preferred: list[RunSource], found: list[RunSource]) -> RunSource:
-    """A run with its copies, such as its mirror. Copies have a header in common."""
-    first, *others = preferred or found or [RunSource(path, "", {})]
-    copies = preferred or [first]
-    while others and not preferred:
-        headers = [line for copy in copies for line in copy.headers]
-        related = [source for source in others if any(line in headers for line in source.headers)]
-        if not related:
-            listed = ", ".join(dict.fromkeys(source.name for source in found))
-            raise InputError(
-                f"{path}: holds several runs ({listed}). Name one, unpacking if need be."
-            )
+def _as_one(path: Path, wanted: list[RunSource], found: list[RunSource]) -> RunSource:
+    """The first wanted run with its copies, such as its mirror. The others must be among them."""
+    copies = wanted[:1]
+    while related := [
+        source
+        for source in found
+        if source not in copies and any(source.origins & copy.origins for copy in copies)
+    ]:
         copies += related
-        others = [source for source in others if source not in related]
+    if any(source not in copies for source in wanted):
+        listed = ", ".join(dict.fromkeys(source.name for source in wanted))
+        raise InputError(f"{path}: holds several runs ({listed}). Name one, unpacking if need be.")
     files: Listing = {}
     for copy in copies:
         for place in map(PurePosixPath, copy.names(*_PACKED)):

@@ -8,7 +8,8 @@ from scipy.optimize import nnls
 from scipy.special import expit, ndtr
 
 from paradnn.analysis.axes import numbers
-from paradnn.costs.totals import OPTIMIZER_SLOTS, WEIGHT_BYTES
+from paradnn.costs.step import MASTER_BYTES, OPTIMIZER_SLOTS
+from paradnn.number_formats import NUMBER_FORMATS
 
 FEWEST_SIZES = 5
 LEAST_DEVIATION = 0.05
@@ -21,7 +22,9 @@ def _parts(table: pd.DataFrame) -> Any:
     """On one device: the bytes of weights and optimizer state, and the activations kept."""
     training = (table["mode"] == "train").to_numpy()
     slots = numbers(table["optimizer"].map(OPTIMIZER_SLOTS))
-    state = numbers(table["params"]) * WEIGHT_BYTES * np.where(training, 1 + slots, 1)
+    sizes = {name: row.bits / 8 for name, row in NUMBER_FORMATS.items()}
+    served = np.nan_to_num(numbers(table["dtype"].map(sizes)), nan=MASTER_BYTES)
+    state = numbers(table["params"]) * np.where(training, MASTER_BYTES * (1 + slots), served)
     depth = np.maximum(numbers(table["products"]), 1)
     # Inference keeps a layer's activations only until the next. Recomputation keeps those at √n
     # places, and those of the √n matmuls that it is redoing.

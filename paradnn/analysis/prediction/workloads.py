@@ -17,9 +17,13 @@ from paradnn.spec.variant import Variant
 COSTS = ("params", "flops", "bytes", "products", "activations")
 
 
+def _features(costs: Costs) -> dict[str, int | None]:
+    return {name: getattr(costs, name) for name in COSTS}
+
+
 def workload_table(variants: Iterable[Variant], costs: Iterable[Costs]) -> pd.DataFrame:
     rows = (
-        {"variant_id": variant.id, "family": variant.family, **variant.axes, **vars(found)}
+        {"variant_id": variant.id, "family": variant.family, **variant.axes, **_features(found)}
         for variant, found in zip(variants, costs, strict=True)
     )
     return tabulate(
@@ -34,7 +38,9 @@ def with_costs(table: pd.DataFrame) -> pd.DataFrame:
     for family, rows in gaps.groupby("family"):
         axes = rows[axes_of(rows)].astype(object).to_dict("records")
         found = [
-            vars(closed_form(Variant.of(family, **each | {"dtype": each.get("dtype", "auto")})))
+            _features(
+                closed_form(Variant.of(family, **each | {"dtype": each.get("dtype", "auto")}))
+            )
             for each in axes
         ]
         table = table.fillna(pd.DataFrame(found, index=rows.index, dtype=float))

@@ -54,7 +54,9 @@ def profile(job: Job, report: Report) -> StepProfile:
         recorded = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
         perfetto = next(Path(folder).rglob("*.trace.json.gz")).read_bytes()
     seconds, operations = attribute(recorded, program.code.as_text(), steps)
-    return StepProfile(Measurement(program.info, [untraced]), steps, seconds, operations, perfetto)
+    return StepProfile(
+        Measurement(program.info, [untraced]), steps, seconds, operations, program.work, perfetto
+    )
 
 
 def attribute(recorded: Any, program_text: str, steps: int) -> tuple[float, list[OperationTime]]:

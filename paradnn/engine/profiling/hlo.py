@@ -8,13 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from paradnn.engine.tracing.jaxprs import layer_of
+
 _INSTRUCTION = re.compile(r"\s*(?:ROOT )?%?([\w.\-]+) = (.*?) ([a-z][\w\-]*)\((.*)")
 _COMPUTATION = re.compile(r"(?:ENTRY )?%?([\w.\-]+) .*\{$")
 _SHAPE = re.compile(r"\b(pred|[a-z]+\d+\w*)\[([\d,]*)\]")
-_WRAPPER = re.compile(r"\b(?:transpose|jvp|vmap|checkpoint|remat\d?)\(|\)")
-_NOT_LAYERS = re.compile(
-    r"jit\(|pjit|while|body|cond|closed_call|checkpoint|remat|shard_map|custom_|.*->"
-)
 
 # These enclose other events in a trace.
 CONTAINERS = ("while", "call", "conditional")
@@ -67,17 +65,6 @@ def read_program(text: str) -> dict[str, Operation]:
         name: replace(program.operation(found), needs=frozenset(program.sources(found)))
         for name, found in program.instructions.items()
     }
-
-
-def layer_of(scope: str) -> str:
-    """`jit(flat)/transpose(jvp(Fc))/output/dot_general` as `output`."""
-    parts = [_WRAPPER.sub("", part) for part in scope.split(";")[0].split("/")[:-1]]
-    parts = [part for part in parts if part and not _NOT_LAYERS.match(part)]
-    for whole in ("optimizer", "loss"):
-        if whole in parts[:1]:
-            return whole
-    # The first part is the model's own class, and a dotted one is a method of a layer.
-    return "/".join(part for part in parts[1:] or parts if "." not in part) or "(no layer)"
 
 
 class _Program:

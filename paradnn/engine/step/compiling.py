@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from paradnn.costs.step import Execution, Work
 from paradnn.engine.compat import Options, supported
 from paradnn.engine.formulations import compiler_options, reformulate
 from paradnn.engine.step.build import TIMING_LEARNING_RATE, Step, build_step
 from paradnn.engine.step.device_loop import looped, steps_per_call
 from paradnn.engine.step.placement import Placement, pick_devices
-from paradnn.engine.tracing.counting import count_costs
+from paradnn.engine.tracing.counting import Count
 from paradnn.engine.tracing.model import build_model
 from paradnn.protocol import Job, Progress, StepInfo
 from paradnn.spec.variant import Key, Variant
@@ -29,6 +30,7 @@ class Program:
     code: Any
     devices: Sequence[Any]
     info: StepInfo
+    work: list[Work]
     options: Options = field(default_factory=dict)
 
 
@@ -49,22 +51,26 @@ def _trace(job: Job, devices: Sequence[Any] | None, learning_rate: float) -> Pro
     start, variant = time.perf_counter(), job.variant
     devices = devices or pick_devices(variant["devices"])
     model = build_model(variant)
-    info = count_costs(variant, model)
+    count = Count(variant, model)
     used: set[str] = set()
     if job.formulations:
         model = reformulate(model, devices[0], used)
     step = build_step(model, Placement(devices, variant), learning_rate)
-    if (steps := steps_per_call(job, info.costs)) > 1:
+    if (steps := steps_per_call(job, count.info().costs)) > 1:
         step = looped(step, steps)
     lowered = step.lower()
     options = (
         compiler_options(lowered, devices[0], model.training, used) if job.formulations else {}
     )
+    execution = Execution.of(used)
     seconds = time.perf_counter() - start
     info = replace(
-        info, formulations=tuple(sorted(used)), steps_per_call=steps, trace_seconds=seconds
+        count.info(execution),
+        formulations=tuple(sorted(used)),
+        steps_per_call=steps,
+        trace_seconds=seconds,
     )
-    return Program(step, lowered, devices, info, options)
+    return Program(step, lowered, devices, info, count.work(execution), options)
 
 
 def compile_program(traced: Program, extra_options: Options | None = None) -> Program:
@@ -73,7 +79,7 @@ def compile_program(traced: Program, extra_options: Options | None = None) -> Pr
     executable = traced.code.compile(compiler_options=options)
     seconds = time.perf_counter() - start
     info = replace(traced.info, compile_seconds=seconds, memory_bytes=_memory(executable))
-    return Program(traced.step, executable, traced.devices, info)
+    return replace(traced, code=executable, info=info)
 
 
 def compile_for_tpu(job: Job, topology: str) -> Program:

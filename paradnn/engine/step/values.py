@@ -41,7 +41,7 @@ def _value(path: Any, leaf: Any, distribution: Normal | None, classes: int) -> A
     part, shape, dtype = path[0].key, leaf.shape, leaf.dtype
     if distribution is not None:
         values = normal(random, shape, dtype, distribution.deviation(shape))
-        return values + distribution.mean if distribution.mean else values
+        return (values + distribution.mean).astype(dtype) if distribution.mean else values
     if part in ("inputs", "labels"):
         if np.issubdtype(dtype, np.integer):
             return random.integers(classes, size=shape, dtype=dtype)

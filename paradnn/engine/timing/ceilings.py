@@ -1,6 +1,7 @@
-"""The best that the device does: matmul rate per dtype, memory bandwidth, an empty step."""
+"""The best that the device does: matmul rates, memory bandwidth, and the cost of a launch."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -22,6 +23,7 @@ CPU_MATMUL_SECONDS = 0.05
 STREAM_BYTES = {"cpu": 2**28, "accelerator": 2**30}
 # For a plain matmul cuBLAS is the ceiling, and tuning Triton's kernels takes seconds.
 _GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+CHAIN_LENGTH, CHAIN_SIDE = 64, 16
 _BRIEF = Rules(settled_samples=3, least_seconds=0, most_seconds=0.05)
 
 
@@ -34,13 +36,16 @@ def measure_ceilings(seconds: float) -> Ceilings:
     size = STREAM_BYTES["cpu" if on_cpu else "accelerator"]
     bandwidth = 2 * size / min(stream_samples(size, rules))
     empty = time_steps(compiled_stepper(lambda x, _: x + 1, np.float32(0), ()), rules)
+    call_seconds = estimate(empty.samples).median
+    launch_seconds = max(_chain_seconds(rules) - call_seconds, 0) / CHAIN_LENGTH
     if on_cpu:
         # Last, because the BLAS threads keep spinning for a moment after their work.
         rates["float32"] = max(rates["float32"], _numpy_rate(sides["float32"], rules))
     return Ceilings(
         matmul_flops_per_second=rates,
         bytes_per_second=bandwidth,
-        empty_step_seconds=estimate(empty.samples).median,
+        empty_step_seconds=call_seconds,
+        launch_seconds=launch_seconds,
     )
 
 
@@ -74,6 +79,15 @@ def stream_samples(size: int, rules: Rules) -> list[float]:
     """Seconds for an element-wise pass that reads and writes `size` bytes."""
     values = normal(np.random.default_rng(0), (size // 4,), np.float32)
     return time_steps(compiled_stepper(lambda x, _: 1 - x, values, ()), rules).samples
+
+
+def _chain_seconds(rules: Rules) -> float:
+    """A call of tiny matmuls in a row, which cannot fuse, and which cost only their launches."""
+    rotation = np.eye(CHAIN_SIDE, dtype=np.float32)[::-1].copy()
+    stepper = compiled_stepper(
+        lambda x, weights: reduce(jnp.matmul, weights, x), rotation, [rotation] * CHAIN_LENGTH
+    )
+    return estimate(time_steps(stepper, rules).samples).median
 
 
 def _matmul_rate(side: int, dtype: str, rules: Rules) -> float:

@@ -1,10 +1,16 @@
 """Looking into a jaxpr in a way that works on every JAX that users have."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 from jax.extend.core import Literal
+
+_WRAPPER = re.compile(r"\b(?:transpose|jvp|vmap|checkpoint|remat\d?)\(|\)")
+_NOT_LAYERS = re.compile(
+    r"jit\(|pjit|while|body|cond|closed_call|checkpoint|remat|shard_map|custom_|.*->"
+)
 
 
 def bodies_of(equation: Any) -> list[Any]:
@@ -26,14 +32,12 @@ def is_inexact(variable: Any) -> bool:
     return bool(jnp.issubdtype(getattr(variable.aval, "dtype", int), jnp.inexact))
 
 
-def leading_to(jaxpr: Any, ends: Sequence[Any], by_gradient: bool = False) -> set[int]:
-    """The positions of the equations that `ends` depend on, or that their gradient reaches."""
-    wanted, found = set(variables(ends)), set()
-    for number, equation in reversed(list(enumerate(jaxpr.eqns))):
-        reached = [var for var in equation.outvars if var in wanted]
-        if by_gradient and equation.primitive.name == "stop_gradient":
-            continue
-        if any(map(is_inexact, reached)) if by_gradient else reached:
-            found.add(number)
-            wanted.update(variables(equation.invars))
-    return found
+def layer_of(scope: str) -> str:
+    """`jit(flat)/transpose(jvp(Fc))/output/dot_general` as `output`."""
+    parts = [_WRAPPER.sub("", part) for part in scope.split(";")[0].split("/")[:-1]]
+    parts = [part for part in parts if part and not _NOT_LAYERS.match(part)]
+    for whole in ("optimizer", "loss"):
+        if whole in parts[:1]:
+            return whole
+    # The first part is the model's own class, and a dotted one is a method of a layer.
+    return "/".join(part for part in parts[1:] or parts if "." not in part) or "(no layer)"

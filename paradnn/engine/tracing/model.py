@@ -31,7 +31,7 @@ class Model:
     """The trees hold `ShapeDtypeStruct`s. `state` is all that a step carries but the parameters.
 
     `initialise` gives the family's own (params, state, inputs). `loss` takes the outputs, the
-    inputs and random labels, and is None for cross-entropy. `stated_flops` are the forward pass's.
+    inputs and random labels, and is None for cross-entropy. What is stated is per forward pass.
     """
 
     apply: Apply
@@ -43,6 +43,9 @@ class Model:
     outputs: Tree
     loss: Callable[[Tree, Tree, jax.Array], jax.Array] | None
     stated_flops: int | None
+    stated_bytes: int | None = None
+    # Where inference has narrowed `params`, what the family itself declares.
+    master_params: Tree | None = None
     # A tree like `params` of the `Normal` that each is drawn from, if all of them say so.
     distributions: Tree | None = None
 
@@ -73,6 +76,20 @@ def build_model(variant: Variant) -> Model:
     else:
         adapter = _Linen(family(**arguments), training, random=plugin is not None)
 
+    def as_stored(params: Tree) -> Tree:
+        """Inference holds its weights in its dtype, as a server does."""
+        if training or dtype == jnp.float32:
+            return params
+        return jax.tree.map(lambda x: x.astype(dtype) if x.dtype == jnp.float32 else x, params)
+
+    def initialise_stored() -> tuple[Tree, Tree, Tree]:
+        _, params, state, inputs = initialise()
+        return as_stored(params), state, inputs
+
+    def stated(name: str) -> int | None:
+        method = getattr(adapter.module, name, None)
+        return int(method(variant["batch_size"])) if callable(method) else None
+
     def initialise() -> tuple[Tree, Tree, Tree, Tree]:
         inputs_key, model_key = jax.random.split(jax.random.key(0))
         inputs = jax.tree.map(
@@ -84,17 +101,23 @@ def build_model(variant: Variant) -> Model:
     outputs, params, state, inputs = jax.eval_shape(initialise)
     loss = _own_loss(adapter.module)
     _check_shapes(variant, inputs, outputs, needs_logits=training and loss is None)
-    stated = getattr(adapter.module, "flops", None)
+    masters = None
+    if not training and dtype != jnp.float32:
+        masters, params = params, jax.eval_shape(as_stored, params)
+        # A layer without a dtype takes that of its weights, so the outputs may narrow too.
+        outputs = jax.eval_shape(adapter.apply, params, state, inputs)[0] if plugin else outputs
     return Model(
         apply=adapter.apply,
-        initialise=lambda: initialise()[1:],
+        initialise=initialise_stored,
         training=training,
         params=params,
         state=state,
         inputs=inputs,
         outputs=outputs,
         loss=loss,
-        stated_flops=int(stated(variant["batch_size"])) if callable(stated) else None,
+        stated_flops=stated("flops"),
+        stated_bytes=stated("bytes"),
+        master_params=masters,
         distributions=None if plugin else adapter.distributions,
     )
 

@@ -1,6 +1,5 @@
 """From a platform's imported entries to its records."""
 
-from dataclasses import asdict
 from statistics import median
 from typing import Any, get_args
 
@@ -69,7 +68,7 @@ def _arithmetic(dtype: str | None, chip: Chip | None) -> Arithmetic | None:
 def _record(entry: Entry, chip: Chip | None, peaks: UserPeaks) -> Record:
     facts = entry.facts
     variant = Variant.of(entry.family, **{"dtype": None, **entry.axes})
-    costs = asdict(closed_form(variant))
+    costs = vars(closed_form(variant))
     fields: dict[str, Any] = {n: facts.get(n) if v is None else v for n, v in costs.items()}
     fields |= {name: facts.get(name) for name in ("detail", "compile_seconds", "memory_bytes")}
     fields["inferred"] = facts.get("inferred", False)
@@ -101,8 +100,7 @@ def _record(entry: Entry, chip: Chip | None, peaks: UserPeaks) -> Record:
                 "Fix the numbers, or leave the interval empty."
             )
         fields |= {"samples": [seconds], "stated_interval": (low, high) if low and high else None}
-        joules = facts.get("joules_per_example", 0) * variant["batch_size"]
-        if watts := facts.get("mean_watts", joules / seconds):
+        if watts := facts.get("mean_watts"):
             fields["conditions"] = Conditions(mean_watts=watts)
         names = facts.get("warnings", "").lower().replace(",", ";").split(";")
         fields["stated_warnings"] = [name.strip() for name in names if name.strip()]

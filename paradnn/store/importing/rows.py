@@ -15,6 +15,7 @@ from paradnn.store.text_cells import from_text_cell
 DELIMITERS = ",;\t|"
 # The header is sought in this many lines.
 HEADER_LINES = 1000
+FEWEST_KNOWN_NAMES = 3
 # Put after the text, it shows whether a quote is still open there.
 _END = "end of the table"
 
@@ -45,7 +46,7 @@ def column_name(cell: str) -> str:
 
 
 def read_table(text: str, name: str, known: Collection[str], notes: Notes) -> Table:
-    """The header is the line with the most `known` names, whatever stands above it."""
+    """The header is the first line with several `known` names, whatever stands above it."""
     lines = io.StringIO(unicodedata.normalize("NFC", text), newline=None).readlines()
     delimiter, start = _find_header(lines, known)
     (_, header), *body = list(_cells(lines, start, delimiter, name)) or [(1, [])]
@@ -59,6 +60,13 @@ def read_table(text: str, name: str, known: Collection[str], notes: Notes) -> Ta
     named = max((n + 1 for n, column in enumerate(columns) if column), default=0)
     widths = {len(cells) for _, cells in body}
     width = widths.pop() if len(widths) == 1 and min(widths) >= named else len(columns)
+    # Unless the extra cell may come from a decimal comma without quotes.
+    if (
+        delimiter == ","
+        and width > len(columns)
+        and all("".join(c[named - 2 : named]).isdigit() for _, c in body)
+    ):
+        width = len(columns)
     rows = []
     for number, cells in body:
         with notes.row():
@@ -81,7 +89,13 @@ def _find_header(lines: list[str], known: Collection[str]) -> tuple[str, int]:
         return len(names.intersection(known)), len(names)
 
     candidates = itertools.product(DELIMITERS, range(min(len(lines), HEADER_LINES)))
-    return max(candidates, key=score, default=(",", 0))
+    scores = {each: score(each) for each in candidates if not lines[each[1]].startswith("# ")} or {
+        (",", 0): (0, 0)
+    }
+    best = max(scores, key=scores.__getitem__)
+    enough = min(scores[best][0], FEWEST_KNOWN_NAMES)
+    earlier = (each for each in scores if each[0] == best[0] and scores[each][0] >= enough > 0)
+    return next(earlier, best)
 
 
 def _cells(
@@ -96,7 +110,7 @@ def _cells(
                 return
             width = width or len(cells)
             # A second stray quote closes the first, and the rows between them land in one cell.
-            holds_rows = any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells)
+            holds_rows = any("\n" in cell and cell.count(delimiter) >= width // 2 for cell in cells)
             if holds_rows or (cells and cells[-1].endswith(_END)):
                 raise csv.Error("a quote opens here and is not closed")
             yield number, [cell.strip() for cell in cells]

@@ -153,7 +153,9 @@ def _entry(row: Row, spelling: dict[str, str], mark: str) -> Entry:
     facts: dict[str, Any] = {name: row.cells[name] for name in _WORDS if name in row.cells}
     facts |= {name: _amount(row, name, mark) for name in (*_COUNTS, *_AMOUNTS) if name in row.cells}
     for name in row.cells.keys() & set(_TRUTHS):
-        facts[name] = read_truth(row.cells[name])
+        facts[name] = {"yes": True, "no": False}.get(
+            row.cells[name].lower(), read_truth(row.cells[name])
+        )
         if facts[name] is None:
             raise InputError(
                 f"{row.at(name)}: cannot read {row.cells[name]!r}. Write true or false."
@@ -167,12 +169,19 @@ def _entry(row: Row, spelling: dict[str, str], mark: str) -> Entry:
                 f"says how it failed: {', '.join(STATUSES[1:])}."
             )
         facts["step_seconds"] = int(axes["batch_size"] or 0) / facts["examples_per_second"]
+    joules = facts.get("joules_per_example", 0) * axes["batch_size"]
+    if status == "ok" and not facts.get("mean_watts"):
+        facts["mean_watts"] = joules / facts["step_seconds"]
+    if not all(math.isfinite(facts.get(name, 0)) for name in ("step_seconds", "mean_watts")):
+        raise InputError(
+            f"{row.place}: its rate or its energy is out of all range. Check the units."
+        )
     return Entry(row.place, family, axes, status, facts)
 
 
 def _amount(row: Row, name: str, mark: str) -> float:
     number = read_number(row.cells[name], mark)
-    may_be_zero = name in _COUNTS or name == "compile_seconds"
+    may_be_zero = name in _COUNTS or name in ("compile_seconds", "mean_watts", "joules_per_example")
     if number is None or not (0 < float(number) < math.inf or (may_be_zero and number == 0)):
         raise InputError(
             f"{row.at(name)}: {row.cells[name]!r} is not a positive number. "

@@ -1,0 +1,63 @@
+"""How long a step's work takes at a platform's ceilings, and what therefore bounds it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from paradnn.costs.totals import WorkGroup
+
+BOUNDS = ("compute", "memory", "overhead", "unexplained")
+# The parts explain a step if they add up to its time within this factor, either way.
+EXPLAINED_WITHIN = 3.0
+
+
+class Speeds(NamedTuple):
+    """Of all the devices used. The two overheads are None where they were not measured."""
+
+    flops_per_second: float
+    bytes_per_second: float
+    call_seconds: float | None = None
+    launch_seconds: float | None = None
+
+    def seconds(self, flops: float, moved: float, launches: int) -> float:
+        busy = max(flops / self.flops_per_second, moved / self.bytes_per_second)
+        return busy + launches * (self.launch_seconds or 0)
+
+
+class Parts(NamedTuple):
+    compute: float
+    memory: float
+    overhead: float | None
+
+    def bound(self, step_seconds: float) -> str:
+        parts = {"compute": self.compute, "memory": self.memory, "overhead": self.overhead or 0}
+        if not 1 / EXPLAINED_WITHIN <= sum(parts.values()) / step_seconds <= EXPLAINED_WITHIN:
+            return "unexplained"
+        return max(parts, key=parts.__getitem__)
+
+
+def step_parts(work: Sequence[WorkGroup], speeds: Speeds) -> Parts:
+    """Each operation takes the longer of its FLOPs and its bytes, and counts as that part."""
+    compute = memory = 0.0
+    for _, flops, moved, _ in work:
+        computing, moving = flops / speeds.flops_per_second, moved / speeds.bytes_per_second
+        if computing >= moving:
+            compute += computing
+        else:
+            memory += moving
+    if speeds.call_seconds is None:
+        return Parts(compute, memory, None)
+    launches = sum(group[3] for group in work)
+    return Parts(compute, memory, speeds.call_seconds + launches * (speeds.launch_seconds or 0))
+
+
+def largest_kind(work: Sequence[WorkGroup], bound: str) -> tuple[str, float] | None:
+    """The kind of operation with the most of the FLOPs, bytes or launches, and its share."""
+    place = {"compute": 0, "memory": 1, "overhead": 2}.get(bound)
+    amounts: Counter[str] = Counter()
+    for kind, *own in work if place is not None else ():
+        amounts[str(kind)] += own[place or 0]
+    if not amounts.total():
+        return None
+    ((kind_name, amount),) = amounts.most_common(1)
+    return kind_name, amount / amounts.total()

@@ -1,0 +1,132 @@
+"""From a forward pass to the work of a whole step. docs/method.md has the rules."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from paradnn.costs.operations import Array, ForwardPass, Kind, Operation
+from paradnn.number_formats import number_format
+from paradnn.spec.variant import Variant
+
+# Training keeps its weights, their gradients and the optimizer's state in float32.
+MASTER_BYTES = 4
+# Arrays of the parameters' size that each optimizer keeps between steps.
+OPTIMIZER_SLOTS = {"sgd": 0, "momentum": 1, "rmsprop": 2, "adam": 2}
+# The formulations that store no scores and skip the blocks that a causal mask hides.
+FUSED_ATTENTION = frozenset({"cudnn-attention"})
+# A softmax on its own reads the scores twice and writes them once. So does its backward pass.
+SOFTMAX_PASSES = 3
+
+
+class Work(NamedTuple):
+    """What some like operations do in one step, on all devices together."""
+
+    kind: Kind
+    flops: int
+    bytes: int
+    launches: int
+    layer: str = ""
+
+
+class Execution(NamedTuple):
+    """How a step runs, where that is not up to its variant."""
+
+    fused_attention: bool = True
+    # Inference held float32 weights before results format 2.
+    float32_weights: bool = False
+
+    @classmethod
+    def of(cls, formulations: Iterable[str]) -> "Execution":
+        return cls(fused_attention=not FUSED_ATTENTION.isdisjoint(formulations))
+
+
+def weight_bits(variant: Variant, execution: Execution) -> int:
+    if variant["mode"] == "train" or execution.float32_weights:
+        return 8 * MASTER_BYTES
+    return number_format(variant["dtype"] or "auto").bits
+
+
+def masked_flops(operation: Operation, flops: int) -> int:
+    """Of L × L scores, a causal mask hides the L (L - 1) / 2 above the diagonal."""
+    if not operation.is_causal or operation.shape is None:
+        return 0
+    length = operation.shape[1]
+    return flops * (length - 1) // (2 * length)
+
+
+def step_work(variant: Variant, forward: ForwardPass, execution: Execution) -> Iterator[Work]:
+    devices = variant["devices"] if isinstance(variant["devices"], int) else 1
+    training = variant["mode"] == "train"
+    weight_reads = variant["microbatches"] if variant["parallelism"] == "pipeline" else devices
+    # Recomputation runs the forward pass once more.
+    passes = 2 if training and variant["remat"] else 1
+    for operation in forward.operations:
+        yield from _operation_work(
+            operation, passes, training, weight_reads, execution.fused_attention
+        )
+    yield from _parameter_work(variant, forward, devices, execution)
+
+
+def _operation_work(
+    operation: Operation, passes: int, training: bool, weight_reads: int, fused: bool
+) -> Iterator[Work]:
+    kind, repeats, layer = operation.kind, operation.repeats, operation.layer
+
+    def size(array: Array, weight_bits: int | None = None) -> int:
+        if array.is_weight:
+            return array.elements * (weight_bits or array.bits) * weight_reads // 8
+        return 0 if fused and array.is_scores else array.elements * array.bits // 8
+
+    read, written = sum(map(size, operation.operands)), sum(map(size, operation.results))
+    flops = 2 * operation.multiply_adds
+    if fused:
+        flops -= masked_flops(operation, flops)
+    has_joined = kind == Kind.ELEMENTWISE and not operation.results
+    count = passes * repeats
+    yield Work(kind, flops * count, (read + written) * count, 0 if has_joined else count, layer)
+
+    learned = [array for array in operation.operands if array.has_gradient] if training else []
+    if kind == Kind.ATTENTION and not fused and operation.results[0].is_scores:
+        count = (passes + bool(learned)) * repeats
+        yield Work(Kind.ELEMENTWISE, 0, SOFTMAX_PASSES * written * count, count, layer)
+    if not learned:
+        return
+    if operation.shape:
+        # Each gradient is a matmul of the result's gradient with the other operand.
+        extra = written if operation.has_activation else 0
+        for array in learned:
+            moved = read - size(array) + written + size(array, 8 * MASTER_BYTES) + extra
+            yield Work(kind, flops * repeats, moved * repeats, repeats, layer)
+            extra = 0
+    elif has_joined:
+        yield Work(kind, 0, read * repeats, 0, layer)
+    elif kind == Kind.GATHER:
+        # The rows' gradients are read, and added to those of the table.
+        added = 2 * MASTER_BYTES * sum(array.elements for array in learned)
+        yield Work(kind, 0, (read + added) * repeats, repeats, layer)
+    else:
+        gradients = sum(size(array, 8 * MASTER_BYTES) for array in learned)
+        yield Work(kind, 0, (read + written + gradients) * repeats, repeats, layer)
+
+
+def _parameter_work(
+    variant: Variant, forward: ForwardPass, devices: int, execution: Execution
+) -> Iterator[Work]:
+    params, arrays, parallelism = forward.params, forward.param_arrays, variant["parallelism"]
+    replicas = devices if parallelism == "data" else 1
+    stored, used = weight_bits(variant, execution), number_format(variant["dtype"] or "auto").bits
+    if stored > used:
+        yield Work(
+            Kind.ELEMENTWISE, 0, replicas * params * (stored + used) // 8, arrays, "(weight casts)"
+        )
+    if devices > 1 and parallelism == "fsdp":
+        yield Work(Kind.COLLECTIVE, 0, devices * params * used // 8, arrays, "(all-gather)")
+    if variant["mode"] != "train":
+        return
+    if devices > 1 and parallelism != "pipeline":
+        # Every device reads its own gradients, and every replica writes their sum.
+        yield Work(
+            Kind.COLLECTIVE, 0, (devices + replicas) * params * MASTER_BYTES, 1, "(all-reduce)"
+        )
+    # The gradient is read. The weight and each slot are read and written.
+    moved = replicas * params * MASTER_BYTES * (3 + 2 * OPTIMIZER_SLOTS[variant["optimizer"]])
+    yield Work(Kind.OPTIMIZER, 0, moved, arrays, "optimizer")
