@@ -1,12 +1,13 @@
 """Records as one table, with every rate derived from the raw samples."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from statistics import median
 from typing import Any
 
 import pandas as pd
 
 from paradnn import stats
+from paradnn.analysis.frames import tabulate
 from paradnn.analysis.roofline import Roofs
 from paradnn.analysis.validity import across_rounds, noise_floor, warnings_for
 from paradnn.costs.step import Execution
@@ -24,37 +25,6 @@ _DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items()} | {
 def to_table(platforms: Iterable[Platform]) -> pd.DataFrame:
     """One row per record. docs/results.md describes the columns."""
     return tabulate((row for platform in platforms for row in _rows(platform)), LEADING, TRAILING)
-
-
-def tabulate(
-    rows: Iterable[Mapping[str, Any]], leading: Mapping[str, str], trailing: Mapping[str, str]
-) -> pd.DataFrame:
-    """The leading columns, the families' axes, the common axes, and the trailing columns."""
-    columns: dict[str, list[Any]] = {}
-    count = 0
-    for count, row in enumerate(rows, 1):
-        for name, value in row.items():
-            values = columns.setdefault(name, [])
-            if len(values) < count - 1:
-                values.extend([None] * (count - 1 - len(values)))
-            values.append(value)
-    types = {**leading, **trailing}
-    own = [name for name in columns if name not in types and name not in COMMON_AXES]
-    typed = {}
-    for name in (*leading, *own, *COMMON_AXES, *trailing):
-        values = columns.pop(name, [])
-        typed[name] = _column(values + [None] * (count - len(values)), types.get(name))
-    return pd.DataFrame(typed)
-
-
-def _column(values: list[Any], dtype: str | None) -> pd.Series:
-    if dtype is None:
-        kinds = set(map(type, values)) - {type(None)}
-        numeric = "Int64" if kinds == {int} else "float64"
-        dtype = numeric if kinds and kinds <= {int, float} else "object"
-    if dtype == "Int64" and max(filter(None, values), default=0) >= 2**63:
-        dtype = "float64"
-    return pd.Series(values, dtype=dtype)
 
 
 def _rows(platform: Platform) -> Iterator[dict[str, Any]]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from paradnn.analysis.frames import tabulate
 from paradnn.analysis.names import public_table
-from paradnn.analysis.table import tabulate
 from paradnn.api.common import announce
 from paradnn.diagnostics import tpu_fit
 from paradnn.runner.progress import Display

@@ -143,6 +143,8 @@ def forward_pass(variant: Variant, execution: Execution = _WELL_FUSED) -> Forwar
     return ForwardPass(tally.params, tally.param_arrays, tally.operations)
 
 
-def closed_form(variant: Variant, execution: Execution = _WELL_FUSED) -> Costs:
+def closed_form(
+    variant: Variant, execution: Execution = _WELL_FUSED, with_work: bool = True
+) -> Costs:
     forward = forward_pass(variant, execution)
-    return total_costs(variant, forward, execution) if forward else Costs()
+    return total_costs(variant, forward, execution, with_work) if forward else Costs()

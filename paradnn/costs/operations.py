@@ -7,6 +7,9 @@ import math
 from enum import StrEnum
 from typing import NamedTuple
 
+# Of a matmul, a convolution or either half of attention: (batch, rows, inner, columns).
+Shape = tuple[int, int, int, int]
+
 
 class Kind(StrEnum):
     MATMUL = "matmul"
@@ -38,8 +41,7 @@ class Operation(NamedTuple):
     operands: tuple[Array, ...]
     results: tuple[Array, ...] = ()
     repeats: int = 1
-    # Of a matmul, a convolution or either half of attention: (batch, rows, inner, columns).
-    shape: tuple[int, int, int, int] | None = None
+    shape: Shape | None = None
     # An activation function has joined it, so its backward pass reads the result again.
     has_activation: bool = False
     is_causal: bool = False

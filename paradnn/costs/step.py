@@ -1,6 +1,7 @@
 """From a forward pass to the work of a whole step. docs/method.md has the rules."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from paradnn.costs.operations import Array, ForwardPass, Kind, Operation
@@ -53,17 +54,24 @@ def masked_flops(operation: Operation, flops: int) -> int:
     return flops * (length - 1) // (2 * length)
 
 
-def step_work(variant: Variant, forward: ForwardPass, execution: Execution) -> Iterator[Work]:
+def step_work(variant: Variant, forward: ForwardPass, execution: Execution) -> list[Work]:
     devices = variant["devices"] if isinstance(variant["devices"], int) else 1
     training = variant["mode"] == "train"
     weight_reads = variant["microbatches"] if variant["parallelism"] == "pipeline" else devices
     # Recomputation runs the forward pass once more.
     passes = 2 if training and variant["remat"] else 1
+    work: list[Work] = []
     for operation in forward.operations:
-        yield from _operation_work(
-            operation, passes, training, weight_reads, execution.fused_attention
-        )
-    yield from _parameter_work(variant, forward, devices, execution)
+        work += _known_work(operation, passes, training, weight_reads, execution.fused_attention)
+    return [*work, *_parameter_work(variant, forward, devices, execution)]
+
+
+@lru_cache(maxsize=2**16)
+def _known_work(
+    operation: Operation, passes: int, training: bool, weight_reads: int, fused: bool
+) -> tuple[Work, ...]:
+    """The variants of a grid have most of their operations in common."""
+    return tuple(_operation_work(operation, passes, training, weight_reads, fused))
 
 
 def _operation_work(

@@ -1,9 +1,29 @@
 """Building a forward pass layer by layer, for the closed forms."""
 
-from paradnn.costs.operations import Array, Kind, Operation
+from functools import lru_cache
+
+from paradnn.costs.operations import Array, Kind, Operation, Shape
 from paradnn.costs.step import Execution, weight_bits
 from paradnn.number_formats import number_format
 from paradnn.spec.variant import Variant
+
+
+# The variants of a grid have most of their operations in common, so these two are cached.
+@lru_cache(maxsize=2**16)
+def _by_weight(
+    kind: Kind, inputs: int, shape: Shape, bits: int, times: int, activation: bool, is_first: bool
+) -> Operation:
+    _, rows, inner, columns = shape
+    operands = Array(inputs, bits, not is_first), Array(inner * columns, bits, is_weight=True)
+    return Operation(kind, operands, (Array(rows * columns, bits),), times, shape, activation)
+
+
+@lru_cache(maxsize=2**16)
+def _pass(
+    kind: Kind, reads: tuple[int, ...], writes: tuple[int, ...], bits: int, times: int
+) -> Operation:
+    operands, results = (tuple(Array(size, bits) for size in sizes) for sizes in (reads, writes))
+    return Operation(kind, operands, results, times)
 
 
 class Tally:
@@ -35,15 +55,9 @@ class Tally:
         is_first: bool = False,
     ) -> None:
         """By a weight that `parameters` has counted. A first layer's input needs no gradient."""
-        operands = (
-            Array(rows * inner, self.bits, not is_first),
-            Array(inner * columns, self.bits, True, True),
-        )
-        result = Array(rows * columns, self.bits)
+        shape = (1, rows, inner, columns)
         self.add(
-            Operation(
-                Kind.MATMUL, operands, (result,), times, (1, rows, inner, columns), activation
-            )
+            _by_weight(Kind.MATMUL, rows * inner, shape, self.bits, times, activation, is_first)
         )
 
     def dense(
@@ -71,12 +85,8 @@ class Tally:
     ) -> None:
         """`inner` is the size of a patch, and `pixels` counts those of the output."""
         self.parameters(inner * width, times=times)
-        operands = (
-            Array(inputs, self.bits, not is_first),
-            Array(inner * width, self.bits, True, True),
-        )
-        result = Array(pixels * width, self.bits)
-        self.add(Operation(Kind.CONVOLUTION, operands, (result,), times, (1, pixels, inner, width)))
+        shape = (1, pixels, inner, width)
+        self.add(_by_weight(Kind.CONVOLUTION, inputs, shape, self.bits, times, False, is_first))
 
     def attention(
         self, batch: int, length: int, heads: int, head: int, causal: bool, times: int
@@ -96,16 +106,10 @@ class Tally:
 
     def elementwise(self, reads: list[int], writes: list[int], times: int = 1) -> None:
         """Without `writes` it has joined the last matmul, as adding a residual does."""
-        self._pass(Kind.ELEMENTWISE, reads, writes, times)
+        self.add(_pass(Kind.ELEMENTWISE, tuple(reads), tuple(writes), self.bits, times))
 
     def reduction(self, reads: list[int], writes: list[int], times: int = 1) -> None:
-        self._pass(Kind.REDUCTION, reads, writes, times)
-
-    def _pass(self, kind: Kind, reads: list[int], writes: list[int], times: int) -> None:
-        operands = tuple([Array(size, self.bits) for size in reads])
-        self.add(
-            Operation(kind, operands, tuple([Array(size, self.bits) for size in writes]), times)
-        )
+        self.add(_pass(Kind.REDUCTION, tuple(reads), tuple(writes), self.bits, times))
 
     def cross_entropy(self, logits: int) -> None:
         if self.training:

@@ -33,7 +33,10 @@ class Costs:
     work: tuple[WorkGroup, ...] = ()
 
 
-def total_costs(variant: Variant, forward: ForwardPass, execution: Execution) -> Costs:
+def total_costs(
+    variant: Variant, forward: ForwardPass, execution: Execution, with_work: bool = True
+) -> Costs:
+    """Grouping the `work` takes a third of the time, which a plan of a whole grid can spare."""
     training = variant["mode"] == "train"
     flops = masked = products = activations = 0
     for operation in forward.operations:
@@ -45,9 +48,9 @@ def total_costs(variant: Variant, forward: ForwardPass, execution: Execution) ->
             activations += operation.results[0].elements * operation.repeats
     if variant["dtype"] is None:
         return Costs(forward.params, flops, None, products, activations, masked)
-    work = group_work(step_work(variant, forward, execution))
-    moved = sum(group[2] for group in work)
-    return Costs(forward.params, flops, moved, products, activations, masked, work)
+    work = step_work(variant, forward, execution)
+    moved, groups = sum([each.bytes for each in work]), group_work(work) if with_work else ()
+    return Costs(forward.params, flops, moved, products, activations, masked, groups)
 
 
 def group_work(work: Iterable[Work]) -> tuple[WorkGroup, ...]:

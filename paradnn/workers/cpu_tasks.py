@@ -57,7 +57,9 @@ def costs_of(variants: Sequence[Variant], announce: Callable[[str], None]) -> li
     """From the closed forms where there are any, and otherwise traced once and cached."""
     with ProcessWorker(plan_launch("cpu")) as worker:
         return [
-            costs if (costs := closed_form(variant)).params else _traced(variant, worker, announce)
+            costs
+            if (costs := closed_form(variant, with_work=False)).params
+            else _traced(variant, worker, announce)
             for variant in variants
         ]
 

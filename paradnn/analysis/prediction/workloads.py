@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from paradnn.analysis.axes import axes_of, is_numeric, levels, numbers, varying_axes
-from paradnn.analysis.table import tabulate
+from paradnn.analysis.frames import tabulate
 from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.totals import Costs
 from paradnn.spec.axes import PLATFORM_AXES

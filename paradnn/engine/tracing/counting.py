@@ -79,7 +79,7 @@ class Count:
         """Operation by operation, with their layers."""
         if self.forward is None or not self._has_bytes:
             return []
-        return list(step_work(self._variant, self.forward, execution))
+        return step_work(self._variant, self.forward, execution)
 
 
 def count_costs(variant: Variant, model: Model) -> StepInfo:

@@ -5,14 +5,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from paradnn.costs.operations import Shape
 from paradnn.engine.tracing.graph import Node
 from paradnn.number_formats import SPELLINGS
 
 # A complex multiply-add is four real ones.
 COMPLEX_FACTOR = 4
 _PRECISIONS = {"HIGHEST": "float32", "HIGH": "tf32", "TF32": "tf32"}
-
-Shape = tuple[int, int, int, int]
 
 
 def called_from(node: Node, function: str) -> bool:
