@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 # What a budget keeps back for the end of a run, as timed on two cores.
 TABLE_SECONDS = 0.8
 REPORT_SECONDS = 1.5
-REPORT_SECONDS_PER_FAMILY = 1.0
+REPORT_SECONDS_PER_FAMILY = 1.3
 
 
 def run(

@@ -52,15 +52,14 @@ def profile(
         summed = totals(table, by, LISTED_LAYERS)
         shares = (f"{share:.1%}" for share in summed["share"])
         modelled = summed["modelled_seconds"]
+        # Idle time is no kernel, so it has no ratio to stand out by.
+        ratios = (summed["seconds"] / modelled).mask(summed[by].isin(["idle", "(idle)"]))
         columns = [
             [by, *summed[by]],
             ["time", *map(duration, summed["seconds"])],
             ["share", *shares],
             ["modelled", *(duration(each) if each > 0 else "" for each in modelled)],
-            [
-                "time over modelled",
-                *(times(each) if each > 0 else "" for each in summed["seconds"] / modelled),
-            ],
+            ["time over modelled", *(times(each) if each > 0 else "" for each in ratios)],
         ]
         print(f"\n{aligned(columns)}")
     print(f"\nTrace for Perfetto: {about['trace']}")

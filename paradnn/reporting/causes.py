@@ -11,6 +11,8 @@ from paradnn.units import counted, duration
 
 # A bound is tied to an axis if that is typically this many times as large or small there.
 NOTABLE_RATIO = 2.0
+# Below this share of the step, better kernels have more to gain than faster arithmetic.
+NEAR_THE_ROOF = 0.5
 _SUBJECTS = {
     "matmul": "matmuls",
     "convolution": "convolutions",
@@ -77,11 +79,13 @@ def _explained(bound: str, rows: pd.DataFrame) -> str:
     if bound == "memory":
         return f"{cause}. {_MEMORY_ADVICE.get(str(kind), _OTHER_MEMORY_ADVICE)}"
     share = (rows["compute_seconds"] / rows["step_seconds"]).median()
-    return (
-        f"{cause}, and arithmetic at the roof would take {share:.0%} of the step. "
+    advice = (
         "It takes faster arithmetic to gain much: a narrower dtype with units of its own, or "
         "another device."
+        if share >= NEAR_THE_ROOF
+        else "Larger matmuls come closer to the roof, and paradnn profile shows which fall short."
     )
+    return f"{cause}, and arithmetic at the roof would take {share:.0%} of the step. {advice}"
 
 
 def _unexplained(rows: pd.DataFrame, rated: pd.DataFrame, sweep: str | None) -> str:
