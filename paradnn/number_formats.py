@@ -11,15 +11,15 @@ class NumberFormat:
     # Other spellings that sweeps and flags accept.
     short_names: tuple[str, ...]
     bits: int
-    # How far a loss in this format may lie from the float32 one, in the accelerator check.
+    # How far a result in this format may lie from the float32 one, in the accelerator check.
     # A few times its rounding error is right.
     loss_tolerance: float
-    # False for a format that devices multiply in, but that no array is stored in.
+    # False for a format that devices multiply in, but that the `dtype` axis does not take.
     is_dtype: bool = True
     # True if its range is so narrow that gradients underflow unless the loss is scaled up.
     needs_loss_scaling: bool = False
     # Which devices have units for it: any of these flags in /proc/cpuinfo, NVIDIA's compute
-    # capability, and whether TPUs do.
+    # capability, and whether all TPUs do. The catalogue says which later TPUs have others.
     cpu_flags: tuple[str, ...] = ()
     first_nvidia_capability: float = math.inf
     slow_nvidia_capabilities: tuple[float, ...] = ()
@@ -66,6 +66,23 @@ _ROWS = (
         # The GTX 10 series, the P4 and the P40 run float16 at 1/64 of the float32 rate.
         slow_nvidia_capabilities=(6.1,),
     ),
+    NumberFormat(
+        name="int8",
+        short_names=(),
+        bits=8,
+        loss_tolerance=0.1,
+        is_dtype=False,
+        cpu_flags=("avx512_vnni", "avx_vnni", "amx_int8", "asimddp"),
+        first_nvidia_capability=6.1,
+    ),
+    NumberFormat(
+        name="fp8",
+        short_names=("float8",),
+        bits=8,
+        loss_tolerance=0.25,
+        is_dtype=False,
+        first_nvidia_capability=8.9,
+    ),
 )
 
 NUMBER_FORMATS = {row.name: row for row in _ROWS}
@@ -73,6 +90,13 @@ SPELLINGS = {short: row.name for row in _ROWS for short in row.short_names}
 DTYPES = tuple(row.name for row in _ROWS if row.is_dtype)
 # `dtype = "auto"` is the first of these that the device has units for, and otherwise float32.
 HALF_DTYPES = tuple(name for name in DTYPES if NUMBER_FORMATS[name].bits == 16)
+# For each value of the `quantization` axis but `none`: the format of the dense layers' weights, and
+# that of their matmuls, where it is not the `dtype`.
+QUANTIZATIONS = {"int8-weights": ("int8", None), "int8": ("int8", "int8"), "fp8": ("fp8", "fp8")}
+
+
+def matmul_format(quantization: str) -> str | None:
+    return QUANTIZATIONS.get(quantization, (None, None))[1]
 
 
 def number_format(dtype: str) -> NumberFormat:

@@ -57,8 +57,6 @@ class StepInfo:
     # Why the FLOPs were not counted, where they were not.
     note: str | None = None
     model_digest: str | None = None
-    # The number format that most of its matmuls ask for with `precision`.
-    precision: str | None = None
     formulations: tuple[str, ...] = ()
     steps_per_call: int = 1
     trace_seconds: float | None = None
@@ -147,6 +145,8 @@ class CompileAhead(Task[None]):
 @dataclass(frozen=True)
 class MeasureCeilings(Task[Ceilings]):
     seconds_each: float
+    # The number formats whose matmul rates are wanted.
+    formats: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,12 @@ class CountCosts(Task[StepInfo]):
 
 @dataclass(frozen=True)
 class CheckFamily(Task[list[Check]]):
+    """The other fields hold the values that a sweep gives these axes."""
+
     variant: Variant
+    modes: tuple[str, ...] = ("train", "infer")
+    dtypes: tuple[str, ...] = ("auto",)
+    quantizations: tuple[str, ...] = ("none",)
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ SIZES = st.one_of(
     st.tuples(
         st.just("transformer"), few, some.map(lambda n: 2 * n), few, some, words, st.booleans()
     ),
+    st.tuples(st.just("dlrm"), st.integers(1, 4), words, some, some, few, some),
 )
 COMMON = st.fixed_dictionaries(
     {
@@ -67,7 +68,27 @@ COMMON = st.fixed_dictionaries(
 @settings(max_examples=20)
 @given(SIZES, some, COMMON)
 def test_closed_forms_equal_the_trace(sizes, batch, common):
-    of = variant(*sizes, batch, **common)
+    assert_closed_form_is_the_trace(variant(*sizes, batch, **common))
+
+
+@settings(max_examples=12)
+@given(st.data())
+def test_the_closed_form_of_llm_equals_the_trace(data):
+    def pick(*values):
+        return data.draw(st.sampled_from(values))
+
+    kv_heads, experts, mode = pick(1, 2), pick(1, 3, 4), pick("train", "infer", "decode")
+    shape = pick(1, 2), pick(6, 20), kv_heads * pick(1, 3), kv_heads, pick(4, 10), pick(7, 22), 26
+    common = {"mode": mode, "dtype": pick("float32", "bfloat16"), "devices": pick(1, 2)}
+    common["parallelism"] = pick("data", "tensor", "fsdp")
+    if mode != "train":
+        common["quantization"] = pick("none", "int8-weights", "int8", "fp8")
+    routing = experts, data.draw(st.integers(1, experts))
+    rest = pick(2, 5), pick(False, True), *routing, pick(1, 2, 3)
+    assert_closed_form_is_the_trace(variant("llm", *shape, *rest, **common))
+
+
+def assert_closed_form_is_the_trace(of):
     count = Count(of, build_model(of))
     for execution in (Execution(), Execution(fused_attention=False)):
         closed = step_work(of, forward_pass(of, execution), execution)
@@ -89,7 +110,9 @@ def shapes(forward):
     found = Counter()
     for operation in forward.operations:
         if operation.shape:
-            found[operation.kind, operation.shape] += operation.repeats
+            # JAX orders the operands of an einsum as it likes.
+            batch, rows, inner, columns = operation.shape
+            found[operation.kind, batch, inner, *sorted((rows, columns))] += operation.repeats
     return found
 
 

@@ -7,8 +7,7 @@ from helpers import FC, cli, record, stored, variant, write_run, write_sweep
 import paradnn
 from paradnn import figures
 from paradnn.analysis.prediction import step_time
-from paradnn.costs.closed_forms import closed_form
-from paradnn.costs.totals import state_bytes
+from paradnn.costs.closed_forms import closed_form, state_bytes
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
 from paradnn.store.records import Conditions, Device

@@ -12,6 +12,7 @@ from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.sides import Side
 from paradnn.analysis.speedup import SIDES, Comparison, pair, summarise
+from paradnn.analysis.tokens import token_speedups
 from paradnn.analysis.validity import ASSUMED_NOISE_FLOOR, FEWEST_REFERENCES
 from paradnn.errors import InputError, suggest
 from paradnn.spec.columns import FIELD_SUFFIX
@@ -94,6 +95,11 @@ def compare_sides(
             )
             for family in pairs["family"].unique()
         },
+        "tokens": [
+            f"{family}: {line}"
+            for family, rows in precisions.get(headline or "", pairs).groupby("family", sort=False)
+            for line in token_speedups(rows, labels)
+        ],
         "ignored": {axis.removesuffix(FIELD_SUFFIX): values for axis, values in ignored.items()},
         "regressions": [found._asdict() for found in regressions(comparison)],
         "warnings": list(dict.fromkeys(warnings)),

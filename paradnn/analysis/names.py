@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from paradnn.spec.columns import FIELD_SUFFIX, OUR_NAMES, OUR_PREFIX
+from paradnn.spec.columns import ADDED, FIELD_SUFFIX, OUR_NAMES, OUR_PREFIX, TRAILING
 from paradnn.spec.families import FAMILIES
 
 
@@ -33,6 +33,17 @@ def internal_table(table: pd.DataFrame) -> pd.DataFrame:
             table = _separate(table, name)
         elif name in OUR_NAMES:
             table = table.rename(columns={name: name + FIELD_SUFFIX})
+    return _with_added_columns(table) if "noise_floor" in table and "feed" in table else table
+
+
+def _with_added_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of results may have been saved by an earlier version."""
+    missing = [name for name in ADDED if name not in table]
+    table = table.assign(
+        **{n: pd.Series(index=table.index, dtype=TRAILING[n]) for n in missing if n in TRAILING}
+    )
+    if "quantization" in missing:
+        table.insert(table.columns.get_loc("feed") + 1, "quantization", "none")
     return table
 
 

@@ -28,9 +28,9 @@ class Roofs:
             columns["ceiling_bytes_per_second"] = self._ceilings.bytes_per_second * units
         rate = self._matmul_rates.get(arithmetic) or self._matmul_rates.get(dtype)
         # An accelerator's float32 ceiling is that of its default, reduced precision.
-        is_other = (
-            record.precision == "float32" and record.peak_source != "measured" and not self._on_cpu
-        )
+        is_full_float32 = record.precision == "float32" and not self._on_cpu
+        is_unmeasured = arithmetic in ("int8", "fp8") and arithmetic not in self._matmul_rates
+        is_other = (is_full_float32 or is_unmeasured) and record.peak_source != "measured"
         if rate and not is_other:
             ceiling = rate * units
             if record.peak_source == "measured":

@@ -26,6 +26,10 @@ _PER_SIDE = [
     "step_seconds",
     "examples_per_second",
     "memory_bytes",
+    "tokens_per_second",
+    "time_to_first_token",
+    "time_per_output_token",
+    "bandwidth_utilization",
     "_noise",
     "_towards_other",
 ]

@@ -13,6 +13,7 @@ from paradnn.analysis.validity import across_rounds, noise_floor, warnings_for
 from paradnn.costs.step import Execution
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.spec.columns import LEADING, TRAILING, internal_names
+from paradnn.spec.families import FAMILIES
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Header, Record
 
@@ -97,6 +98,7 @@ def _timed(every_round: list[Record], header: Header, peak: float | None) -> dic
         "step_seconds_low": estimate.low if has_interval else None,
         "step_seconds_high": estimate.high if has_interval else None,
         "examples_per_second": examples,
+        **_in_tokens(record, estimate.median),
         "flops_per_second": rate,
         "utilization": utilization,
         "warnings": warnings_for(every_round, header, estimate, outliers, utilization),
@@ -107,4 +109,19 @@ def _timed(every_round: list[Record], header: Header, peak: float | None) -> dic
         "rounds": len(rounds) if sampled else None,
         "samples": sum(len(measured.samples) for measured in rounds) if sampled else None,
         "outliers": sum(outliers) if sampled else None,
+    }
+
+
+def _in_tokens(record: Record, seconds: float) -> dict[str, float | None]:
+    if not record.tokens:
+        return {}
+    mode = record.variant["mode"]
+    # In the other built-in families inference keeps no cache, so it is no prefill.
+    is_prefill = mode == "infer" and (
+        record.family not in FAMILIES or FAMILIES[record.family].has_cache
+    )
+    return {
+        "tokens_per_second": record.tokens / seconds,
+        "time_to_first_token": seconds if is_prefill else None,
+        "time_per_output_token": seconds if mode == "decode" else None,
     }

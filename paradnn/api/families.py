@@ -13,7 +13,7 @@ from paradnn.protocol import Check, CheckFamily, Failure
 from paradnn.spec.axes import COMMON_AXES, Axis, Value
 from paradnn.spec.columns import public_names
 from paradnn.spec.families import FAMILIES
-from paradnn.spec.plugin import find_source, installed_families
+from paradnn.spec.plugin import find_source, installed_families, is_built_in
 from paradnn.spec.sweep import Grid, read_sweep
 from paradnn.spec.variant import Variant
 from paradnn.store.files import write_whole
@@ -58,15 +58,24 @@ def new_family(name: str, folder: Path) -> tuple[Path, Path]:
 def check_family(family: str, axes: Mapping[str, str]) -> Iterator[tuple[Variant, list[Check]]]:
     """The contract's results on one variant of a family, or on a few of each grid of a sweep."""
     if family.lower().endswith(".toml"):
-        variants = [variant for grid in open_sweep(family).grids for variant in _branches(grid)]
+        tasks = [
+            _task(variant, grid) for grid in open_sweep(family).grids for variant in _branches(grid)
+        ]
     else:
-        variants = [_small_variant(family, axes)]
+        grid = _small_grid(family, axes)
+        tasks = [_task(next(iter(grid)), grid)]
     with ProcessWorker(plan_launch("cpu")) as worker:
-        for variant in variants:
+        for task in tasks:
+            variant = task.variant
             try:
-                yield variant, worker.call(CheckFamily(variant), TASK_SECONDS)
+                yield variant, worker.call(task, TASK_SECONDS)
             except Failure as failure:
                 yield variant, [Check("runs", False, f"{failure.cause.status}: {failure.detail}")]
+
+
+def _task(variant: Variant, grid: Grid) -> CheckFamily:
+    values = (tuple(map(str, grid.values[axis])) for axis in ("mode", "dtype", "quantization"))
+    return CheckFamily(variant, *values)
 
 
 def _branches(grid: Grid) -> Iterator[Variant]:
@@ -79,9 +88,9 @@ def _branches(grid: Grid) -> Iterator[Variant]:
                 yield first.having(**{axis: value})
 
 
-def _small_variant(family: str, given: Mapping[str, str]) -> Variant:
+def _small_grid(family: str, given: Mapping[str, str]) -> Grid:
     grid: dict[str, object] = {"family": family, "batch_size": CHECK_BATCH}
-    plugin = None if family.lower() in FAMILIES else describe_plugin(find_source(family, Path()))
+    plugin = None if is_built_in(family.lower()) else describe_plugin(find_source(family, Path()))
     if plugin is None:
         grid = {**FAMILIES[family.lower()].example, **grid}
     else:
@@ -89,13 +98,19 @@ def _small_variant(family: str, given: Mapping[str, str]) -> Variant:
             guesses = [*axis.words, *(_GUESSES[kind] for kind in _GUESSES if kind in axis.types)]
             if axis.default is None and guesses:
                 grid[name] = guesses[0]
+    if (
+        not {"mode", "paradnn.mode"}.difference(public_names(plugin.axes) if plugin else ())
+        & given.keys()
+    ):
+        can_decode = plugin is None and FAMILIES[family.lower()].has_cache
+        grid["paradnn.mode"] = ["train", "infer", *(["decode"] if can_decode else [])]
     for name, text in given.items():
         try:
             grid[name] = json.loads(text)
         except ValueError:
             grid[name] = text
     try:
-        return next(iter(read_sweep(grid, lambda _: plugin)))  # type: ignore[arg-type,return-value]
+        return read_sweep(grid, lambda _: plugin).grids[0]  # type: ignore[arg-type,return-value]
     except InputError as error:
         cause = str(error).removeprefix("the sweep, grid 1").lstrip(":, ")
         raise InputError(f"{cause} Set an axis here with --axis NAME=VALUE.") from None

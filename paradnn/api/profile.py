@@ -10,7 +10,7 @@ from paradnn.analysis.profiles import modelled_times, operation_table
 from paradnn.api.common import check_name
 from paradnn.errors import InputError, RunError, suggest
 from paradnn.protocol import Failure, Job, ProfileStep
-from paradnn.runner.calibration import Calibration
+from paradnn.runner.calibration import Calibration, formats_of
 from paradnn.runner.progress import Display
 from paradnn.runner.recording import make_record
 from paradnn.spec.axes import canonical
@@ -53,7 +53,7 @@ def profile(
     folder = (Path("results", grids.name) if out is None else Path(out)) / "profiles"
     make_folder(folder)
     with Display() as display, open_worker(launch, display, devices) as worker:
-        calibration = Calibration.measure(worker, name)
+        calibration = Calibration.measure(worker, name, formats=formats_of([chosen]))
         chosen = calibration.resolve(chosen)
         if reason := why_invalid(chosen, calibration.device.count or 1):
             raise InputError(f"{chosen}: {reason}.")

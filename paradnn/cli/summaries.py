@@ -9,6 +9,8 @@ import pandas as pd
 
 from paradnn.analysis.axes import finished
 from paradnn.analysis.export import plain_rows
+from paradnn.analysis.names import internal_table
+from paradnn.analysis.tokens import token_findings
 from paradnn.analysis.validity import ADVICE
 from paradnn.analysis.wording import causes, times
 from paradnn.cli.tables import aligned
@@ -41,6 +43,8 @@ def _platform_lines(platform: str, table: pd.DataFrame, unmeasured: int) -> Iter
         rows.append((family, str(done), str(len(members) - done), *figures))
     if len(table):
         yield aligned(list(zip(*rows, strict=True)))
+    for family, members in internal_table(table).groupby("family", sort=False):
+        yield from (f"{family}: {finding}" for finding in token_findings(members))
     if failures := table.loc[table["status"] != "ok", "status"].value_counts().to_dict():
         yield f"Failures: {causes(failures)}. The report lists them."
         if "timeout" in failures:
@@ -83,6 +87,7 @@ def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:
             axes = dict(summary[end])
             speedup, family = axes.pop("speedup"), axes.pop("family")
             yield f"{end.capitalize() + ':':8} {times(speedup)} on {Variant.of(family, **axes)}"
+    yield from summary["tokens"]
     if summary["geomean_per_dollar"]:
         ratio = times(summary["geomean_per_dollar"])
         yield f"Examples per dollar: {ratio} the baseline's, in {summary['precision']}."

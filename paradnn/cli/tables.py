@@ -9,7 +9,7 @@ from paradnn.analysis.export import encode_table, plain_values
 from paradnn.spec.axes import COMMON_AXES
 
 # Axes that a table for people leaves out while they hold only their default.
-_RARE = ("parallelism", "microbatches", "remat", "feed")
+_RARE = ("parallelism", "microbatches", "remat", "feed", "quantization")
 
 
 def aligned(columns: Sequence[Sequence[object]]) -> str:

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from functools import cache
 
 from paradnn.costs.operations import Array, ForwardPass, Kind, Operation
-from paradnn.costs.step import Execution
+from paradnn.costs.quantization import quantized_pass
+from paradnn.costs.step import MASTER_BYTES, OPTIMIZER_SLOTS, Execution, weight_bits
 from paradnn.costs.tally import Tally
 from paradnn.costs.totals import Costs, total_costs
-from paradnn.spec.families import FAMILIES
 from paradnn.spec.validity import why_no_model
 from paradnn.spec.variant import Variant
 
 _GATES = {"basic": 1, "gru": 3, "lstm": 4}
 _FINAL_POOL = 7
+_DENSE_FEATURES = 13
 _WELL_FUSED = Execution()
 
 
@@ -116,13 +117,38 @@ def transformer(variant: Variant, tally: Tally) -> None:
     tally.parameters(width, width, times=norms)
     tally.elementwise([size], [size], norms)
     tally.dense(tokens, width, 3 * width, layers)
-    tally.attention(batch, length, heads, width // heads, variant["causal"], layers)
+    tally.attention(batch * heads, length, length, width // heads, layers, causal=variant["causal"])
     tally.dense(tokens, width, width, layers)
     tally.dense(tokens, width, 4 * width, layers, activation=True)
     tally.dense(tokens, 4 * width, width, layers)
     tally.elementwise([size], [], 2 * layers)
     tally.matmul(tokens, width, variant["vocab_size"])
     tally.cross_entropy(tokens * variant["vocab_size"])
+
+
+def dlrm(variant: Variant, tally: Tally) -> None:
+    batch, tables, size = variant["batch_size"], variant["tables"], variant["embedding_size"]
+    nodes, vectors = variant["nodes"], tables + 1
+
+    def mlp(inputs: int, outputs: int, is_bottom: bool) -> None:
+        tally.dense(batch, inputs, nodes, activation=True, is_first=is_bottom)
+        tally.dense(batch, nodes, nodes, variant["layers"] - 1, activation=True)
+        tally.dense(batch, nodes, outputs)
+
+    mlp(_DENSE_FEATURES, size, is_bottom=True)
+    rows = batch * variant["lookups"] * size
+    tally.params += tables * variant["rows"] * size
+    tally.table_params, tally.touched_elements = tables * variant["rows"] * size, tables * rows
+    tally.add(Operation(Kind.GATHER, (Array(rows, tally.weight_bits),), repeats=tables))
+    stacked, pairs = Array(batch * vectors * size, tally.bits), batch * vectors**2
+    tally.elementwise([batch * size], [stacked.elements])
+    shape = (batch, vectors, size, vectors)
+    tally.add(Operation(Kind.MATMUL, (stacked, stacked), (Array(pairs, tally.bits),), 1, shape))
+    features = size + vectors * tables // 2
+    tally.add(Operation(Kind.GATHER, (Array(batch * (features - size), tally.bits),)))
+    tally.elementwise([batch * size], [batch * features])
+    mlp(features, 2, is_bottom=False)
+    tally.cross_entropy(batch * 2)
 
 
 @cache
@@ -133,14 +159,22 @@ def _resolve(path: str) -> Callable[[Variant, Tally], None]:
 
 def forward_pass(variant: Variant, execution: Execution = _WELL_FUSED) -> ForwardPass | None:
     """None for a family without a closed form, an unknown axis, or axes that make no model."""
-    family = FAMILIES.get(variant.family)
+    family = variant.built_in
     if family is None or family.closed_form is None:
         return None
     if any(variant.axes.get(name) is None for name in family.axes) or why_no_model(variant):
         return None
     tally = Tally(variant, execution)
     _resolve(family.closed_form)(variant, tally)
-    return ForwardPass(tally.params, tally.param_arrays, tally.operations)
+    forward = ForwardPass(
+        tally.params,
+        tally.param_arrays,
+        tally.operations,
+        tally.tokens,
+        tally.table_params,
+        tally.touched_elements,
+    )
+    return quantized_pass(forward, variant["quantization"])
 
 
 def closed_form(
@@ -148,3 +182,14 @@ def closed_form(
 ) -> Costs:
     forward = forward_pass(variant, execution)
     return total_costs(variant, forward, execution, with_work) if forward else Costs()
+
+
+def state_bytes(variant: Variant) -> int:
+    """The weights and optimizer state on one device: a floor on the memory that a step needs."""
+    if (forward := forward_pass(variant)) is None:
+        return 0
+    bits = weight_bits(variant, _WELL_FUSED) if variant["quantization"] == "none" else 8
+    slots = OPTIMIZER_SLOTS[variant["optimizer"]] if variant["mode"] == "train" else 0
+    optimized = forward.params - forward.unoptimized_params
+    shards = 1 if variant["parallelism"] == "data" else int(variant["devices"])
+    return (forward.params * bits // 8 + optimized * slots * MASTER_BYTES) // shards

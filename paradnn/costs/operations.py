@@ -44,9 +44,12 @@ class Operation(NamedTuple):
     shape: Shape | None = None
     # An activation function has joined it, so its backward pass reads the result again.
     has_activation: bool = False
-    is_causal: bool = False
+    # Of attention under a causal mask: the length of its sequences.
+    causal_length: int = 0
+    # A matmul of activations by a weight as it is stored, which is what quantization narrows.
+    is_dense: bool = False
     # The rest is known only from a trace: the wider operand's dtype, and the number format that
-    # the model's `precision` asks for.
+    # the model's `precision` or its 8-bit operands ask for.
     dtype: str | None = None
     precision: str | None = None
     layer: str = ""
@@ -61,3 +64,10 @@ class ForwardPass(NamedTuple):
     # The optimizer has an operation for each.
     param_arrays: int
     operations: list[Operation]
+    tokens: int | None = None
+    # The parameters that the optimizer leaves alone: integers, and tables that are updated by row.
+    unoptimized_params: int = 0
+    # The elements of such tables' rows that a step reads.
+    touched_elements: int = 0
+    # The parameters that a family itself keeps in 16 bits.
+    half_params: int = 0

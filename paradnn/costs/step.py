@@ -48,21 +48,22 @@ def weight_bits(variant: Variant, execution: Execution) -> int:
 
 def masked_flops(operation: Operation, flops: int) -> int:
     """Of L × L scores, a causal mask hides the L (L - 1) / 2 above the diagonal."""
-    if not operation.is_causal or operation.shape is None:
-        return 0
-    length = operation.shape[1]
-    return flops * (length - 1) // (2 * length)
+    length = operation.causal_length
+    return flops * (length - 1) // (2 * length) if length else 0
 
 
 def step_work(variant: Variant, forward: ForwardPass, execution: Execution) -> list[Work]:
     devices = variant["devices"] if isinstance(variant["devices"], int) else 1
     training = variant["mode"] == "train"
-    weight_reads = variant["microbatches"] if variant["parallelism"] == "pipeline" else devices
+    reads = {"pipeline": variant["microbatches"], "tensor": 1}
+    weight_reads = reads.get(variant["parallelism"], devices)
     # Recomputation runs the forward pass once more.
     passes = 2 if training and variant["remat"] else 1
     work: list[Work] = []
     for operation in forward.operations:
         work += _known_work(operation, passes, training, weight_reads, execution.fused_attention)
+    if devices > 1 and variant["parallelism"] == "tensor":
+        work.append(_tensor_all_reduces(variant, forward, passes + training))
     return [*work, *_parameter_work(variant, forward, devices, execution)]
 
 
@@ -116,25 +117,35 @@ def _operation_work(
         yield Work(kind, 0, (read + written + gradients) * repeats, repeats, layer)
 
 
+def _tensor_all_reduces(variant: Variant, forward: ForwardPass, passes: int) -> Work:
+    """After each layer's attention and feed-forward, every device reads and writes the result."""
+    count = 2 * variant["layers"] * passes
+    result = (forward.tokens or 0) * variant["width"] * number_format(variant["dtype"]).bits // 8
+    return Work(Kind.COLLECTIVE, 0, 2 * variant["devices"] * result * count, count, "(all-reduce)")
+
+
 def _parameter_work(
     variant: Variant, forward: ForwardPass, devices: int, execution: Execution
 ) -> Iterator[Work]:
-    params, arrays, parallelism = forward.params, forward.param_arrays, variant["parallelism"]
+    params = forward.params - forward.unoptimized_params
+    arrays, parallelism = forward.param_arrays, variant["parallelism"]
     replicas = devices if parallelism == "data" else 1
     stored, used = weight_bits(variant, execution), number_format(variant["dtype"] or "auto").bits
     if stored > used:
-        yield Work(
-            Kind.ELEMENTWISE, 0, replicas * params * (stored + used) // 8, arrays, "(weight casts)"
-        )
+        cast = replicas * (params - forward.half_params) * (stored + used) // 8
+        yield Work(Kind.ELEMENTWISE, 0, cast, arrays, "(weight casts)")
     if devices > 1 and parallelism == "fsdp":
         yield Work(Kind.COLLECTIVE, 0, devices * params * used // 8, arrays, "(all-gather)")
     if variant["mode"] != "train":
         return
-    if devices > 1 and parallelism != "pipeline":
+    gradients = params * MASTER_BYTES - forward.half_params * MASTER_BYTES // 2
+    if devices > 1 and parallelism in ("data", "fsdp"):
         # Every device reads its own gradients, and every replica writes their sum.
-        yield Work(
-            Kind.COLLECTIVE, 0, (devices + replicas) * params * MASTER_BYTES, 1, "(all-reduce)"
-        )
+        yield Work(Kind.COLLECTIVE, 0, (devices + replicas) * gradients, 1, "(all-reduce)")
+    if replicas > 1 and forward.touched_elements:
+        # Each replica receives the others' gradients of the rows, and adds them to its own table.
+        rows = (replicas - 1) * forward.touched_elements * MASTER_BYTES
+        yield Work(Kind.COLLECTIVE, 0, 4 * rows, 1, "(all-gather)")
     # The gradient is read. The weight and each slot are read and written.
-    moved = replicas * params * MASTER_BYTES * (3 + 2 * OPTIMIZER_SLOTS[variant["optimizer"]])
+    moved = replicas * gradients * (3 + 2 * OPTIMIZER_SLOTS[variant["optimizer"]])
     yield Work(Kind.OPTIMIZER, 0, moved, arrays, "optimizer")

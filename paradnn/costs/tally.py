@@ -13,9 +13,14 @@ from paradnn.spec.variant import Variant
 def _by_weight(
     kind: Kind, inputs: int, shape: Shape, bits: int, times: int, activation: bool, is_first: bool
 ) -> Operation:
-    _, rows, inner, columns = shape
-    operands = Array(inputs, bits, not is_first), Array(inner * columns, bits, is_weight=True)
-    return Operation(kind, operands, (Array(rows * columns, bits),), times, shape, activation)
+    batch, rows, inner, columns = shape
+    weight = Array(batch * inner * columns, bits, is_weight=True)
+    operands, result = (
+        (Array(inputs, bits, not is_first), weight),
+        Array(batch * rows * columns, bits),
+    )
+    is_dense = kind == Kind.MATMUL
+    return Operation(kind, operands, (result,), times, shape, activation, is_dense=is_dense)
 
 
 @lru_cache(maxsize=2**16)
@@ -33,7 +38,8 @@ class Tally:
         self.training = variant["mode"] == "train"
         self.bits = number_format(variant["dtype"] or "auto").bits
         self.weight_bits = weight_bits(variant, execution)
-        self.params = self.param_arrays = 0
+        self.params = self.param_arrays = self.table_params = self.touched_elements = 0
+        self.tokens: int | None = None
         self.operations: list[Operation] = []
 
     def add(self, operation: Operation) -> None:
@@ -53,12 +59,15 @@ class Tally:
         *,
         activation: bool = False,
         is_first: bool = False,
+        batch: int = 1,
+        inputs: int | None = None,
     ) -> None:
-        """By a weight that `parameters` has counted. A first layer's input needs no gradient."""
-        shape = (1, rows, inner, columns)
-        self.add(
-            _by_weight(Kind.MATMUL, rows * inner, shape, self.bits, times, activation, is_first)
-        )
+        """By a weight that `parameters` has counted. A first layer's input needs no gradient.
+
+        `inputs` is the size of the left operand, if that repeats some of its rows.
+        """
+        shape, inputs = (batch, rows, inner, columns), inputs or batch * rows * inner
+        self.add(_by_weight(Kind.MATMUL, inputs, shape, self.bits, times, activation, is_first))
 
     def dense(
         self,
@@ -89,19 +98,33 @@ class Tally:
         self.add(_by_weight(Kind.CONVOLUTION, inputs, shape, self.bits, times, False, is_first))
 
     def attention(
-        self, batch: int, length: int, heads: int, head: int, causal: bool, times: int
+        self,
+        batch: int,
+        queries: int,
+        keys: int,
+        head_dim: int,
+        times: int,
+        *,
+        causal: bool,
+        group: int = 1,
     ) -> None:
-        each = Array(batch * length * heads * head, self.bits)
-        scores = Array(batch * heads * length**2, self.bits, is_scores=True)
+        """`batch` counts each sequence's key heads, and `group` query heads share one of those."""
+        rows = group * queries
+        own, shared = (Array(batch * count * head_dim, self.bits) for count in (rows, keys))
+        scores = Array(batch * rows * keys, self.bits, is_scores=True)
+        length = keys if causal and keys > 1 else 0
         for operands, result, shape in (
-            ((each, each), scores, (batch * heads, length, head, length)),
-            ((scores, each), each, (batch * heads, length, length, head)),
+            ((own, shared), scores, (batch, rows, head_dim, keys)),
+            ((scores, shared), own, (batch, rows, keys, head_dim)),
         ):
-            self.add(Operation(Kind.ATTENTION, operands, (result,), times, shape, is_causal=causal))
+            self.add(
+                Operation(Kind.ATTENTION, operands, (result,), times, shape, causal_length=length)
+            )
 
     def embedding(self, tokens: int, vocabulary: int, width: int) -> None:
         """The rows are read here, and written by whatever pass they go on to."""
         self.parameters(vocabulary * width)
+        self.tokens = tokens
         self.add(Operation(Kind.GATHER, (Array(tokens * width, self.bits),)))
 
     def elementwise(self, reads: list[int], writes: list[int], times: int = 1) -> None:

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 from paradnn.costs.operations import ForwardPass, Kind
 from paradnn.costs.step import (
-    MASTER_BYTES,
-    OPTIMIZER_SLOTS,
     Execution,
     Work,
     masked_flops,
     step_work,
-    weight_bits,
 )
 from paradnn.spec.variant import Variant
 
@@ -31,6 +28,9 @@ class Costs:
     activations: int | None = None
     masked_flops: int | None = None
     work: tuple[WorkGroup, ...] = ()
+    tokens: int | None = None
+    # The number format that most of its FLOPs run in, where that is not up to its dtype.
+    precision: str | None = None
 
 
 def total_costs(
@@ -39,18 +39,31 @@ def total_costs(
     """Grouping the `work` takes a third of the time, which a plan of a whole grid can spare."""
     training = variant["mode"] == "train"
     flops = masked = products = activations = 0
+    precisions: dict[str | None, int] = {}
     for operation in forward.operations:
         if operation.shape:
             gradients = sum(array.has_gradient for array in operation.operands) if training else 0
             own = 2 * operation.multiply_adds * operation.repeats * (1 + gradients)
             flops, masked = flops + own, masked + masked_flops(operation, own)
+            precisions[operation.precision] = precisions.get(operation.precision, 0) + own
             products += operation.repeats
             activations += operation.results[0].elements * operation.repeats
-    if variant["dtype"] is None:
-        return Costs(forward.params, flops, None, products, activations, masked)
-    work = step_work(variant, forward, execution)
-    moved, groups = sum([each.bytes for each in work]), group_work(work) if with_work else ()
-    return Costs(forward.params, flops, moved, products, activations, masked, groups)
+    moved, groups = None, group_work(())
+    if variant["dtype"] is not None:
+        work = step_work(variant, forward, execution)
+        moved, groups = sum([each.bytes for each in work]), group_work(work if with_work else ())
+    precision = max(precisions, key=precisions.__getitem__, default=None)
+    return Costs(
+        forward.params,
+        flops,
+        moved,
+        products,
+        activations,
+        masked,
+        groups,
+        forward.tokens,
+        precision,
+    )
 
 
 def group_work(work: Iterable[Work]) -> tuple[WorkGroup, ...]:
@@ -64,10 +77,3 @@ def group_work(work: Iterable[Work]) -> tuple[WorkGroup, ...]:
             sums[1] += moved
             sums[2] += launches
     return tuple((kind, a, b, c) for (kind, _), (a, b, c) in sorted(groups.items()))
-
-
-def state_bytes(variant: Variant, params: int) -> int:
-    """The weights and optimizer state on one device: a floor on the memory that a step needs."""
-    slots = OPTIMIZER_SLOTS[variant["optimizer"]] if variant["mode"] == "train" else 0
-    shards = 1 if variant["parallelism"] == "data" else variant["devices"]
-    return int(params * (weight_bits(variant, Execution()) / 8 + MASTER_BYTES * slots) // shards)

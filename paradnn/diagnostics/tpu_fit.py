@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import NamedTuple
 
-from paradnn.costs.closed_forms import closed_form
-from paradnn.costs.totals import state_bytes
+from paradnn.costs.closed_forms import state_bytes
 from paradnn.error_text import shorten
 from paradnn.errors import InputError, RunError, suggest
 from paradnn.hardware.catalogue import catalogue
@@ -69,7 +68,7 @@ def fit_on(variants: Sequence[Variant], target: Target, display: Display) -> Ite
     refused: list[Variant] = []
     with ProcessWorker(plan_tpu_compiler(), display.tick) as worker:
         for number, variant in enumerate(variants, 1):
-            needed = state_bytes(variant, closed_form(variant).params or 0)
+            needed = state_bytes(variant)
             if reason := why_invalid(variant, target.devices):
                 yield Fit(None, detail=f"invalid: {reason}")
             elif needed > memory:

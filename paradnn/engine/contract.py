@@ -1,9 +1,9 @@
 """What every family must do, built in or not. Each check says what to fix."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-import jax
 import numpy as np
 
 from paradnn.engine.failures import as_failure
@@ -12,7 +12,7 @@ from paradnn.engine.timing.measure import load, losses, results_of
 from paradnn.engine.tracing.counting import count_costs
 from paradnn.engine.tracing.model import build_model
 from paradnn.number_formats import HALF_DTYPES
-from paradnn.protocol import Check, Job
+from paradnn.protocol import Check, CheckFamily, Job
 from paradnn.spec.variant import Variant
 
 LEARNING_STEPS = 12
@@ -27,8 +27,6 @@ def _builds(variant: Variant) -> str:
     model = build_model(variant)
     if not model.param_count:
         raise CheckFailed("it has no parameters. Create its layers in __call__ under @nn.compact")
-    if wrong := {str(leaf.dtype) for leaf in jax.tree.leaves(model.params)} - {"float32"}:
-        raise CheckFailed(f"some weights are {wrong.pop()}. Leave param_dtype at float32")
     return f"{model.param_count:,} parameters"
 
 
@@ -46,21 +44,20 @@ def _counts(variant: Variant) -> str:
         raise CheckFailed(
             "its FLOPs do not grow with the batch. It needs a matmul or convolution of its inputs"
         )
-    return f"{small.flops:,} FLOPs per training step"
+    return f"{small.flops:,} FLOPs per step"
 
 
-def _precision(variant: Variant) -> str:
-    for dtype in HALF_DTYPES:
-        _builds(variant.having(dtype=dtype))
+def _precision(variant: Variant, dtypes: Sequence[str]) -> str:
+    for dtype in dtypes:
         count_costs(variant.having(dtype=dtype), build_model(variant.having(dtype=dtype)))
-    return "multiplies in 16 bits, with float32 weights"
+    return f"multiplies in {' and '.join(dtypes)}"
 
 
 def _infers(variant: Variant) -> str:
-    job = Job(variant.having(mode="infer"))
+    job = Job(variant)
     program = compile_program(trace(job))
     stepper = load(program, job, lambda _: None)
-    stepper(1)
+    stepper(2)
     outputs = results_of(program, stepper)
     if not all(np.isfinite(part).all() for part in outputs):
         raise CheckFailed(
@@ -82,22 +79,29 @@ def _learns(variant: Variant) -> str:
     return f"the loss falls from {found[0]:.3g} to {found[-1]:.3g}"
 
 
-CHECKS: dict[str, Callable[[Variant], str]] = {
-    "builds": _builds,
-    "counts": _counts,
-    "precision": _precision,
-    "infers": _infers,
-    "learns": _learns,
-}
+def _checks(task: CheckFamily) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Only for the modes, dtypes and quantizations that would be run."""
+    modes = [mode for mode in ("train", "infer", "decode") if mode in task.modes]
+    variant = task.variant.having(dtype="float32", mode=modes[0], devices=1, quantization="none")
+    yield "builds", partial(_builds, variant)
+    yield "counts", partial(_counts, variant)
+    can_choose = "auto" in task.dtypes and (variant.plugin is None or variant.plugin.takes_dtype)
+    if dtypes := [dtype for dtype in HALF_DTYPES if can_choose or dtype in task.dtypes]:
+        yield "precision", partial(_precision, variant, dtypes)
+    for mode, name in (("infer", "infers"), ("decode", "decodes")):
+        for quantization in task.quantizations if mode in modes else ():
+            label = name if quantization == "none" else f"{name} in {quantization}"
+            yield label, partial(_infers, variant.having(mode=mode, quantization=quantization))
+    if "train" in modes:
+        yield "learns", partial(_learns, variant)
 
 
-def check_family(variant: Variant) -> list[Check]:
+def check_family(task: CheckFamily) -> list[Check]:
     """A failed check's evidence includes the remedy."""
-    variant = variant.having(dtype="float32", mode="train", devices=1)
     results = []
-    for name, check in CHECKS.items():
+    for name, check in _checks(task):
         try:
-            results.append(Check(name, True, check(variant)))
+            results.append(Check(name, True, check()))
         except CheckFailed as failed:
             results.append(Check(name, False, str(failed)))
         except Exception as error:

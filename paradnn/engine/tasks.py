@@ -49,8 +49,8 @@ class Engine:
             case protocol.CompileAhead(jobs, threads):
                 self._compiler.compile_ahead(jobs, threads)
                 return None
-            case protocol.MeasureCeilings(seconds_each):
-                return measure_ceilings(seconds_each)
+            case protocol.MeasureCeilings(seconds_each, formats):
+                return measure_ceilings(seconds_each, formats)
             case protocol.MeasureMatmulRate(dtype, earlier_rate):
                 return matmul_ceiling(dtype, earlier_rate)
             case protocol.Train(variant, steps, learning_rate):
@@ -59,8 +59,8 @@ class Engine:
                 return describe(source)
             case protocol.CountCosts(variant):
                 return count_costs(variant, build_model(variant))
-            case protocol.CheckFamily(variant):
-                return check_family(variant)
+            case protocol.CheckFamily():
+                return check_family(task)
             case protocol.CompileForTpu(job, topology):
                 return compile_for_tpu(job, topology).info
             case protocol.RunProbe(name, size, dtype):

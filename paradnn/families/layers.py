@@ -65,13 +65,20 @@ class ConvNorm(nn.Module):
 
 
 class Attention(nn.Module):
-    """Scaled dot-product attention on arrays of (batch, length, heads, head width)."""
+    """Scaled dot-product attention on arrays of (batch, length, heads, head width).
+
+    With fewer heads of keys and values, each serves a group of the query's.
+    """
 
     causal: bool
 
     def __call__(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-        scores = jnp.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key)
+        scaled, heads = query * query.shape[-1] ** -0.5, "h"
+        if key.shape[2] != query.shape[2]:
+            scaled, heads = scaled.reshape(*query.shape[:2], key.shape[2], -1, key.shape[3]), "hg"
+        scores = jnp.einsum(f"bq{heads}d,bkhd->b{heads}qk", scaled, key)
         scores = scores.astype(jnp.float32)
         if self.causal:
             scores = jnp.where(jnp.tri(query.shape[1], key.shape[1], dtype=bool), scores, -jnp.inf)
-        return jnp.einsum("bhqk,bkhd->bqhd", nn.softmax(scores).astype(value.dtype), value)
+        weights = nn.softmax(scores).astype(value.dtype)
+        return jnp.einsum(f"b{heads}qk,bkhd->bq{heads}d", weights, value).reshape(query.shape)

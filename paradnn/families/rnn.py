@@ -93,3 +93,6 @@ class Rnn(nn.Module):
 
     def inputs(self, key: jax.Array, batch_size: int) -> jax.Array:
         return jax.random.randint(key, (batch_size, self.length), 0, self.vocab_size)
+
+    def tokens(self, batch_size: int) -> int:
+        return batch_size * self.length

@@ -10,6 +10,7 @@ from paradnn.figures.maps import fit_map, winner_map
 from paradnn.figures.operations import probes, profile
 from paradnn.figures.rooflines import roofline
 from paradnn.figures.scaling_plots import pipeline_efficiency, scaling
+from paradnn.figures.serving_plot import serving
 from paradnn.figures.speedups import speedup_by_size, speedup_distribution
 from paradnn.figures.weights import sensitivity
 
@@ -25,6 +26,7 @@ __all__ = [
     "roofline",
     "scaling",
     "sensitivity",
+    "serving",
     "speedup_by_size",
     "speedup_distribution",
     "winner_map",

@@ -18,19 +18,26 @@ def arithmetic_of(
     backend: str,
     capability: float | None = None,
     full_float32: bool = False,
-    native_on_cpu: Collection[str] = (),
+    units: Collection[str] = (),
 ) -> Arithmetic:
-    """`capability` is NVIDIA's compute capability. `full_float32` forbids reduced precision."""
+    """`capability` is NVIDIA's compute capability. `full_float32` forbids reduced precision.
+
+    `units` are the formats that a CPU has shown a gain in, or that the catalogue lists for a chip.
+    """
+    row = NUMBER_FORMATS[dtype]
     if dtype == "float32":
         return _float32_arithmetic(backend, capability, full_float32)
     if backend == "tpu":
-        is_native = NUMBER_FORMATS[dtype].native_on_tpu
-    elif backend == "cpu":
-        is_native = dtype in native_on_cpu
+        is_native = row.native_on_tpu or dtype in units
+    elif backend == "cpu" or (capability is None and row.bits == 8):
+        is_native = dtype in units
     else:
-        is_native = capability is None or NUMBER_FORMATS[dtype].is_native_on_nvidia(capability)
+        is_native = capability is None or row.is_native_on_nvidia(capability)
     if is_native:
         return Arithmetic(dtype)
+    if backend == "gpu" and dtype == "fp8":
+        # XLA widens the operands to the narrowest type that holds them.
+        return Arithmetic("float16", emulated=True)
     return Arithmetic("bfloat16" if backend == "tpu" else "float32", emulated=True)
 
 

@@ -27,7 +27,12 @@ _MEMORY_ADVICE = {
     "optimizer": "A larger batch would spread that, and so would an optimizer with less state.",
     "collective": "A larger batch on each device would spread that.",
     "matmul": "A larger batch reuses each weight more, and wider layers each activation.",
+    "gather": "Fewer lookups, narrower rows or a narrower dtype would move less.",
     "attention": "A fused attention kernel, or a shorter length, would store fewer scores.",
+}
+_DECODE_ADVICE = {
+    "matmul": "Each token reads the weights. A larger batch shares that, and quantization shrinks them.",
+    "attention": "Each token reads its whole cache, which fewer kv_heads or a shorter length would shrink.",
 }
 _OTHER_MEMORY_ADVICE = "A narrower dtype, or a device with more bandwidth, would help."
 
@@ -76,6 +81,8 @@ def _explained(bound: str, rows: pd.DataFrame) -> str:
             else f"move {share:.0%} of the bytes"
         )
         cause = f"{_SUBJECTS[kind]} {amount}"
+    if bound == "memory" and (rows["mode"] == "decode").all() and kind in _DECODE_ADVICE:
+        return f"{cause}. {_DECODE_ADVICE[kind]}"
     if bound == "memory":
         return f"{cause}. {_MEMORY_ADVICE.get(str(kind), _OTHER_MEMORY_ADVICE)}"
     share = (rows["compute_seconds"] / rows["step_seconds"]).median()

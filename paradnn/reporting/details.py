@@ -10,7 +10,9 @@ from paradnn.analysis.compare import SECONDS_PER_HOUR
 from paradnn.analysis.export import plain_values
 from paradnn.analysis.scaling import recomputation
 from paradnn.analysis.speedup import Comparison
+from paradnn.analysis.tokens import model_names
 from paradnn.analysis.validity import ADVICE, FEWEST_REFERENCES, noise_floor
+from paradnn.number_formats import matmul_format
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
 from paradnn.units import counted, duration, si
@@ -23,6 +25,9 @@ _MEASURES = {
     "params": ("parameters", "si"),
     "step_seconds": ("step time", "seconds"),
     "examples_per_second": ("examples/s", "si"),
+    "tokens_per_second": ("tokens/s", "si"),
+    "time_to_first_token": ("first token", "seconds"),
+    "time_per_output_token": ("per output token", "seconds"),
     "flops_per_second": ("FLOP/s", "si"),
     "utilization": ("utilisation", "percent"),
     "bandwidth_utilization": ("bandwidth used", "percent"),
@@ -50,11 +55,13 @@ def variant_columns(
         table = table.merge(speedups, how="left", on=["series", "variant_id"])
     per_hour = table["series"].map(prices).astype(float)
     table = table.assign(
-        examples_per_dollar=table["examples_per_second"] * SECONDS_PER_HOUR / per_hour
+        examples_per_dollar=table["examples_per_second"] * SECONDS_PER_HOUR / per_hour,
+        _open_model=model_names(table),
     )
     names: dict[str, tuple[str, str | None]] = {
         "series": ("platform", None),
         "family": ("family", None),
+        "_open_model": ("open model", None),
     }
     # With several families most axis columns are blank, so the main figures come before them.
     names |= {
@@ -164,6 +171,8 @@ def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
 
 
 def _peaks(rows: pd.DataFrame) -> list[str]:
+    # Quantized matmuls do not run in the dtype.
+    rows = rows.assign(dtype=rows["quantization"].map(matmul_format).fillna(rows["dtype"]))
     columns = ["dtype", "arithmetic", "emulated", "peak_flops_per_second", "peak_source"]
     lines = []
     for dtype, arithmetic, emulated, peak, source in zip(

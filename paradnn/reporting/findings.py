@@ -7,11 +7,12 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from paradnn.analysis.axes import describe_row, finished, is_numeric, levels, varying_axes
+from paradnn.analysis.axes import finished, is_numeric, levels
 from paradnn.analysis.compare import setup_differences
 from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.speedup import SIDES, Comparison, geometric_mean, summarise
+from paradnn.analysis.tokens import describe_model, token_findings, token_speedups
 from paradnn.analysis.winners import contest, crossover
 from paradnn.analysis.wording import causes, times
 from paradnn.reporting.causes import explain_bounds
@@ -73,15 +74,16 @@ def _winners(table: pd.DataFrame) -> Iterator[str]:
 
 
 def _compared(comparison: Comparison, prices: Mapping[str, float]) -> Iterator[str]:
+    names = (comparison.baseline, comparison.other)
     if comparison.pairs.empty:
         yield "No variant finished on both, so there is no speedup to give."
     for family, pairs in comparison.pairs.groupby("family", sort=False):
         yield f"{family}: {_verdict(comparison, pairs, prices)}"
+        yield from (f"{family}: {line}" for line in token_speedups(pairs, names))
         if trends := list(_trends(comparison, pairs)):
             yield f"{family}: {' '.join(trends)}"
     if differences := list(setup_differences(comparison)):
         yield " ".join(differences)
-    names = (comparison.baseline, comparison.other)
     for side, name, opposite in zip(SIDES, names, reversed(names), strict=True):
         if len(alone := comparison.only_on(side)):
             yield (
@@ -191,6 +193,7 @@ def _alone(rows: pd.DataFrame, sweeps: Mapping[str, str]) -> Iterator[str]:
     for family, members in rows.groupby("family", sort=False):
         if sentences := [*_best(members), *_energy(members), *_memory(members)]:
             yield f"{family}: {' '.join(sentences)}"
+        yield from (f"{family}: {finding}" for finding in token_findings(members))
         sweep = sweeps.get(members["platform"].iloc[0])
         yield from (f"{family}: {cause}" for cause in explain_bounds(finished(members), sweep))
 
@@ -204,7 +207,7 @@ def _best(members: pd.DataFrame) -> Iterator[str]:
     if pd.notna(best["utilization"]):
         peak = "measured ceiling" if best["peak_source"] == "measured" else "peak"
         text += f", {best['utilization']:.0%} of the {peak}"
-    where = describe_row(best, varying_axes(members))
+    where = describe_model(best, members)
     yield f"{text} ({where})." if where else f"{text}."
     if len(rated) > 1:
         typical = si(geometric_mean(rated["flops_per_second"]), "FLOP/s")

@@ -100,6 +100,10 @@ def plan_sections(
         if is_pipeline.any():
             yield ("pipeline-efficiency",), partial(figures.pipeline_efficiency, table)
 
+    def serving() -> Iterator[Plan]:
+        if table["time_per_output_token"].notna().any():
+            yield ("serving",), partial(figures.serving, table)
+
     def energy() -> Iterator[Plan]:
         if table["joules_per_example"].notna().any():
             yield ("energy",), partial(figures.energy, table)
@@ -115,6 +119,7 @@ def plan_sections(
 
     planned = {
         "Rooflines": rooflines(),
+        "Serving": serving(),
         "Heat maps": heat_maps(),
         "Sensitivity": weights(),
         "Speedups": speedups(),

@@ -1,7 +1,7 @@
 """What is measured of a device before any variant: its ceilings, arithmetic and peaks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -10,7 +10,7 @@ from paradnn.costs.seconds import Speeds
 from paradnn.errors import RunError
 from paradnn.hardware.arithmetic import Arithmetic, arithmetic_of
 from paradnn.hardware.catalogue import Peak, UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
-from paradnn.number_formats import DTYPES, HALF_DTYPES
+from paradnn.number_formats import DTYPES, HALF_DTYPES, NUMBER_FORMATS, matmul_format
 from paradnn.protocol import Failure, Hello, MeasureCeilings
 from paradnn.spec.variant import Variant
 from paradnn.store.records import TIMING_METHOD, Ceilings, Device, Header
@@ -59,9 +59,17 @@ def describe_worker(
     )
 
 
-def measure_ceilings(worker: Worker, seconds: float = CEILING_SECONDS) -> Ceilings:
+def formats_of(variants: Iterable[Variant]) -> tuple[str, ...]:
+    """Those that need a ceiling. An 8-bit format gets one only if it is asked for."""
+    narrow = {matmul_format(variant["quantization"]) for variant in variants}
+    return (*DTYPES, *sorted(filter(None, narrow)))
+
+
+def measure_ceilings(
+    worker: Worker, seconds: float = CEILING_SECONDS, formats: tuple[str, ...] = DTYPES
+) -> Ceilings:
     try:
-        return worker.call(MeasureCeilings(seconds), CEILINGS_TIMEOUT)
+        return worker.call(MeasureCeilings(seconds, formats), CEILINGS_TIMEOUT)
     except Failure as failure:
         raise RunError(
             f"The device failed a plain matmul: {failure}\n"
@@ -79,9 +87,14 @@ class Calibration:
 
     @classmethod
     def measure(
-        cls, worker: Worker, name: str | None = None, seconds: float = CEILING_SECONDS
+        cls,
+        worker: Worker,
+        name: str | None = None,
+        seconds: float = CEILING_SECONDS,
+        formats: tuple[str, ...] = DTYPES,
     ) -> Self:
-        return cls(describe_worker(worker, name), worker.start(), measure_ceilings(worker, seconds))
+        description = describe_worker(worker, name)
+        return cls(description, worker.start(), measure_ceilings(worker, seconds, formats))
 
     @property
     def device(self) -> Device:
@@ -101,23 +114,24 @@ class Calibration:
 
     @cached_property
     def arithmetics(self) -> dict[str, Arithmetic]:
-        """By dtype."""
+        """By number format."""
         device, rates = self.device, self.ceilings.matmul_flops_per_second
-        native = [
-            dtype
-            for dtype in self.hello.cpu_formats
-            if rates[dtype] > NATIVE_GAIN * rates["float32"]
-        ]
+        chip = chip_of_kind(device.kind)
+        native = list(chip.tflops) if chip else []
+        if device.backend == "cpu":
+            gain = NATIVE_GAIN * rates["float32"]
+            native = [name for name in self.hello.cpu_formats if rates.get(name, 0) > gain]
         full_float32 = self.hello.full_float32 or self._is_tf32_off
         return {
             dtype: arithmetic_of(
                 dtype, str(device.backend), device.capability, full_float32, native
             )
-            for dtype in DTYPES
+            for dtype in NUMBER_FORMATS
+            if dtype != "tf32"
         }
 
     def arithmetic(self, dtype: str, precision: str | None = None) -> Arithmetic:
-        """`precision` is the number format that float32 matmuls ask for."""
+        """`precision` is the number format that the matmuls ask for."""
         if precision is None:
             return self.arithmetics[dtype]
         if precision not in ("float32", "tf32"):
@@ -138,16 +152,19 @@ class Calibration:
         return variant.resolved(next(native, "float32"), self.device.count or 1)
 
     def ceiling(self, dtype: str) -> float:
-        """The best measured rate of the arithmetic that `dtype` runs in."""
-        return max(
-            self.ceilings.matmul_flops_per_second[other]
-            for other, arithmetic in self.arithmetics.items()
-            if arithmetic.name == self.arithmetics[dtype].name
-        )
+        """The best measured rate of the arithmetic that a format runs in, or else of any."""
+        rates, name = self.ceilings.matmul_flops_per_second, self.arithmetics[dtype].name
+        alike = [rate for other, rate in rates.items() if self.arithmetics[other].name == name]
+        return max(alike or rates.values())
+
+    def ceiling_of(self, variant: Variant) -> float:
+        """That of its dtype, or of its quantized matmuls if those can be faster."""
+        narrow = matmul_format(variant["quantization"])
+        return max(self.ceiling(variant["dtype"]), self.ceiling(narrow) if narrow else 0)
 
     def speeds(self, variant: Variant) -> Speeds:
         units, ceilings = self.device.units(variant["devices"]), self.ceilings
-        rate, bandwidth = self.ceiling(variant["dtype"]) * units, ceilings.bytes_per_second * units
+        rate, bandwidth = self.ceiling_of(variant) * units, ceilings.bytes_per_second * units
         return Speeds(rate, bandwidth, ceilings.empty_step_seconds, ceilings.launch_seconds)
 
     def peak(self, dtype: str, precision: str | None = None) -> Peak:
@@ -155,4 +172,6 @@ class Calibration:
         listed = compute_peak(
             chip_of_kind(self.device.kind), self.arithmetic(dtype, precision).name, UserPeaks()
         )
-        return listed or Peak(self.ceiling(precision if precision in DTYPES else dtype), "measured")
+        return listed or Peak(
+            self.ceiling(precision if precision in self.arithmetics else dtype), "measured"
+        )

@@ -3,9 +3,8 @@
 import math
 from collections import Counter
 
-from paradnn.number_formats import DTYPES
 from paradnn.runner import resume
-from paradnn.runner.calibration import CEILING_SECONDS, Calibration, measure_ceilings
+from paradnn.runner.calibration import CEILING_SECONDS, Calibration, formats_of, measure_ceilings
 from paradnn.runner.progress import Display
 from paradnn.runner.pruning import Pruner
 from paradnn.runner.queue import Queue
@@ -64,11 +63,16 @@ class PlatformRun:
     def _ceilings(self, worker: Worker) -> Ceilings:
         """A platform keeps its first ceilings, or its utilisations would not be comparable."""
         earlier = self.platform.header.ceilings if self.platform.headers else None
-        if earlier and earlier.matmul_flops_per_second.keys() >= set(DTYPES):
+        formats = formats_of(self.request.variants)
+        if earlier and earlier.matmul_flops_per_second.keys() >= set(formats):
             return earlier
         self.display.working_on("measuring the ceilings")
         share = CEILING_BUDGET_SHARE * (self.request.budget.total or math.inf)
-        return measure_ceilings(worker, min(CEILING_SECONDS, share))
+        found = measure_ceilings(worker, min(CEILING_SECONDS, share), formats)
+        if earlier is None:
+            return found
+        rates = found.matmul_flops_per_second | earlier.matmul_flops_per_second
+        return earlier.having(matmul_flops_per_second=rates)
 
     def _first_queue(self, pending: list[Variant]) -> Queue:
         if not self.request.adaptive:

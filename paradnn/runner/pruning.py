@@ -4,8 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from paradnn.costs.closed_forms import closed_form
-from paradnn.costs.totals import state_bytes
+from paradnn.costs.closed_forms import closed_form, state_bytes
 from paradnn.error_text import cause_of
 from paradnn.protocol import Failure
 from paradnn.runner.budget import Budget
@@ -25,12 +24,13 @@ FEWEST_LONG_STEPS = 2
 # A time-out bounds the device's speed only if, at the ceiling, its work takes this share of it.
 LEAST_WORK_SHARE = 0.1
 
-# The family, mode, dtype and device count: a rate says something only about its own group.
-_Group = tuple[str, str, str, int]
+# A rate says something only about variants of the same family, which also share these axes.
+_GROUP_AXES = ("mode", "dtype", "quantization", "devices")
+_Group = tuple[object, ...]
 
 
 def _group(variant: Variant) -> _Group:
-    return variant.family, variant["mode"], variant["dtype"], variant["devices"]
+    return variant.family, *(variant[axis] for axis in _GROUP_AXES)
 
 
 class Pruner:
@@ -81,12 +81,15 @@ class Pruner:
 
     def highest_rate(self, variant: Variant) -> float:
         """A bound on the FLOP/s, from the device's ceiling."""
-        return OPTIMISM * self._calibration.ceiling(variant["dtype"]) * int(variant["devices"])
+        return OPTIMISM * self._calibration.ceiling_of(variant) * int(variant["devices"])
 
     def least_step_seconds(self, variant: Variant) -> float:
         """An optimistic guess, which sharpens once its group has had some long steps."""
         group = _group(variant)
-        if self._long_steps[group] >= FEWEST_LONG_STEPS:
+        if variant["mode"] == "decode":
+            # Its rate grows with the batch for as long as reading the weights bounds it.
+            rate = self.highest_rate(variant)
+        elif self._long_steps[group] >= FEWEST_LONG_STEPS:
             rate = OPTIMISM * self._best_rates[group]
         else:
             rate = min(
@@ -103,7 +106,7 @@ class Pruner:
 
         if reason := why_invalid(variant, device.count or 1, device.hosts):
             return failed(Cause.INVALID, reason)
-        needed = state_bytes(variant, closed_form(variant).params or 0)
+        needed = state_bytes(variant)
         if device.memory_bytes is not None and needed > device.memory_bytes:
             sizes = f"{si(needed, 'B')} of {si(device.memory_bytes, 'B')}"
             return failed(Cause.TOO_LARGE, f"the weights and optimizer state take {sizes}; not run")

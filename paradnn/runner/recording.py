@@ -16,8 +16,8 @@ def make_record(
     step = outcome.step or StepInfo(closed_form(variant))
     failure = outcome if isinstance(outcome, Failure) else None
     measurement = outcome if isinstance(outcome, Measurement) else Measurement(step, samples=[])
-    arithmetic = calibration.arithmetic(variant["dtype"], step.precision)
-    peak = calibration.peak(variant["dtype"], step.precision)
+    arithmetic = calibration.arithmetic(variant["dtype"], step.costs.precision)
+    peak = calibration.peak(variant["dtype"], step.costs.precision)
     return Record(
         variant_id=variant.id,
         family=variant.family,
@@ -32,6 +32,7 @@ def make_record(
         products=step.costs.products,
         activations=step.costs.activations,
         masked_flops=step.costs.masked_flops,
+        tokens=step.costs.tokens,
         work=step.costs.work,
         samples=measurement.samples,
         steps_per_sample=measurement.steps_per_sample,
@@ -40,7 +41,7 @@ def make_record(
         resident_samples=measurement.resident_samples,
         conditions=measurement.conditions,
         finite=measurement.finite,
-        precision=step.precision,
+        precision=step.costs.precision,
         arithmetic=arithmetic.name,
         emulated=arithmetic.emulated,
         peak_flops_per_second=peak.value * calibration.device.units(variant["devices"]),

@@ -1,10 +1,12 @@
 """What an axis is, and the axes that every family has."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from paradnn.errors import InputError, suggest
-from paradnn.number_formats import DTYPES, SPELLINGS
+from paradnn.number_formats import DTYPES, QUANTIZATIONS, SPELLINGS
 
 Value = int | float | str | bool
 
@@ -27,6 +29,8 @@ class Axis:
     default: Value | None = None
     # Sizes start at 1. A plug-in's numbers may mean anything, so it checks them itself.
     positive: bool = True
+    # Gives the default from the axes before it.
+    derive: Callable[[Mapping[str, Any]], Value | None] | None = None
 
     @property
     def numeric(self) -> bool:
@@ -81,14 +85,15 @@ SIZE = Axis()
 
 COMMON_AXES: dict[str, Axis] = {
     "batch_size": SIZE,
-    "mode": one_of("train", "infer", default="train"),
+    "mode": one_of("train", "infer", "decode", default="train"),
     "dtype": one_of("auto", *DTYPES, default="auto"),
     "optimizer": one_of("rmsprop", "sgd", "momentum", "adam", default="rmsprop"),
     "devices": Axis(words=("all",), default=1),
-    "parallelism": one_of("data", "fsdp", "pipeline", default="data"),
+    "parallelism": one_of("data", "fsdp", "pipeline", "tensor", default="data"),
     "microbatches": Axis(default=1),
     "remat": Axis((bool,), default=False),
     "feed": one_of("device", "host", default="device"),
+    "quantization": one_of("none", *QUANTIZATIONS, default="none"),
 }
 
 # These say how a platform ran a workload, so they are no part of its id.

@@ -12,6 +12,18 @@ from paradnn.spec.axes import COMMON_AXES
 
 _T = TypeVar("_T")
 
+_ADDED_COLUMNS = {
+    "masked_flops": "Int64",
+    "bandwidth_utilization": "float64",
+    "compute_seconds": "float64",
+    "memory_seconds": "float64",
+    "overhead_seconds": "float64",
+    "largest_kind": "object",
+    "largest_kind_share": "float64",
+    "tokens_per_second": "float64",
+    "time_to_first_token": "float64",
+    "time_per_output_token": "float64",
+}
 # The columns before and after the axes, with their pandas types.
 LEADING = {"platform": "object", "variant_id": "object", "family": "object"}
 TRAILING = {
@@ -54,14 +66,10 @@ TRAILING = {
     "outliers": "Int64",
     "noise_floor": "float64",
     "bound": "object",
-    "masked_flops": "Int64",
-    "bandwidth_utilization": "float64",
-    "compute_seconds": "float64",
-    "memory_seconds": "float64",
-    "overhead_seconds": "float64",
-    "largest_kind": "object",
-    "largest_kind_share": "float64",
+    **_ADDED_COLUMNS,
 }
+# The columns and the common axis that a table saved with version 0.1 lacks.
+ADDED = (*_ADDED_COLUMNS, "quantization")
 # Columns that analyses add to the table.
 DERIVED = (
     "series",

@@ -1,7 +1,8 @@
 """The built-in families. Adding one is adding a row, and the code that the row names."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from paradnn.spec.axes import SIZE, Axis, Value, one_of
@@ -28,11 +29,37 @@ class Family:
     # The accelerator check trains the example with SGD at this rate, which must make the loss fall
     # by far more than rounding moves it. None leaves the family out of that check.
     check_learning_rate: float | None = None
+    # Whether it keeps a cache, which `infer` writes and `decode` reads.
+    has_cache: bool = False
+    # For tensor parallelism: the dimension that is split, by the name of a layer or an array.
+    tensor_splits: Mapping[str, int] = field(default_factory=dict)
+    # The axes that the devices must then divide.
+    tensor_axes: tuple[str, ...] = ()
+    # A plug-in may have had the name first, and then keeps it.
+    yields_name: bool = False
 
 
 def _why_transformer_is_invalid(axes: Mapping[str, Any]) -> str | None:
     if axes["width"] % axes["heads"]:
         return f"a width of {axes['width']} does not divide among {axes['heads']} heads"
+    return None
+
+
+def _head_dim(axes: Mapping[str, Any]) -> int | None:
+    return None if axes["width"] % axes["heads"] else int(axes["width"] // axes["heads"])
+
+
+def _why_llm_is_invalid(axes: Mapping[str, Any]) -> str | None:
+    if axes["head_dim"] is None:
+        return f"{_why_transformer_is_invalid(axes)}. Give head_dim"
+    if axes["head_dim"] % 2:
+        return f"rotary positions need an even head_dim, and it is {axes['head_dim']}"
+    if axes["heads"] % axes["kv_heads"]:
+        return f"{axes['heads']} heads do not divide among {axes['kv_heads']} kv_heads"
+    if axes["active_experts"] > axes["experts"]:
+        return (
+            f"{axes['active_experts']} active_experts are more than its {axes['experts']} experts"
+        )
     return None
 
 
@@ -108,6 +135,46 @@ FAMILIES = {
         size_axes=("layers", "length", "vocab_size"),
         can_pipeline=True,
         check_learning_rate=0.03,
+    ),
+    "llm": Family(
+        module="paradnn.families.llm:Llm",
+        axes={
+            "layers": SIZE,
+            "width": SIZE,
+            "heads": SIZE,
+            "kv_heads": Axis(derive=itemgetter("heads")),
+            "head_dim": Axis(derive=_head_dim),
+            "ffn": SIZE,
+            "vocab_size": SIZE,
+            "length": SIZE,
+            "tied": Axis((bool,), default=False),
+            "experts": Axis(default=1),
+            "active_experts": Axis(default=1),
+        },
+        example=dict(layers=2, width=64, heads=4, kv_heads=2, head_dim=16, ffn=96, vocab_size=64)
+        | dict(length=32, tied=False, experts=4, active_experts=2, batch_size=8),
+        closed_form="paradnn.costs.llm:llm",
+        why_invalid=_why_llm_is_invalid,
+        size_axes=("layers", "ffn", "vocab_size", "length"),
+        check_learning_rate=0.1,
+        has_cache=True,
+        # Megatron-LM's layout: by heads and by hidden units, so that a layer needs two all-reduces.
+        tensor_splits=dict(qkv=1, attention_out=0, gate=-1, up=-1, down=-2, embedding=0, output=1)
+        | dict(keys=1, values=1),
+        tensor_axes=("kv_heads", "ffn"),
+        yields_name=True,
+    ),
+    "dlrm": Family(
+        module="paradnn.families.dlrm:Dlrm",
+        axes=dict.fromkeys(
+            ("tables", "rows", "embedding_size", "lookups", "layers", "nodes"), SIZE
+        ),
+        example=dict(tables=3, rows=100, embedding_size=16, lookups=4, layers=2, nodes=64)
+        | dict(batch_size=64),
+        closed_form="paradnn.costs.closed_forms:dlrm",
+        size_axes=("tables", "rows", "embedding_size", "lookups", "layers", "nodes"),
+        check_learning_rate=0.02,
+        yields_name=True,
     ),
     LANDMARKS: Family(
         module="paradnn.families.real:real_model",

@@ -48,9 +48,20 @@ class Plugin:
 Describe = Callable[[Source], Plugin]
 
 
+def _is_reserved(name: str) -> bool:
+    return name in FAMILIES and not FAMILIES[name].yields_name
+
+
+def is_built_in(name: str) -> bool:
+    """Whether a sweep's `family`, in lower case, means a built-in one."""
+    return _is_reserved(name) or (
+        name in FAMILIES and name not in map(str.lower, installed_families())
+    )
+
+
 def installed_families() -> dict[str, metadata.EntryPoint]:
     points = metadata.entry_points(group=ENTRY_POINTS)
-    return {point.name: point for point in points if point.name.lower() not in FAMILIES}
+    return {point.name: point for point in points if not _is_reserved(point.name.lower())}
 
 
 def find_source(family: Any, folder: Path) -> Source:
@@ -88,6 +99,6 @@ def find_source(family: Any, folder: Path) -> Source:
 
 
 def _named(source: Source) -> Source:
-    if source.name in FAMILIES:
+    if _is_reserved(source.name):
         raise InputError(f"a built-in family is called {source.name!r} too. Rename the class.")
     return source

@@ -17,7 +17,8 @@ from paradnn.resources import shipped_sweeps
 from paradnn.spec.axes import COMMON_AXES, Axis, Value
 from paradnn.spec.columns import OUR_PREFIX, public_names
 from paradnn.spec.families import FAMILIES
-from paradnn.spec.plugin import Describe, Plugin, find_source
+from paradnn.spec.model_config import read_model_config
+from paradnn.spec.plugin import Describe, Plugin, find_source, is_built_in
 from paradnn.spec.variant import Variant
 from paradnn.textfile import read_text
 
@@ -35,7 +36,8 @@ class Grid:
     """Every combination of some values of a family's axes."""
 
     family: str
-    values: dict[str, Sequence[Value]]
+    # An axis that is derived from the others has the one value None.
+    values: dict[str, Sequence[Value | None]]
     plugin: Plugin | None = None
 
     @property
@@ -45,12 +47,18 @@ class Grid:
     def at(self, point: Sequence[int]) -> Variant:
         """The variant with the given index on each axis."""
         pairs = zip(self.values.items(), point, strict=True)
-        axes = {name: values[index] for (name, values), index in pairs}
-        return Variant(self.family, axes, self.plugin)
+        return self._variant({name: values[index] for (name, values), index in pairs})
 
     def __iter__(self) -> Iterator[Variant]:
         for values in itertools.product(*self.values.values()):
-            yield Variant(self.family, dict(zip(self.values, values, strict=True)), self.plugin)
+            yield self._variant(dict(zip(self.values, values, strict=True)))
+
+    def _variant(self, axes: dict[str, Value | None]) -> Variant:
+        if None in axes.values():
+            for name, axis in FAMILIES[self.family].axes.items():
+                if axes[name] is None and axis.derive:
+                    axes[name] = axis.derive(axes)
+        return Variant(self.family, axes, self.plugin)
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,8 @@ class Sweep:
 
     name: str
     grids: tuple[Grid, ...]
+    # What the user should be told about it.
+    notices: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[Variant]:
         return distinct(itertools.chain.from_iterable(self.grids))
@@ -77,7 +87,7 @@ def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
     """Check a sweep. `describe` loads a plug-in family, which runs the user's code."""
     if not isinstance(source, str | os.PathLike):
         document = source if isinstance(source, Mapping) and "grid" in source else {"grid": source}
-        return Sweep("sweep", _Parser(Path(), describe).grids(document, "the sweep"))
+        return _Parser(Path(), describe).sweep("sweep", document, "the sweep")
     path = Path(source)
     if not os.path.exists(path) or os.path.isdir(path):
         shipped = shipped_sweeps()
@@ -93,15 +103,16 @@ def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
         last_line = f"line {len(text.splitlines())}, the end of the file"
         cause = str(error).replace("end of document", last_line)
         raise InputError(f"{path}: broken TOML: {cause}. Fix that line.") from None
-    return Sweep(path.stem, _Parser(path.parent, describe).grids(document, str(path)))
+    return _Parser(path.parent, describe).sweep(path.stem, document, str(path))
 
 
 class _Parser:
     def __init__(self, folder: Path, describe: Describe | None) -> None:
         self._folder, self._describe = folder, describe
         self._plugins: dict[str, Plugin] = {}
+        self._notices: list[str] = []
 
-    def grids(self, document: Mapping[str, Any], place: str) -> tuple[Grid, ...]:
+    def sweep(self, name: str, document: Mapping[str, Any], place: str) -> Sweep:
         if strays := [key for key in document if key != "grid"]:
             raise InputError(
                 f"{place}: {strays[0]!r} is outside a grid. Put it under a [[grid]] line."
@@ -111,20 +122,41 @@ class _Parser:
         listed = tables and isinstance(tables, list | tuple)
         if not listed or not all(isinstance(table, Mapping) for table in tables):
             raise InputError(f"{place}: no grid. Start each one with a [[grid]] line.")
-        grids = tuple(self._grid(table, f"{place}, grid {n}") for n, table in enumerate(tables, 1))
+        grids = tuple(
+            self._grid(filled, f"{place}, grid {number}")
+            for number, table in enumerate(tables, 1)
+            for filled in self._with_configs(table, f"{place}, grid {number}")
+        )
         total = sum(math.prod(grid.shape) for grid in grids)
         if total > MAX_VARIANTS:
             raise InputError(
                 f"{place}: {total:,} variants, and the limit is {MAX_VARIANTS:,}. "
                 "Use fewer values or larger steps."
             )
-        return grids
+        return Sweep(name, grids, tuple(dict.fromkeys(self._notices)))
+
+    def _with_configs(self, table: Mapping[str, Any], place: str) -> Iterator[Mapping[str, Any]]:
+        """A grid of `llm` once for each `config`, which gives the axes that it does not."""
+        is_llm = str(table.get("family", "llm")).strip().lower() == "llm"
+        if not (is_llm and "config" in table and is_built_in("llm")):
+            yield table
+            return
+        given = dict(table)
+        sources = _plain(given.pop("config"))
+        for source in sources if isinstance(sources, list) and sources else [sources]:
+            try:
+                config = read_model_config(source, self._folder)
+            except InputError as error:
+                raise InputError(f"{place}, config: {error}") from None
+            if config.left_out:
+                self._notices.append(f"{source}: llm leaves out {', and '.join(config.left_out)}.")
+            yield {"family": "llm", **config.axes, **given}
 
     def _grid(self, table: Mapping[str, Any], place: str) -> Grid:
         if "family" not in table:
             raise InputError(f'{place}: no family. Add a line such as family = "fc".')
         family, plugin = str(table["family"]).strip().lower(), None
-        if family not in FAMILIES:
+        if not is_built_in(family):
             try:
                 plugin = self._plugin(table["family"])
             except InputError as error:
@@ -133,12 +165,12 @@ class _Parser:
         axes = {**(plugin.axes if plugin else FAMILIES[family].axes), **COMMON_AXES}
         table = _by_axis(table, axes, f"{place}: {family}")
         shown = dict(zip(axes, public_names(axes), strict=True))
-        values: dict[str, Sequence[Value]] = {}
+        values: dict[str, Sequence[Value | None]] = {}
         for name, axis in axes.items():
             try:
                 if name in table:
                     values[name] = _parse_values(_plain(table[name]), axis)
-                elif axis.default is not None:
+                elif axis.default is not None or axis.derive:
                     values[name] = [axis.default]
             except InputError as error:
                 raise InputError(f"{place}, axis {shown[name]}: {error}") from None

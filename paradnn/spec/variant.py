@@ -9,7 +9,7 @@ from typing import Any
 
 from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
 from paradnn.spec.columns import public_names
-from paradnn.spec.families import FAMILIES
+from paradnn.spec.families import FAMILIES, Family
 from paradnn.spec.plugin import Plugin
 
 _DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items() if axis.default is not None}
@@ -52,6 +52,10 @@ class Variant:
         if dtype == "auto":
             dtype = auto_dtype if self.plugin is None or self.plugin.takes_dtype else "float32"
         return self.having(dtype=dtype, devices=all_devices if devices == "all" else devices)
+
+    @property
+    def built_in(self) -> Family | None:
+        return None if self.plugin else FAMILIES.get(self.family)
 
     @property
     def own_axes(self) -> dict[str, Any]:

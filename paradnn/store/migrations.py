@@ -2,6 +2,7 @@
 
 from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.step import Execution
+from paradnn.spec.columns import OUR_PREFIX
 from paradnn.store.records import FORMAT_VERSION, Cause, Header, Record
 
 # Format 1 had no causes. This is how its detail ended when the host's memory ran low.
@@ -13,6 +14,13 @@ def upgrade(header: Header, records: list[Record]) -> tuple[Header, list[Record]
         header = header.having(user_peak_flops_per_second=_user_peaks(header, records))
         records = [_with_present_costs(header, _with_cause(record)) for record in records]
     return header.having(format_version=FORMAT_VERSION), records
+
+
+def upgrade_axes(header: Header, record: Record) -> Record:
+    """Format 1 had no common axis `quantization`, so one of that name is a plug-in's field."""
+    if header.format_version < 2 and "quantization" in record.axes:
+        return record.having(axes=record.axes | {f"{OUR_PREFIX}quantization": "none"})
+    return record
 
 
 def _user_peaks(header: Header, records: list[Record]) -> dict[str, float]:
@@ -43,4 +51,6 @@ def _with_present_costs(header: Header, record: Record) -> Record:
     costs = closed_form(variant.having(dtype=record.axes.get("dtype")), execution)
     if costs.params is None:
         return record.having(has_old_bytes=record.bytes is not None)
-    return record.having(bytes=costs.bytes, masked_flops=costs.masked_flops, work=costs.work)
+    return record.having(
+        bytes=costs.bytes, masked_flops=costs.masked_flops, work=costs.work, tokens=costs.tokens
+    )

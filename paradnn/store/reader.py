@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from paradnn.errors import InputError
 from paradnn.spec.variant import Key
-from paradnn.store.migrations import upgrade
+from paradnn.store.migrations import upgrade, upgrade_axes
 from paradnn.store.records import FORMAT_VERSION, Header, Record
 from paradnn.store.source import RunSource, folder_source
 
@@ -87,7 +87,7 @@ def _parse(lines: Iterable[bytes], run: str, name: str, notices: list[str]) -> R
             if found is None:
                 found = ResultsFile(run, Header.model_validate(_versioned(line, place)))
             else:
-                found.records.append(_record(line))
+                found.records.append(_record(found.header, line))
         except InputError:
             raise
         except (ValueError, RecursionError) as error:
@@ -111,8 +111,8 @@ def _parse(lines: Iterable[bytes], run: str, name: str, notices: list[str]) -> R
     return found
 
 
-def _record(line: bytes) -> Record:
-    record = Record.model_validate_json(line)
+def _record(header: Header, line: bytes) -> Record:
+    record = upgrade_axes(header, Record.model_validate_json(line))
     if record.variant.id != record.variant_id:
         raise ValueError("its axes do not match its variant_id")
     return record

@@ -104,7 +104,7 @@ class Device(_Line):
 
 
 class Ceilings(_Line):
-    """The best that one device was measured to do. Matmul rates are by dtype."""
+    """The best that one device was measured to do. Matmul rates are by number format."""
 
     matmul_flops_per_second: dict[str, Positive]
     bytes_per_second: Positive
@@ -211,6 +211,7 @@ class Record(_Line):
     products: Count | None = None
     activations: Count | None = None
     masked_flops: Count | None = None
+    tokens: Count | None = None
     work: tuple[WorkGroup, ...] = ()
     # Marks of an upgraded record: the bytes are those of format 1's cruder model, and inference in
     # 16 bits read float32 weights.
@@ -231,7 +232,7 @@ class Record(_Line):
     stated_warnings: list[str] = []
     finite: bool | None = None
 
-    # The number format that the model's matmuls asked for with `precision`.
+    # The number format that the model's matmuls ran in, where that is not up to its dtype.
     precision: str | None = None
     arithmetic: str | None = None
     emulated: bool | None = None

@@ -1,6 +1,7 @@
 """Questions about families that need JAX but no device, put to a worker on the CPU."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -44,7 +45,10 @@ def describe_plugin(source: Source, seconds: float = TASK_SECONDS) -> Plugin:
 
 def open_sweep(sweep: SweepLike, seconds: float = TASK_SECONDS) -> Sweep:
     """`seconds` is how long a plug-in may take to import."""
-    return read_sweep(sweep, lambda source: describe_plugin(source, seconds))
+    found = read_sweep(sweep, lambda source: describe_plugin(source, seconds))
+    for notice in found.notices:
+        print(notice, file=sys.stderr)
+    return found
 
 
 def _cache_file(variant: Variant) -> Path:

@@ -37,11 +37,19 @@ def compiler_options(lowered: Any, device: Any, training: bool, used: set[str]) 
     return options
 
 
-def reformulate(model: Model, device: Any, used: set[str]) -> Model:
-    """`model` under the rules for `device`. Tracing it adds their names to `used`."""
+def reformulate(model: Model, device: Any, used: set[str], keep_matmuls: bool = False) -> Model:
+    """`model` under the rules for `device`. Tracing it adds their names to `used`.
+
+    `keep_matmuls` leaves the dense layers as they are, for quantization to find.
+    """
+    rules = [
+        rule
+        for rule in RULES.get(device.platform, ())
+        if not (keep_matmuls and rule in (dense, recurrence))
+    ]
 
     def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        for rule in RULES.get(device.platform, ()):
+        for rule in rules:
             if not kwargs and (found := rule(context.module, context.method_name, args, device)):
                 used.add(found.name)
                 return found.apply()

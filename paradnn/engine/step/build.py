@@ -15,7 +15,6 @@ from paradnn.engine.step.placement import Placement
 from paradnn.engine.step.remat import recomputed
 from paradnn.engine.tracing.model import Model, Tree
 from paradnn.number_formats import number_format
-from paradnn.spec.variant import Variant
 
 # So small that no model memorises its one batch while it is timed: its gradients would vanish,
 # and hardware runs faster on zeros. The arithmetic is the same at any rate.
@@ -71,7 +70,7 @@ def build_step(
     # A pipeline recomputes stage by stage itself.
     remat = variant["remat"] and model.training and variant["parallelism"] != "pipeline"
     model = dataclasses.replace(model, apply=recomputed(apply) if remat else apply)
-    step = _training(variant, model, learning_rate) if model.training else _inference(model)
+    step = _training(placement, model, learning_rate) if model.training else _inference(model)
     carried, fixed = (
         placement.place(shapes, model.training) for shapes in (step.carried, step.fixed)
     )
@@ -79,6 +78,9 @@ def build_step(
 
 
 def _inference(model: Model) -> Step:
+    if model.writes_cache:
+        return _cached_inference(model)
+
     def advance(carried: Tree, fixed: Tree) -> Tree:
         return {"result": model.apply(fixed["params"], fixed["state"], fixed["inputs"])[0]}
 
@@ -86,38 +88,73 @@ def _inference(model: Model) -> Step:
     return Step(advance, {"result": model.outputs}, fixed, model)
 
 
-def _training(variant: Variant, model: Model, learning_rate: float) -> Step:
+def _cached_inference(model: Model) -> Step:
+    """The cache is carried, and so donated: each step updates it in place."""
+
+    def advance(carried: Tree, fixed: Tree) -> Tree:
+        outputs, state = model.apply(fixed["params"], carried["state"], fixed["inputs"])
+        return {"result": outputs, "state": state}
+
+    carried = {"result": model.outputs, "state": model.state}
+    return Step(advance, carried, {"params": model.params, "inputs": model.inputs}, model)
+
+
+def _training(placement: Placement, model: Model, learning_rate: float) -> Step:
+    variant, labels = placement.variant, model.labels
     optimizer = OPTIMIZERS[variant["optimizer"]](learning_rate)
-    labels = model.labels
     scale = 1.0
     if number_format(variant["dtype"]).needs_loss_scaling:
         scale = max(math.prod(labels.shape) / SCALED_LABELS, 1.0)
 
-    def scaled_loss(params: Tree, state: Tree, fixed: Tree) -> tuple[jax.Array, Tree]:
-        outputs, state = model.apply(params, state, fixed["inputs"])
+    def scaled_loss(learned: Tree, rows: Tree, carried: Tree, fixed: Tree) -> tuple[Any, Tree]:
+        given = carried["state"] | {"rows": rows} if rows else carried["state"]
+        outputs, state = model.apply(_merged(learned, carried["params"]), given, fixed["inputs"])
         with jax.named_scope("loss"):
             if model.loss:
                 loss = model.loss(outputs, fixed["inputs"], fixed["labels"])
             else:
                 loss = cross_entropy(outputs, fixed["labels"])
-            return loss * scale, (loss, state)
+            return loss * scale, (loss, carried["state"] if rows else state)
 
     def advance(carried: Tree, fixed: Tree) -> Tree:
         params = carried["params"]
-        grads, (loss, state) = jax.grad(scaled_loss, has_aux=True)(params, carried["state"], fixed)
+        touched = model.touched_rows(fixed["inputs"]) if model.touched_rows else {}
+        rows = {name: params[name][ids] for name, ids in touched.items()}
+        learned = _optimized(model, params)
+        gradient = jax.grad(scaled_loss, argnums=(0, 1), has_aux=True)
+        grads, (loss, state) = gradient(learned, rows, carried, fixed)
         with jax.named_scope("optimizer"):
             if scale != 1.0:
                 grads = jax.tree.map(lambda grad: grad * (1 / scale), grads)
-            params, slots = optimise(optimizer, params, carried["slots"], grads)
+            learned, slots = optimise(optimizer, learned, carried["slots"], grads[0])
+            params = _merged(learned, params)
+            # Plain SGD, as in DLRM. Devices exchange the rows' gradients, and never a whole table.
+            for name, (ids, grad) in placement.whole(
+                {n: (touched[n], grads[1][n]) for n in rows}
+            ).items():
+                params[name] = params[name].at[ids].add(-learning_rate * grad)
         return {"params": params, "state": state, "slots": slots, "result": loss}
 
     carried = {
         "params": model.params,
         "state": model.state,
-        "slots": jax.eval_shape(optimizer.init, model.params),
+        "slots": jax.eval_shape(optimizer.init, _optimized(model, model.params)),
         "result": jax.ShapeDtypeStruct((), jnp.float32),
     }
     return Step(advance, carried, {"inputs": model.inputs, "labels": labels}, model)
+
+
+def _optimized(model: Model, params: Tree) -> Tree:
+    """`params` with None for what the optimizer leaves alone: integers, and tables."""
+    if model.touched_rows:
+        params = params | dict.fromkeys(jax.eval_shape(model.touched_rows, model.inputs))
+    return jax.tree.map(lambda x: x if jnp.issubdtype(x.dtype, jnp.inexact) else None, params)
+
+
+def _merged(learned: Tree, params: Tree) -> Tree:
+    return jax.tree.map(
+        lambda new, old: old if new is None else new, learned, params, is_leaf=lambda x: x is None
+    )
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ from paradnn.engine.formulations import compiler_options, reformulate
 from paradnn.engine.step.build import TIMING_LEARNING_RATE, Step, build_step
 from paradnn.engine.step.device_loop import looped, steps_per_call
 from paradnn.engine.step.placement import Placement, pick_devices
+from paradnn.engine.step.quantization import quantized
 from paradnn.engine.tracing.counting import Count
 from paradnn.engine.tracing.model import build_model
 from paradnn.protocol import Job, Progress, StepInfo
@@ -53,8 +54,11 @@ def _trace(job: Job, devices: Sequence[Any] | None, learning_rate: float) -> Pro
     model = build_model(variant)
     count = Count(variant, model)
     used: set[str] = set()
+    is_quantized = variant["quantization"] != "none"
     if job.formulations:
-        model = reformulate(model, devices[0], used)
+        model = reformulate(model, devices[0], used, keep_matmuls=is_quantized)
+    if is_quantized:
+        model = quantized(model, variant["quantization"], count.dense_weights)
     step = build_step(model, Placement(devices, variant), learning_rate)
     if (steps := steps_per_call(job, count.info().costs)) > 1:
         step = looped(step, steps)

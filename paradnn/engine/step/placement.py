@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from paradnn.engine.tracing.model import Model, Tree, build_model
 from paradnn.protocol import Failure
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause
 
@@ -56,8 +57,19 @@ class Placement:
             return 0 if any(getattr(key, "key", None) == STAGES for key in path) else None
         if self.variant["parallelism"] == "data":
             return None
+        if self.variant["parallelism"] == "tensor":
+            return self._tensor_dimension(path, shape)
         divisible = [n for n, size in enumerate(shape) if size % len(self.devices) == 0]
         return max(divisible, key=lambda n: shape[n], default=None)
+
+    def _tensor_dimension(self, path: Any, shape: tuple[int, ...]) -> int | None:
+        """By the outermost name in the path that the family lists."""
+        splits = FAMILIES[self.variant.family].tensor_splits
+        names = (str(getattr(key, "key", None) or getattr(key, "name", None)) for key in path)
+        dimension = next((splits[name] for name in names if name in splits), None)
+        if dimension is None or len(shape) < 2 or shape[dimension] % len(self.devices):
+            return None
+        return dimension % len(shape)
 
     def place(self, shapes: dict[str, Tree], training: bool) -> dict[str, Tree]:
         """A step's trees of shapes, each shape with its sharding."""
@@ -73,18 +85,25 @@ class Placement:
             return sharded(leaf, next((n for n, (size, new) in sizes if new == 2 * size), None))
 
         def placed(name: str, tree: Tree) -> Tree:
-            if len(self.devices) == 1 or name == "state" or (name == "result" and training):
+            is_tensor = self.variant["parallelism"] == "tensor"
+            if len(self.devices) == 1 or (training and name in ("state", "result")):
                 return jax.tree.map(sharded, tree)
-            if name in ("params", "slots"):
+            if name in ("params", "slots") or is_tensor:
                 return jax.tree_util.tree_map_with_path(as_weight, tree)
             model = self._doubled
+            if name == "state" and not model.writes_cache:
+                return jax.tree.map(sharded, tree)
             doubled = {"inputs": model.inputs, "labels": model.labels, "result": model.outputs}
-            return jax.tree.map(by_batch, tree, doubled[name])
+            return jax.tree.map(by_batch, tree, (doubled | {"state": model.state})[name])
 
         return {name: placed(name, tree) for name, tree in shapes.items()}
 
     def gathered(self, params: Tree) -> Tree:
         """Whole weights for the matmuls. Left alone, XLA might split the activations instead."""
-        if self.variant["parallelism"] != "fsdp" or len(self.devices) == 1:
-            return params
-        return jax.lax.with_sharding_constraint(params, self.split(None))
+        return self.whole(params) if self.variant["parallelism"] == "fsdp" else params
+
+    def whole(self, tree: Tree) -> Tree:
+        """Its arrays in full on every device."""
+        if len(self.devices) == 1:
+            return tree
+        return jax.lax.with_sharding_constraint(tree, self.split(None))

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal
 
-from paradnn.engine.tracing.jaxprs import bodies_of, variables
+from paradnn.engine.tracing.jaxprs import bodies_of, jaxpr_of, variables
 
 _HEAVY = ("dot_general", "conv_general_dilated", "scan")
 
@@ -29,7 +29,7 @@ def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
             read = (var for eqn in equations for var in variables(eqn.invars) if var in values)
             inputs = list(dict.fromkeys(read))
             kept = [v for eqn in equations for v in eqn.outvars if last_use.get(v, 0) >= end]
-            segment = partial(jax.core.eval_jaxpr, _segment(inputs, kept, equations), ())
+            segment = partial(jax.core.eval_jaxpr, jaxpr_of(inputs, kept, equations), ())
             # The last segment's activations are needed at once, so it would be redone for nothing.
             run = jax.checkpoint(segment) if end < len(jaxpr.eqns) or not cuts else segment
             values |= dict(zip(kept, run(*(values[var] for var in inputs)), strict=True))
@@ -37,12 +37,6 @@ def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return wrapper
-
-
-def _segment(inputs: list[Any], outputs: list[Any], equations: list[Any]) -> Any:
-    # Tracing an identity gives a jaxpr with the right number of inputs and outputs to fill in.
-    blank = jax.make_jaxpr(lambda *_: [0.0] * len(outputs))(*[0.0] * len(inputs)).jaxpr
-    return blank.replace(invars=inputs, outvars=outputs, eqns=equations)
 
 
 def _last_uses(jaxpr: Any) -> dict[Any, int]:

@@ -6,10 +6,11 @@ from functools import cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from paradnn.engine.step.build import Step
-from paradnn.engine.tracing.model import Tree
+from paradnn.engine.tracing.model import Model, Tree
 from paradnn.families.initialisers import Normal
 
 # A prime, so that no row length divides it and no two rows of a large matrix are equal.
@@ -35,8 +36,11 @@ def normal(
     return (period if len(period) == size else np.resize(period, size)).reshape(shape)
 
 
-def _value(path: Any, leaf: Any, distribution: Normal | None, classes: int) -> Any:
-    """`path` starts with the part of the step. Only parameters have a `distribution`."""
+def _value(path: Any, leaf: Any, distribution: Normal | None, limit: int) -> Any:
+    """`path` starts with the part of the step. Only parameters have a `distribution`.
+
+    Integer inputs and labels are drawn below `limit`.
+    """
     random = np.random.default_rng(zlib.crc32(jax.tree_util.keystr(path).encode()))
     part, shape, dtype = path[0].key, leaf.shape, leaf.dtype
     if distribution is not None:
@@ -44,11 +48,18 @@ def _value(path: Any, leaf: Any, distribution: Normal | None, classes: int) -> A
         return (values + distribution.mean).astype(dtype) if distribution.mean else values
     if part in ("inputs", "labels"):
         if np.issubdtype(dtype, np.integer):
-            return random.integers(classes, size=shape, dtype=dtype)
+            return random.integers(limit, size=shape, dtype=dtype)
+        return normal(random, shape, dtype)
+    if _is_cache(path, leaf):
         return normal(random, shape, dtype)
     # Flax's batch norm takes no initialiser for its running statistics.
-    is_running_variance = part == "state" and (path[1].key, path[-1].key) == ("batch_stats", "var")
+    is_running_variance = part == "state" and path[1].key == "batch_stats" and path[-1].key == "var"
     return np.ones(shape, dtype) if is_running_variance else np.zeros(shape, dtype)
+
+
+def _is_cache(path: Any, leaf: Any) -> bool:
+    names = [getattr(key, "key", None) for key in path[:2]]
+    return names == ["state", "cache"] and bool(jnp.issubdtype(leaf.dtype, jnp.floating))
 
 
 def put(value: Any, sharding: Any) -> jax.Array:
@@ -60,6 +71,12 @@ def put(value: Any, sharding: Any) -> jax.Array:
     return jax.make_array_from_single_device_arrays(value.shape, sharding, shards)
 
 
+def _table_rows(model: Model) -> int | None:
+    """Of the smallest table that the inputs look rows up in."""
+    touched = jax.eval_shape(model.touched_rows, model.inputs) if model.touched_rows else {}
+    return min((model.params[name].shape[0] for name in touched), default=None)
+
+
 def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
     """The step's `carried` and `fixed` trees on their devices, the same on every call.
 
@@ -67,6 +84,7 @@ def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
     initialisers give the parameters, the state and the inputs.
     """
     classes = (jax.tree.leaves(step.model.outputs)[0].shape or (1,))[-1]
+    limits = {"labels": classes, "inputs": _table_rows(step.model) or classes}
     own, distributions = {}, {}
     if by_family or step.model.distributions is None:
         names, shapes = ("params", "state", "inputs"), step.carried | step.fixed
@@ -79,13 +97,18 @@ def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
         distributions = dict(jax.tree_util.tree_leaves_with_path(stated))
 
     def place(path: Any, leaf: Any) -> jax.Array:
-        value = _value(path, leaf, distributions.get(path), classes)
+        value = _value(path, leaf, distributions.get(path), limits.get(path[0].key, 0))
         # Waiting keeps just one leaf in the host's memory.
         return put(value, leaf.sharding).block_until_ready()
 
     def filled(shapes: dict[str, Tree]) -> Tree:
         rest = {name: part for name, part in shapes.items() if name not in own}
         given = {name: own[name] for name in shapes if name in own}
+        if step.model.writes_cache and not by_family:
+            # A family starts its cache empty, and hardware runs faster on zeros.
+            given = jax.tree_util.tree_map_with_path(
+                lambda path, x: place(path, x) if _is_cache(path, x) else x, given
+            )
         return jax.tree_util.tree_map_with_path(place, rest) | given
 
     return filled(step.carried), filled(step.fixed)

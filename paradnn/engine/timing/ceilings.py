@@ -1,6 +1,6 @@
 """The best that the device does: matmul rates, memory bandwidth, and the cost of a launch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from paradnn.engine.compat import supported
+from paradnn.engine.step.quantization import LARGEST_DEVIATIONS, STORAGE
 from paradnn.engine.step.values import normal
 from paradnn.engine.timing.timer import Rules, Stepper, time_steps
-from paradnn.number_formats import DTYPES
 from paradnn.stats import estimate
 from paradnn.store.records import Ceilings
 
@@ -23,15 +23,16 @@ CPU_MATMUL_SECONDS = 0.05
 STREAM_BYTES = {"cpu": 2**28, "accelerator": 2**30}
 # For a plain matmul cuBLAS is the ceiling, and tuning Triton's kernels takes seconds.
 _GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+_SUMS = {"int8": jnp.int32, "fp8": jnp.float32}
 CHAIN_LENGTH, CHAIN_SIDE = 64, 16
 _BRIEF = Rules(settled_samples=3, least_seconds=0, most_seconds=0.05)
 
 
-def measure_ceilings(seconds: float) -> Ceilings:
+def measure_ceilings(seconds: float, formats: Sequence[str]) -> Ceilings:
     """Each ceiling is sampled for `seconds`. Noise only slows, so rates are of the best sample."""
     rules = Rules(least_seconds=seconds, most_seconds=seconds)
     on_cpu = jax.default_backend() == "cpu"
-    sides = {dtype: _cpu_side(dtype) if on_cpu else ACCELERATOR_SIDE for dtype in DTYPES}
+    sides = {dtype: _cpu_side(dtype) if on_cpu else ACCELERATOR_SIDE for dtype in formats}
     rates = {dtype: _matmul_rate(side, dtype, rules) for dtype, side in sides.items()}
     size = STREAM_BYTES["cpu" if on_cpu else "accelerator"]
     bandwidth = 2 * size / min(stream_samples(size, rules))
@@ -69,9 +70,13 @@ def compiled_stepper(
 def matmul_samples(shape: tuple[int, int, int], dtype: str, rules: Rules) -> list[float]:
     """Seconds for a matmul of (rows, inner, columns), on random values."""
     random = np.random.default_rng(0)
-    operands = [normal(random, size, jnp.dtype(dtype)) for size in (shape[:2], shape[1:])]
-    result = np.zeros((shape[0], shape[2]), jnp.dtype(dtype))
-    stepper = compiled_stepper(lambda _, pair: pair[0] @ pair[1], result, operands)
+    stored, largest = STORAGE.get(dtype) or (jnp.dtype(dtype), LARGEST_DEVIATIONS)
+    scale, sums = largest / LARGEST_DEVIATIONS, _SUMS.get(dtype)
+    operands = [normal(random, size, stored, scale) for size in (shape[:2], shape[1:])]
+    result = np.zeros((shape[0], shape[2]), sums or stored)
+    stepper = compiled_stepper(
+        lambda _, pair: jnp.matmul(*pair, preferred_element_type=sums), result, operands
+    )
     return time_steps(stepper, rules).samples
 
 

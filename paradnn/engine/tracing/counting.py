@@ -2,19 +2,21 @@
 
 import hashlib
 import re
-from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from paradnn.costs.operations import Array, ForwardPass, Kind, Operation
+from paradnn.costs.quantization import quantized_pass
 from paradnn.costs.step import Execution, Work, step_work
 from paradnn.costs.totals import Costs, total_costs
 from paradnn.engine.tracing.dependencies import Dependencies
 from paradnn.engine.tracing.fusion import fuse
 from paradnn.engine.tracing.graph import Graph
 from paradnn.engine.tracing.model import Model, Tree
+from paradnn.number_formats import HALF_DTYPES
 from paradnn.protocol import Failure, StepInfo
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause
@@ -25,7 +27,10 @@ _WELL_FUSED = Execution()
 
 
 class Count:
-    """`forward` is None if the model does work whose amount its jaxpr does not show."""
+    """`forward` is None if the model does work whose amount its jaxpr does not show.
+
+    `dense_weights` are the places, among the parameters' leaves, of the dense layers' matrices.
+    """
 
     def __init__(self, variant: Variant, model: Model) -> None:
         self._variant, self._model = variant, model
@@ -33,47 +38,39 @@ class Count:
         trees = {"param": model.params, "state": model.state}
         roles = [role for role, tree in trees.items() for _ in jax.tree.leaves(tree)]
         roles += ["input"] * (len(closed.jaxpr.invars) - len(roles))
-        operations, unknown = _operations(closed, roles, results)
-        _require_dtype(variant, operations)
-        self._precision = _main_precision(operations)
-        self._digest = None
-        if variant.plugin:
-            # Of float32 weights, so that it is the same whatever inference stores them in.
-            has_masters = model.master_params is None
-            self._digest = _digest(
-                (
-                    closed
-                    if has_masters
-                    else _forward_jaxpr(replace(model, params=model.master_params))[0]
-                ).jaxpr
+        operations, unknown, self.dense_weights = _operations(closed, roles, results)
+        operations = _in_its_dtype(variant, model, operations)
+        if variant["quantization"] != "none" and not self.dense_weights:
+            raise Failure(
+                Cause.INVALID, "it has no dense layer with floating-point weights to quantize"
             )
+        self._digest = _model_digest(model, closed) if variant.plugin else None
         if model.training and model.loss is None:
             logits = Array(model.outputs.size, 8 * model.outputs.dtype.itemsize)
             operations.append(Operation(Kind.REDUCTION, (logits,), layer="loss"))
         self._note = f"FLOPs are unknown: {unknown}" if unknown else None
         self._has_bytes = not unknown or model.stated_bytes is not None
+        self.forward: ForwardPass | None = None
         if unknown and model.stated_flops is not None:
             self._note, operations = "FLOPs as stated", [_stated_matmul(model.stated_flops)]
         elif unknown:
-            self.forward = None
             return
-        self.forward = ForwardPass(
-            model.param_count, len(jax.tree.leaves(model.params)), operations
-        )
+        forward = quantized_pass(_forward_pass(model, operations), variant["quantization"])
         if model.stated_bytes is not None:
-            self.forward = self.forward._replace(
-                operations=_with_bytes(operations, model.stated_bytes)
+            forward = forward._replace(
+                operations=_with_bytes(forward.operations, model.stated_bytes)
             )
+        self.forward = forward
 
     def info(self, execution: Execution = _WELL_FUSED) -> StepInfo:
-        costs = Costs(self._model.param_count)
+        costs = Costs(self._model.param_count, tokens=self._model.tokens)
         if self.forward:
             costs = total_costs(self._variant, self.forward, execution)
             if self._note:
                 costs = replace(costs, products=None, activations=None)
             if not self._has_bytes:
                 costs = replace(costs, bytes=None, work=())
-        return StepInfo(costs, self._note, self._digest, self._precision)
+        return StepInfo(costs, self._note, self._digest)
 
     def work(self, execution: Execution) -> list[Work]:
         """Operation by operation, with their layers."""
@@ -84,6 +81,23 @@ class Count:
 
 def count_costs(variant: Variant, model: Model) -> StepInfo:
     return Count(variant, model).info()
+
+
+def _forward_pass(model: Model, operations: list[Operation]) -> ForwardPass:
+    touched = jax.eval_shape(model.touched_rows, model.inputs) if model.touched_rows else {}
+    tables = [model.params[name] for name in touched]
+    declared = jax.tree.leaves(model.master_params or model.params)
+    floats = [leaf for leaf in declared if jnp.issubdtype(leaf.dtype, jnp.inexact)]
+    optimized = sum(leaf.size for leaf in floats) - sum(table.size for table in tables)
+    return ForwardPass(
+        model.param_count,
+        len(floats) - len(tables),
+        operations,
+        model.tokens,
+        unoptimized_params=model.param_count - optimized,
+        touched_elements=sum(ids.size * model.params[n].shape[1] for n, ids in touched.items()),
+        half_params=sum(leaf.size for leaf in floats if leaf.dtype.itemsize == 2),
+    )
 
 
 def _forward_jaxpr(model: Model) -> tuple[Any, int]:
@@ -100,16 +114,25 @@ def _forward_jaxpr(model: Model) -> tuple[Any, int]:
     return closed, len(jax.tree.leaves(shapes[0]))
 
 
-def _operations(closed: Any, roles: list[str], results: int) -> tuple[list[Operation], str | None]:
-    """The operations, and why they are not the whole of the work, if they are not."""
+class _Traced(NamedTuple):
+    operations: list[Operation]
+    # Why those are not the whole of the work, if they are not.
+    unknown: str | None
+    dense_weights: frozenset[int]
+
+
+def _operations(closed: Any, roles: list[str], results: int) -> _Traced:
     graph = Graph(closed, roles, _branch_cost)
     dependencies = Dependencies(graph, results)
     unknown = next((node.unknown for node in dependencies.nodes if node.unknown), None)
-    return fuse(graph, dependencies, results), unknown
+    dense = set(map(dependencies.dense_weight, dependencies.nodes))
+    places = frozenset(place for place in range(len(roles)) if graph.nodes[place] in dense)
+    return _Traced(fuse(graph, dependencies, results), unknown, places)
 
 
 def _branch_cost(branch: Any) -> object:
-    operations, unknown = _operations(branch, ["param"] * len(branch.invars), len(branch.outvars))
+    roles = ["param"] * len(branch.invars)
+    operations, unknown, _ = _operations(branch, roles, len(branch.outvars))
     work = [(op.multiply_adds * op.repeats, op.operands) for op in operations]
     backward = sum(amount * array.has_gradient for amount, arrays in work for array in arrays)
     return unknown, sum(amount for amount, _ in work), backward
@@ -135,30 +158,32 @@ def _with_bytes(operations: list[Operation], stated: int) -> list[Operation]:
     return found
 
 
-def _flops_by(operations: list[Operation], field: str) -> Counter[str | None]:
-    shares: Counter[str | None] = Counter()
+def _in_its_dtype(variant: Variant, model: Model, operations: list[Operation]) -> list[Operation]:
+    """A model that ignores its dtype would be recorded under a precision that never ran.
+
+    One may multiply in the type of weights that it brings itself, which then is its `precision`.
+    """
+    own = {leaf.dtype.name for leaf in jax.tree.leaves(model.master_params or model.params)}
+    own = own.intersection(HALF_DTYPES) if variant["dtype"] in ("auto", "float32") else set()
+    operations = [op._replace(precision=op.dtype) if op.dtype in own else op for op in operations]
+    total = mismatched = 0
     for operation in operations:
-        shares[getattr(operation, field)] += operation.multiply_adds * operation.repeats
-    return shares
-
-
-def _main_precision(operations: list[Operation]) -> str | None:
-    return next((name for name, _ in _flops_by(operations, "precision").most_common(1)), None)
-
-
-def _require_dtype(variant: Variant, operations: list[Operation]) -> None:
-    """A model that ignores its dtype would be recorded under a precision that never ran."""
-    shares = _flops_by(operations, "dtype")
-    mismatched = shares.total() - shares[variant["dtype"]]
-    if variant["dtype"] != "auto" and mismatched > MOST_MISMATCHED_SHARE * shares.total():
+        total += (amount := operation.multiply_adds * operation.repeats)
+        is_own = operation.dtype in own or operation.precision in ("int8", "fp8")
+        mismatched += 0 if is_own or operation.dtype == variant["dtype"] else amount
+    if variant["dtype"] != "auto" and mismatched > MOST_MISMATCHED_SHARE * total:
         detail = (
-            f"{mismatched / shares.total():.0%} of its FLOPs are not in {variant['dtype']}. "
+            f"{mismatched / total:.0%} of its FLOPs are not in {variant['dtype']}. "
             "Give the family a dtype field, and pass that to every layer"
         )
         raise Failure(Cause.INVALID, detail)
+    return operations
 
 
-def _digest(jaxpr: Any) -> str:
+def _model_digest(model: Model, closed: Any) -> str:
     """It follows the computation alone, so a comment or a renamed variable does not change it."""
-    text = re.sub(r"0x[0-9a-f]+|(name|name_and_src_info)=.*| at \S+:\d+", "", str(jaxpr))
+    if model.master_params is not None:
+        # Of float32 weights, so that it is the same whatever inference stores them in.
+        closed = _forward_jaxpr(replace(model, params=model.master_params))[0]
+    text = re.sub(r"0x[0-9a-f]+|(name|name_and_src_info)=.*| at \S+:\d+", "", str(closed.jaxpr))
     return hashlib.sha256("".join(text.split()).encode()).hexdigest()[:16]

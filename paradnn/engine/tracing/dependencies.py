@@ -3,12 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import numpy as np
 
 from paradnn.engine.tracing.graph import MATMULS, Graph, Node, reach
 from paradnn.engine.tracing.jaxprs import is_inexact
 from paradnn.engine.tracing.matmuls import called_from
 
+# These give some elements of their first operand, as they are.
+WEIGHT_VIEWS = frozenset(
+    {"convert_element_type", "transpose", "reshape", "squeeze", "broadcast_in_dim"}
+    | {"slice", "dynamic_slice", "split", "gather"}
+)
 _COMPARISONS = ("ge", "gt", "le", "lt")
 
 
@@ -30,8 +36,8 @@ class Dependencies:
             filter(_passes_gradient, graph.outputs[:trained_outputs]),
             lambda node: filter(_passes_gradient, node.all_parents),
         )
-        # The two matmuls of each attention, with whether its mask is causal.
-        self.attention: dict[Node, bool] = {}
+        # The two matmuls of each attention, with the length of its causal mask, or 0.
+        self.attention: dict[Node, int] = {}
         self.scores: set[Node] = set()
         for node in filter(self.is_matmul, self.nodes):
             self._find_attention(node)
@@ -57,6 +63,17 @@ class Dependencies:
             any(map(self.is_constant, node.parents)) and called_from(node, "_scale_and_translate")
         )
 
+    def dense_weight(self, matmul: Node) -> Node | None:
+        """The floating-point parameter that a dense layer multiplies its activations by."""
+        weights = [parent for parent in matmul.parents if self.is_weight(parent)]
+        if matmul.name != "dot_general" or len(weights) != 1:
+            return None
+        node = weights[0]
+        while node.name in WEIGHT_VIEWS or (node.name == "loop_read" and not node.hidden_parents):
+            node = node.parents[0]
+        is_matrix = node.name == "param" and node.aval.ndim > 1
+        return node if is_matrix and jnp.issubdtype(node.aval.dtype, jnp.floating) else None
+
     def _find_attention(self, second: Node) -> None:
         """A matmul of activations, a softmax, and then `second`."""
 
@@ -78,8 +95,8 @@ class Dependencies:
             ):
                 between = self._within(chain, firsts)
                 masks = [parent for node in between - set(firsts) for parent in node.parents]
-                is_causal = any(map(self._is_triangular, masks))
-                self.attention |= dict.fromkeys((firsts[0], second), is_causal)
+                length = max(map(self._triangle_side, masks), default=0)
+                self.attention |= dict.fromkeys((firsts[0], second), length)
                 self.scores |= between
                 return
 
@@ -87,8 +104,8 @@ class Dependencies:
         """The part of `chain` that follows from `starts`, so without a mask that is an input."""
         return reach(starts, lambda node: chain.intersection(self._children[node]))
 
-    def _is_triangular(self, mask: Node) -> bool:
-        """Whether it comes from comparing row and column numbers, or from such a constant."""
+    def _triangle_side(self, mask: Node) -> int:
+        """Of a mask that comes from comparing row and column numbers, or from such a constant."""
 
         def before_scores(node: Node) -> list[Node]:
             return [] if node in self._learned else node.parents
@@ -99,15 +116,15 @@ class Dependencies:
 
         for node in reach([mask], before_scores):
             shape = list(getattr(node.aval, "shape", ()))
-            if len(shape) < 2 or shape[-1] != shape[-2]:
+            if len(shape) < 2 or not shape[-1] == shape[-2] > 1:
                 continue
             if node.name in _COMPARISONS and all(map(counts_up, node.parents)):
-                return True
-            if node.value is not None and shape[-1] > 1:
+                return int(shape[-1])
+            if node.value is not None:
                 square = np.asarray(node.value).reshape(-1, *shape[-2:])[0]
                 if np.array_equal(square == square[-1, 0], np.tri(shape[-1], dtype=bool)):
-                    return True
-        return False
+                    return int(shape[-1])
+        return 0
 
 
 def _passes_gradient(node: Node) -> bool:

@@ -19,7 +19,7 @@ _VIEWS = {
     *("pvary", "pbroadcast", "device_put", "reshard"),
 }
 _SLICES = {"slice", "split", "dynamic_slice", "unstack", "loop_read", "loop_result"}
-_LINEAR = _VIEWS | {"add", "add_any", "sub", "mul", "div", "neg"}
+_LINEAR = _VIEWS | {"add", "add_any", "sub", "mul", "div", "neg", "gather"}
 _REDUCTIONS = {f"reduce_{how}" for how in ("sum", "max", "min", "prod", "and", "or")} | {
     "argmax",
     "argmin",
@@ -84,7 +84,7 @@ class _Fuser:
             self._small.add(node)
         elif name in _REDUCTIONS:
             self._reduction(node)
-        elif name == "gather":
+        elif name == "gather" and not self._facts.is_weight(node):
             self._gather(node)
         elif name.startswith(("scatter", "dynamic_update_slice")):
             self._update(node)
@@ -101,7 +101,8 @@ class _Fuser:
                 ]
             )
             self._stored[node] = _bits(node)
-        elif name in _SLICES:
+        elif name in _SLICES or name == "gather":
+            # What chooses among weights, such as an expert's, reads them where they lie.
             self._stored[node] = self._operand(node.parents[0], node).bits
         elif kind := next(
             (k for k, starts in _OWN_PASSES.items() if name.startswith(starts)), None
@@ -229,7 +230,8 @@ class _Fuser:
         )
         self.operations[node] = self.operations[node]._replace(
             shape=(batch, rows, inner, columns),
-            is_causal=self._facts.attention.get(node, False),
+            causal_length=self._facts.attention.get(node, 0),
+            is_dense=self._facts.dense_weight(node) is not None,
             dtype=operand_dtype(node),
             precision=requested_precision(node),
         )

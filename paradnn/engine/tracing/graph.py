@@ -8,7 +8,7 @@ from typing import Any
 
 from jax.extend.core import Literal
 
-from paradnn.engine.tracing.jaxprs import bodies_of
+from paradnn.engine.tracing.jaxprs import bodies_of, scan_layout
 
 MATMULS = ("dot_general", "conv_general_dilated", "ragged_dot", "ragged_dot_general")
 # Primitives that multiply, but not as a matmul or convolution.
@@ -128,7 +128,7 @@ class Graph:
                 shards = _shard_count(equation)
                 context = _Context(context.repeats * shards, context.shards * shards, context.scope)
             return self._inline(bodies[0], operands, context)
-        elif any(map(_has_matmul, bodies)):
+        elif any(map(has_matmul, bodies)):
             unknown = f"{name} multiplies an unknown number of times"
         nodes = [self._add(name, var, operands, equation, context) for var in equation.outvars]
         for node in nodes:
@@ -138,13 +138,7 @@ class Graph:
     def _scan(
         self, equation: Any, body: Any, operands: list[Node], context: _Context
     ) -> list[Node]:
-        # The inputs are constants, state and sequences, in this order. JAX versions differ in how
-        # they say so, but a sequence always has one dimension more outside the body than inside.
-        def unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
-            return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
-
-        states = unstacked(equation.outvars, body.outvars)
-        constants = unstacked(equation.invars, body.invars) - states
+        constants, states = scan_layout(equation)
         inner = _Context(context.repeats * equation.params["length"], context.shards, context.scope)
         reads = [
             self._add("loop_read", var, [operand], equation, inner)
@@ -168,9 +162,9 @@ def _shard_count(equation: Any) -> int:
     return int(math.prod(sizes[axis] for axis in manual))
 
 
-def _has_matmul(jaxpr: Any) -> bool:
+def has_matmul(jaxpr: Any) -> bool:
     return any(
-        e.primitive.name in MATMULS or any(map(_has_matmul, bodies_of(e))) for e in jaxpr.eqns
+        e.primitive.name in MATMULS or any(map(has_matmul, bodies_of(e))) for e in jaxpr.eqns
     )
 
 

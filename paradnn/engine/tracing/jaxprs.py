@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
@@ -25,6 +26,25 @@ def bodies_of(equation: Any) -> list[Any]:
 
 def variables(atoms: Sequence[Any]) -> list[Any]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def jaxpr_of(inputs: list[Any], outputs: list[Any], equations: list[Any]) -> Any:
+    # Tracing an identity gives a jaxpr with the right number of inputs and outputs to fill in.
+    blank = jax.make_jaxpr(lambda *_: [0.0] * len(outputs))(*[0.0] * len(inputs)).jaxpr
+    return blank.replace(invars=inputs, outvars=outputs, eqns=equations)
+
+
+def scan_layout(equation: Any) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and then state. The rest are sequences."""
+
+    # JAX versions differ in how they say so, but a sequence always has one dimension more outside
+    # the body than inside.
+    def unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
+
+    (body,) = bodies_of(equation)
+    states = unstacked(equation.outvars, body.outvars)
+    return unstacked(equation.invars, body.invars) - states, states
 
 
 def is_inexact(variable: Any) -> bool:

@@ -1,6 +1,7 @@
 """The shape and the precision of a traced matmul or convolution."""
 
 import math
+import re
 from typing import Any
 
 import jax.numpy as jnp
@@ -71,7 +72,9 @@ def operand_dtype(node: Node) -> str:
 
 
 def requested_precision(node: Node) -> str | None:
-    """The number format that a float32 matmul's `precision` asks for, if any."""
+    """The format of 8-bit operands, or that which a float32 matmul's `precision` asks for."""
+    if eight_bits := re.match(r"u?int8|float8", operand_dtype(node)):
+        return "fp8" if eight_bits[0] == "float8" else "int8"
     precision = node.equation.params.get("precision")
     if precision is None or operand_dtype(node) != "float32":
         return None

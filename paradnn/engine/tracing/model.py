@@ -4,15 +4,15 @@ import inspect
 import math
 import pkgutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen as nn
 
+from paradnn.engine.tracing.adapters import LinenAdapter, NnxAdapter, parameters_of
 from paradnn.engine.tracing.plugins import is_nnx, load_plugin
-from paradnn.families.initialisers import Drawn
 from paradnn.number_formats import number_format
 from paradnn.protocol import Failure
 from paradnn.spec.columns import public_names
@@ -44,6 +44,11 @@ class Model:
     loss: Callable[[Tree, Tree, jax.Array], jax.Array] | None
     stated_flops: int | None
     stated_bytes: int | None = None
+    tokens: int | None = None
+    # Whether inference carries `state` from step to step.
+    writes_cache: bool = False
+    # Given the inputs, the rows that they look up, by the name of a table among `params`.
+    touched_rows: Callable[[Tree], dict[str, jax.Array]] | None = None
     # Where inference has narrowed `params`, what the family itself declares.
     master_params: Tree | None = None
     # A tree like `params` of the `Normal` that each is drawn from, if all of them say so.
@@ -70,11 +75,15 @@ def build_model(variant: Variant) -> Model:
     arguments = public_names(variant.own_axes)
     if plugin is None or plugin.takes_dtype:
         arguments["dtype"] = dtype
-    training = variant["mode"] == "train"
+    mode = variant["mode"]
+    training = mode == "train"
     if plugin and is_nnx(family):
-        adapter: _Linen | _Nnx = _Nnx(family, arguments, training)
+        adapter: LinenAdapter | NnxAdapter = NnxAdapter(family, arguments, mode)
     else:
-        adapter = _Linen(family(**arguments), training, random=plugin is not None)
+        adapter = LinenAdapter(family(**arguments), mode, random=plugin is not None)
+    module, batch = adapter.module, variant["batch_size"]
+    # As in Flax's own attention, whole sequences give the cache its size, and a step takes a token.
+    has_decode_inputs = mode == "decode" and hasattr(module, "decode_inputs")
 
     def as_stored(params: Tree) -> Tree:
         """Inference holds its weights in its dtype, as a server does."""
@@ -86,26 +95,27 @@ def build_model(variant: Variant) -> Model:
         _, params, state, inputs = initialise()
         return as_stored(params), state, inputs
 
-    def stated(name: str) -> int | None:
-        method = getattr(adapter.module, name, None)
-        return int(method(variant["batch_size"])) if callable(method) else None
-
     def initialise() -> tuple[Tree, Tree, Tree, Tree]:
         inputs_key, model_key = jax.random.split(jax.random.key(0))
-        inputs = jax.tree.map(
-            lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x,
-            jax.tree.map(jnp.asarray, adapter.module.inputs(inputs_key, variant["batch_size"])),
-        )
-        return *adapter.initialise(model_key, inputs), inputs
+        inputs = _in_dtype(module.inputs(inputs_key, batch), dtype)
+        outputs, params, state = adapter.initialise(model_key, inputs)
+        if has_decode_inputs:
+            inputs = _in_dtype(module.decode_inputs(inputs_key, batch), dtype)
+        return outputs, params, state, inputs
 
     outputs, params, state, inputs = jax.eval_shape(initialise)
-    loss = _own_loss(adapter.module)
+    if mode == "decode" and not adapter.has_cache(state):
+        detail = f"{variant.family} has no `cache` collection to decode with. Add one"
+        raise Failure(Cause.INVALID, detail)
+    loss = _own_loss(module)
     _check_shapes(variant, inputs, outputs, needs_logits=training and loss is None)
     masters = None
     if not training and dtype != jnp.float32:
         masters, params = params, jax.eval_shape(as_stored, params)
+    if plugin and (masters is not None or mode == "decode"):
         # A layer without a dtype takes that of its weights, so the outputs may narrow too.
-        outputs = jax.eval_shape(adapter.apply, params, state, inputs)[0] if plugin else outputs
+        outputs = jax.eval_shape(adapter.apply, params, state, inputs)[0]
+    built_in = variant.built_in
     return Model(
         apply=adapter.apply,
         initialise=initialise_stored,
@@ -115,11 +125,34 @@ def build_model(variant: Variant) -> Model:
         inputs=inputs,
         outputs=outputs,
         loss=loss,
-        stated_flops=stated("flops"),
-        stated_bytes=stated("bytes"),
+        stated_flops=_stated(module, "flops", batch),
+        stated_bytes=_stated(module, "bytes", batch),
+        tokens=batch if has_decode_inputs else _stated(module, "tokens", batch),
+        writes_cache=mode == "decode" or bool(built_in and built_in.has_cache and not training),
+        touched_rows=getattr(module, "touched_rows", None) if built_in else None,
         master_params=masters,
         distributions=None if plugin else adapter.distributions,
     )
+
+
+def _in_dtype(inputs: Tree, dtype: Any) -> Tree:
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x,
+        jax.tree.map(jnp.asarray, inputs),
+    )
+
+
+def _stated(module: Any, name: str, batch_size: int) -> int | None:
+    """What a family's method says of a forward pass."""
+    method = getattr(module, name, None)
+    if not inspect.ismethod(method) and name != "flops":
+        return None
+    if name == "flops" or parameters_of(method) == ["batch_size"]:
+        return int(method(batch_size)) if callable(method) else None
+    # A family may have a method `tokens` or `bytes` for a purpose of its own.
+    with suppress(Exception):
+        return int(method(batch_size))  # type: ignore[misc]
+    return None
 
 
 def _check_shapes(variant: Variant, inputs: Tree, outputs: Tree, needs_logits: bool) -> None:
@@ -137,24 +170,11 @@ def _check_shapes(variant: Variant, inputs: Tree, outputs: Tree, needs_logits: b
         raise Failure(Cause.MODEL_ERROR, detail)
 
 
-def _parameters(function: Any) -> list[str]:
-    return list(inspect.signature(function).parameters)
-
-
-def _arguments(module: Any, inputs: Tree, training: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A tuple is several inputs, and a dictionary too if `__call__` has its keys as parameters."""
-    names = _parameters(type(module).__call__)
-    mode = {"train": training} if "train" in names else {}
-    if isinstance(inputs, dict) and inputs.keys() <= set(names):
-        return (), inputs | mode
-    return (tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)), mode
-
-
 def _own_loss(module: Any) -> Callable[[Tree, Tree, jax.Array], jax.Array] | None:
     method = getattr(module, "loss", None)
     if not callable(method):
         return None
-    others = _parameters(method)[1:]
+    others = parameters_of(method)[1:]
 
     def loss(outputs: Tree, inputs: Tree, labels: jax.Array) -> jax.Array:
         if others == ["labels"]:
@@ -164,92 +184,3 @@ def _own_loss(module: Any) -> Callable[[Tree, Tree, jax.Array], jax.Array] | Non
         return jnp.mean(jnp.asarray(method(outputs, *extra), jnp.float32))
 
     return loss
-
-
-def _distributions(boxed_params: Tree) -> Tree | None:
-    boxes, layout = jax.tree.flatten(boxed_params, is_leaf=lambda part: isinstance(part, Drawn))
-    if not all(isinstance(box, Drawn) for box in boxes):
-        return None
-    return jax.tree.unflatten(layout, [box.distribution for box in boxes])
-
-
-def _holds_tuples(collection: Tree) -> bool:
-    leaves = jax.tree.leaves(collection, is_leaf=lambda part: type(part) is tuple)
-    return all(type(leaf) is tuple for leaf in leaves)
-
-
-class _Linen:
-    """With `random`, the state counts steps, so that dropout draws anew in each."""
-
-    distributions: Tree | None = None
-
-    def __init__(self, module: nn.Module, training: bool, random: bool) -> None:
-        self.module: Any = module
-        self._training, self._random = training, random
-
-    def initialise(self, key: jax.Array, inputs: Tree) -> tuple[Tree, Tree, Tree]:
-        positional, named = _arguments(self.module, inputs, self._training)
-        outputs, variables = self.module.init_with_output(key, *positional, **named)
-        self.distributions = _distributions(variables.get("params", {}))
-        variables = dict(nn.meta.unbox(variables))
-        params = variables.pop("params", {})
-        state = variables | ({"_steps": jnp.uint32(0)} if self._random else {})
-        if tupled := [name for name, part in variables.items() if _holds_tuples(part)]:
-            # What `sow` keeps grows with every call, so it is no state for a step to carry.
-            later = jax.eval_shape(self.apply, params, state, inputs)[1]
-            for name in tupled:
-                if len(jax.tree.leaves(later[name])) > len(jax.tree.leaves(state[name])):
-                    del state[name]
-        return outputs, params, state
-
-    def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
-        positional, named = _arguments(self.module, inputs, self._training)
-        state = dict(state)
-        steps = state.pop("_steps", None)
-        if steps is not None:
-            # Flax draws every stream that it is not given from `params`.
-            named["rngs"] = {"params": jax.random.fold_in(jax.random.key(0), steps)}
-        outputs, changed = self.module.apply(
-            {"params": params, **state}, *positional, mutable=list(state), **named
-        )
-        return outputs, state | dict(changed) | ({} if steps is None else {"_steps": steps + 1})
-
-
-class _Nnx:
-    distributions = None
-
-    def __init__(self, family: Any, arguments: dict[str, Any], training: bool) -> None:
-        from flax import nnx
-
-        self._nnx: Any = nnx
-        self._graph: Any = None
-        self._training = training
-        self._family, self._arguments = family, arguments
-        self.module: Any = nnx.eval_shape(lambda: self._make(jax.random.key(0)))
-
-    def _make(self, key: jax.Array) -> Any:
-        takes_rngs = "rngs" in _parameters(self._family.__init__)
-        module = self._family(
-            **self._arguments, **{"rngs": self._nnx.Rngs(key)} if takes_rngs else {}
-        )
-        if self._training:
-            module.train()
-        else:
-            module.eval()
-        return module
-
-    def _split(self, module: Any) -> tuple[Tree, Tree]:
-        self._graph, params, rest = self._nnx.split(module, self._nnx.Param, ...)
-        self._layouts = jax.tree.structure(params), jax.tree.structure(rest)
-        return jax.tree.leaves(params), jax.tree.leaves(rest)
-
-    def initialise(self, key: jax.Array, inputs: Tree) -> tuple[Tree, Tree, Tree]:
-        params, state = self._split(self._make(key))
-        return self.apply(params, state, inputs)[0], params, state
-
-    def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
-        parts = map(jax.tree.unflatten, self._layouts, (params, state))
-        module = self._nnx.merge(self._graph, *parts)
-        positional, named = _arguments(module, inputs, self._training)
-        outputs = module(*positional, **named)
-        return outputs, jax.tree.leaves(self._nnx.split(module, self._nnx.Param, ...)[2])

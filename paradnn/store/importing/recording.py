@@ -62,6 +62,8 @@ def _arithmetic(dtype: str | None, chip: Chip | None) -> Arithmetic | None:
         return None
     if dtype in chip.tflops or dtype == "float32":
         return Arithmetic(dtype)
+    if dtype == "fp8" and chip.backend == "gpu":
+        return Arithmetic("float16", emulated=True)
     return Arithmetic("bfloat16" if chip.backend == "tpu" else "float32", emulated=True)
 
 
@@ -71,9 +73,11 @@ def _record(entry: Entry, chip: Chip | None, peaks: UserPeaks) -> Record:
     costs = vars(closed_form(variant))
     fields: dict[str, Any] = {n: facts.get(n) if v is None else v for n, v in costs.items()}
     fields |= {name: facts.get(name) for name in ("detail", "compile_seconds", "memory_bytes")}
+    if fields["tokens"] is None and {"tokens_per_second", "step_seconds"} <= facts.keys():
+        fields["tokens"] = round(facts["tokens_per_second"] * facts["step_seconds"])
     fields["inferred"] = facts.get("inferred", False)
 
-    arithmetic = _arithmetic(variant["dtype"], chip)
+    arithmetic = _arithmetic(fields["precision"] or variant["dtype"], chip)
     if "arithmetic" in facts:
         arithmetic = Arithmetic(facts["arithmetic"].lower(), facts.get("emulated", False))
     if arithmetic and (chip or "arithmetic" in facts):

@@ -5,7 +5,7 @@ from typing import Any
 
 from paradnn.errors import InputError, suggest
 from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES, Value, one_of
-from paradnn.spec.columns import DERIVED, FIELD_SUFFIX, OUR_NAMES, OUR_PREFIX
+from paradnn.spec.columns import ADDED, DERIVED, FIELD_SUFFIX, OUR_NAMES, OUR_PREFIX
 from paradnn.spec.families import FAMILIES
 from paradnn.store.importing.entry import Entry, ImportOptions, Notes, parse_axis
 from paradnn.store.importing.maps import ColumnMap, parse_map, possible_columns
@@ -21,7 +21,7 @@ _COUNTS = ("params", "flops", "bytes", "memory_bytes")
 _AMOUNTS = (
     *("step_seconds", "step_seconds_low", "step_seconds_high", "examples_per_second"),
     *("peak_flops_per_second", "peak_bytes_per_second", "compile_seconds", "chips"),
-    *("mean_watts", "joules_per_example"),
+    *("mean_watts", "joules_per_example", "tokens_per_second"),
 )
 _WORDS = ("platform", "hardware", "arithmetic", "peak_source", "detail", "warnings")
 _TRUTHS = ("inferred", "emulated")
@@ -106,7 +106,7 @@ def _separate_fields(table: Table) -> None:
     axes = header[: header.index("batch_size")] if "batch_size" in header else []
     for name in header:
         ours = OUR_PREFIX + name
-        if ours in header or (name in DERIVED and name in axes):
+        if ours in header or (name in (*DERIVED, *ADDED) and name in axes):
             is_filled = any(ours in row.cells for row in rows)
             for row in rows:
                 is_plugin = row.cells.get("family", "").lower() not in FAMILIES
@@ -203,6 +203,8 @@ def _axes(row: Row, family: str, spelling: dict[str, str], mark: str) -> dict[st
             axes[name] = parse_axis(
                 axis, _value(cell, mark) if truth is None else truth, row.at(name)
             )
+        elif axis.derive:
+            axes[name] = axis.derive(axes)
         elif axis.default is None:
             if axis.numeric:
                 raise InputError(

@@ -1,0 +1,127 @@
+"""One way to initialise and apply a family, whether it is written in Linen or in NNX."""
+
+import inspect
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from paradnn.families.initialisers import Drawn
+
+Tree = Any
+
+
+def parameters_of(function: Any) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def _arguments(module: Any, inputs: Tree, mode: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A tuple is several inputs, and a dictionary too if `__call__` has its keys as parameters."""
+    parameters = inspect.signature(type(module).__call__).parameters
+    if isinstance(inputs, dict) and inputs.keys() <= parameters.keys():
+        positional, named = (), dict(inputs)
+    else:
+        positional, named = tuple(inputs) if type(inputs) in (tuple, list) else (inputs,), {}
+    if "train" in parameters:
+        named["train"] = mode == "train"
+    if "decode" in list(parameters)[1 + len(positional) :] and "decode" not in named:
+        is_required = parameters["decode"].default is inspect.Parameter.empty
+        if mode == "decode" or is_required:
+            named["decode"] = mode == "decode"
+    return positional, named
+
+
+def _distributions(boxed_params: Tree) -> Tree | None:
+    boxes, layout = jax.tree.flatten(boxed_params, is_leaf=lambda part: isinstance(part, Drawn))
+    if not all(isinstance(box, Drawn) for box in boxes):
+        return None
+    return jax.tree.unflatten(layout, [box.distribution for box in boxes])
+
+
+def _holds_tuples(collection: Tree) -> bool:
+    leaves = jax.tree.leaves(collection, is_leaf=lambda part: type(part) is tuple)
+    return all(type(leaf) is tuple for leaf in leaves)
+
+
+class LinenAdapter:
+    """With `random`, the state counts steps, so that dropout draws anew in each."""
+
+    distributions: Tree | None = None
+
+    def __init__(self, module: nn.Module, mode: str, random: bool) -> None:
+        self.module: Any = module
+        self._mode, self._random = mode, random
+
+    def has_cache(self, state: Tree) -> bool:
+        return "cache" in state
+
+    def initialise(self, key: jax.Array, inputs: Tree) -> tuple[Tree, Tree, Tree]:
+        positional, named = _arguments(self.module, inputs, self._mode)
+        outputs, variables = self.module.init_with_output(key, *positional, **named)
+        self.distributions = _distributions(variables.get("params", {}))
+        variables = dict(nn.meta.unbox(variables))
+        params = variables.pop("params", {})
+        state = variables | ({"_steps": jnp.uint32(0)} if self._random else {})
+        if tupled := [name for name, part in variables.items() if _holds_tuples(part)]:
+            # What `sow` keeps grows with every call, so it is no state for a step to carry.
+            later = jax.eval_shape(self.apply, params, state, inputs)[1]
+            for name in tupled:
+                if len(jax.tree.leaves(later[name])) > len(jax.tree.leaves(state[name])):
+                    del state[name]
+        return outputs, params, state
+
+    def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        positional, named = _arguments(self.module, inputs, self._mode)
+        state = dict(state)
+        steps = state.pop("_steps", None)
+        if steps is not None:
+            # Flax draws every stream that it is not given from `params`.
+            named["rngs"] = {"params": jax.random.fold_in(jax.random.key(0), steps)}
+        outputs, changed = self.module.apply(
+            {"params": params, **state}, *positional, mutable=list(state), **named
+        )
+        return outputs, state | dict(changed) | ({} if steps is None else {"_steps": steps + 1})
+
+
+class NnxAdapter:
+    distributions = None
+
+    def __init__(self, family: Any, arguments: dict[str, Any], mode: str) -> None:
+        from flax import nnx
+
+        self._nnx: Any = nnx
+        self._graph: Any = None
+        self._mode = mode
+        self._family, self._arguments = family, arguments
+        self.module: Any = nnx.eval_shape(lambda: self._make(jax.random.key(0)))
+
+    def _make(self, key: jax.Array) -> Any:
+        takes_rngs = "rngs" in parameters_of(self._family.__init__)
+        module = self._family(
+            **self._arguments, **{"rngs": self._nnx.Rngs(key)} if takes_rngs else {}
+        )
+        if self._mode == "train":
+            module.train()
+        else:
+            module.eval()
+        return module
+
+    def has_cache(self, state: Tree) -> bool:
+        return bool(jax.tree.leaves(self._nnx.state(self.module, self._nnx.Cache)))
+
+    def _split(self, module: Any) -> tuple[Tree, Tree]:
+        self._graph, params, rest = self._nnx.split(module, self._nnx.Param, ...)
+        self._layouts = jax.tree.structure(params), jax.tree.structure(rest)
+        return jax.tree.leaves(params), jax.tree.leaves(rest)
+
+    def initialise(self, key: jax.Array, inputs: Tree) -> tuple[Tree, Tree, Tree]:
+        params, state = self._split(self._make(key))
+        return self.apply(params, state, inputs)[0], params, state
+
+    def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        parts = map(jax.tree.unflatten, self._layouts, (params, state))
+        module = self._nnx.merge(self._graph, *parts)
+        positional, named = _arguments(module, inputs, self._mode)
+        outputs = module(*positional, **named)
+        return outputs, jax.tree.leaves(self._nnx.split(module, self._nnx.Param, ...)[2])
