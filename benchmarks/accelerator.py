@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-# Together these have every built-in family. A run takes the families in turn.
-SWEEPS = ("standard", "transformer", "real-models")
+# With the stage `llm`, these have every built-in family. A run takes the families in turn.
+SWEEPS = ("standard", "transformer", "dlrm", "real-models")
 # A rehearsal runs each step to its end on small inputs, however slow the machine is.
 REHEARSAL_SECONDS = 900
 
@@ -33,7 +33,7 @@ def benchmark(name, *arguments):
 def check(folder, device, options):
     """Each stage yields its steps: a name, the most seconds, and Python's arguments."""
     ending = ["--sweep", "quick", "--budget", "40s"]
-    yield "check", 270, paradnn("check-accelerator", *device, "--out", folder, *ending)
+    yield "check", 250, paradnn("check-accelerator", *device, "--out", folder, *ending)
     tests = CHECKOUT / "tests/test_device.py"
     yield "tests", 120, ["-m", "pytest", "-m", "device", "-p", "no:cacheprovider", tests]
 
@@ -42,22 +42,44 @@ def sweeps(folder, device, options):
     sweep = folder / "every-family.toml"
     sweep.write_text("\n".join((CHECKOUT / f"sweeps/{name}.toml").read_text() for name in SWEEPS))
     # On a CPU these models are so slow that a budget might end before the first.
-    budget = ["quick", "--sample", 1] if options.rehearse else [sweep, "--budget", "430s"]
+    budget = ["quick", "--sample", 1] if options.rehearse else [sweep, "--budget", "300s"]
     yield "plan", 10, paradnn("plan", sweep, "--sample", 10)
-    yield "run", 440, paradnn("run", *budget, *device, "--out", folder, "--no-report")
+    yield "run", 310, paradnn("run", *budget, *device, "--out", folder, "--no-report")
     yield "probe", 50, paradnn("probe", *device, "--out", folder, "--no-report", "--quick")
 
 
+def llm(folder, device, options):
+    sweep = folder / "language-models.toml"
+    grid = ["[[grid]]", 'family = "llm"', 'config = "smollm2-135m"', 'mode = "decode"']
+    grid += ['quantization = ["int8-weights", "int8", "fp8"]', "length = 1024", "batch_size = 16"]
+    grid += ["layers = 1", "vocab_size = 512"] if options.rehearse else []
+    sweep.write_text("\n".join([*grid, (CHECKOUT / "sweeps/open-models.toml").read_text()]))
+    amount = ["--sample", 1] if options.rehearse else ["--budget", "170s"]
+    yield "run", 180, paradnn("run", sweep, *amount, *device, "--out", folder, "--no-report")
+    cases = (
+        ["--layers", 1, "--rounds", 1]
+        if options.rehearse
+        else ["--rounds", 3, "--dtype", "bfloat16"]
+    )
+    yield (
+        "llm-speed",
+        60,
+        benchmark(
+            "llm_speed", *device, *cases, "--cases", 1, "--torch-python", options.torch_python
+        ),
+    )
+
+
 def speed(folder, device, options):
-    amount = ["--budget", 190, "--rounds", 3]
+    amount = ["--budget", 120, "--rounds", 3]
     if options.rehearse:
         amount = ["--budget", 1, "--rounds", 1, "--no-compile"]
     amount += ["--torch-python", options.torch_python]
-    yield "step-speed", 260, benchmark("step_speed", *device, *amount)
+    yield "step-speed", 190, benchmark("step_speed", *device, *amount)
     yield "step-overhead", 50, benchmark("step_overhead", *device, "--pairs", 50, "--rounds", 2)
 
 
-STAGES = {"check": check, "sweeps": sweeps, "speed": speed}
+STAGES = {"check": check, "sweeps": sweeps, "llm": llm, "speed": speed}
 
 
 def run_step(arguments, seconds, log, device):
@@ -104,7 +126,9 @@ def main():
     parser.add_argument("--stages", nargs="+", default=list(STAGES), choices=list(STAGES))
     parser.add_argument("--out", type=Path, default=Path("results/accelerator"))
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, with tiny budgets")
-    parser.add_argument("--torch-python", default=sys.executable, help="a Python that has PyTorch")
+    parser.add_argument(
+        "--torch-python", default=sys.executable, help="a Python that has PyTorch and Transformers"
+    )
     options = parser.parse_args()
     passed = [run_stage(name, options) for name in options.stages]
     sys.exit(0 if all(passed) else 1)

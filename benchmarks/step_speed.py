@@ -58,8 +58,8 @@ GPU_BATCH_FACTOR = 8
 class Torch:
     """The PyTorch process. It starts in the worker's environment, allocator settings included."""
 
-    def __init__(self, python, variables, device):
-        script = Path(__file__).with_name("torch_models.py")
+    def __init__(self, python, variables, device, script="torch_models.py"):
+        script = Path(__file__).with_name(script)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.process = subprocess.Popen([python, script], env=variables, **pipes)
         self.device = device

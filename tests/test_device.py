@@ -6,6 +6,7 @@ import pytest
 from helpers import variant
 
 from paradnn.protocol import Job, Measure, ProfileStep, Train
+from paradnn.spec.variant import Variant
 from paradnn.workers.launch import plan_launch
 from paradnn.workers.process import ProcessWorker
 
@@ -33,6 +34,13 @@ def test_a_device_loop_runs_and_stays_finite(worker, mode):
     found = worker.call(Measure(Job(FC.having(mode=mode), steps_per_call=8, sampling_seconds=0.1)))
     assert found.steps_per_sample % 8 == 0
     assert found.finite
+
+
+@pytest.mark.parametrize("quantization", ["none", "int8-weights", "int8", "fp8"])
+def test_decoding_with_experts_runs_in_every_quantization(worker, quantization):
+    of = Variant.example("llm").having(layers=1, mode="decode", dtype="bfloat16")
+    job = Job(of.having(quantization=quantization), sampling_seconds=0.1)
+    assert worker.call(Measure(job)).finite
 
 
 @needs_gpu

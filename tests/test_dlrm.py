@@ -38,7 +38,9 @@ def test_training_updates_the_touched_rows_alone_and_by_their_whole_gradient():
     fixed["inputs"] = features, ids.at[1].set(ids[0])
 
     def loss(params):
-        return cross_entropy(program.step.model.apply(params, {}, fixed["inputs"])[0], fixed["labels"])
+        return cross_entropy(
+            program.step.model.apply(params, {}, fixed["inputs"])[0], fixed["labels"]
+        )
 
     before = jax.tree.map(np.array, carried["params"])
     expected = jax.tree.map(lambda w, g: w - 0.5 * g, before, jax.jit(jax.grad(loss))(before))

@@ -1,6 +1,7 @@
 """`llm` and its `config`, against Hugging Face Transformers, NumPy and hand formulas."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import jax
@@ -30,7 +31,9 @@ LLAMA = RECORDED["tiny"]["llama"]["config"]
 
 def sweep_of(config, **axes):
     Path("config.json").write_text(json.dumps(config))
-    return read_sweep({"family": "llm", "config": "config.json", "length": 5, "batch_size": 2} | axes)
+    return read_sweep(
+        {"family": "llm", "config": "config.json", "length": 5, "batch_size": 2} | axes
+    )
 
 
 @pytest.mark.parametrize("name", RECORDED["full_size"])
@@ -41,7 +44,9 @@ def test_parameter_counts_are_those_of_transformers(name):
     assert closed_form(of).params == theirs["params"] - theirs["biases_and_head_norms"]
     assert bool(sweep.notices) == (theirs["biases_and_head_norms"] > 0 or name == "mistral-7b")
     if name in OPEN_MODELS:
-        assert list(read_sweep({"family": "llm", "config": name, "length": 5, "batch_size": 2})) == [of]
+        assert list(
+            read_sweep({"family": "llm", "config": name, "length": 5, "batch_size": 2})
+        ) == [of]
 
 
 def test_published_parameter_counts():
@@ -63,7 +68,8 @@ def our_params(of, shapes):
             for name, value in theirs.items()
         }
         by_key_head = [
-            own[f"self_attn.{part}_proj"].T.reshape(of["width"], of["kv_heads"], -1) for part in "qkv"
+            own[f"self_attn.{part}_proj"].T.reshape(of["width"], of["kv_heads"], -1)
+            for part in "qkv"
         ]
         layer = params[f"layer_{number}"] = {
             "norm_1": {"scale": own["input_layernorm"]},
@@ -72,7 +78,9 @@ def our_params(of, shapes):
             "attention_out": {"kernel": own["self_attn.o_proj"].T},
         }
         if of["experts"] == 1:
-            layer |= {name: {"kernel": own[f"mlp.{name}_proj"].T} for name in ("gate", "up", "down")}
+            layer |= {
+                name: {"kernel": own[f"mlp.{name}_proj"].T} for name in ("gate", "up", "down")
+            }
         else:
             gate, up = np.split(own["mlp.experts.gate_up_proj"].swapaxes(1, 2), 2, axis=-1)
             layer["experts"] = {"gate": gate, "up": up, "router": {"kernel": own["mlp.gate"].T}}
@@ -91,7 +99,9 @@ def test_logits_are_those_of_transformers(kind):
 
 def random_like(shapes):
     random = np.random.default_rng(0)
-    return jax.tree.map(lambda x: random.normal(0, 0.4, x.shape).astype(x.dtype), nn.meta.unbox(shapes))
+    return jax.tree.map(
+        lambda x: random.normal(0, 0.4, x.shape).astype(x.dtype), nn.meta.unbox(shapes)
+    )
 
 
 @pytest.mark.parametrize(("experts", "active", "batch"), [(1, 1, 2), (4, 2, 3), (5, 2, 1)])
@@ -103,7 +113,9 @@ def test_decoding_through_the_cache_gives_the_logits_of_the_full_pass(experts, a
     apply = jax.jit(model.apply, static_argnames=("train", "decode", "mutable"))
     expected = apply({"params": variables["params"]}, tokens, train=True)
     for start, end in ((0, 3), (3, 4), (4, 5), (5, 6)):
-        logits, changed = apply(variables, tokens[:, start:end], train=False, decode=start > 0, mutable="cache")
+        logits, changed = apply(
+            variables, tokens[:, start:end], train=False, decode=start > 0, mutable="cache"
+        )
         variables |= changed
         np.testing.assert_allclose(logits, expected[:, end - 1], atol=2e-5)
 
@@ -119,13 +131,18 @@ def test_each_expert_works_on_its_own_tokens_alone(count, batch, start):
         shares = np.exp(row @ params["router"]["kernel"])[chosen]
         for expert, share in zip(chosen, shares / shares.sum(), strict=True):
             gate, up = row @ params["gate"][expert], row @ params["up"][expert]
-            expected[sequence, token] += share * (gate / (1 + np.exp(-gate)) * up) @ params["down"][expert]
+            expected[sequence, token] += (
+                share * (gate / (1 + np.exp(-gate)) * up) @ params["down"][expert]
+            )
     static = (2,) if isinstance(start, int) else ()
     found = jax.jit(layer.apply, static_argnums=static)(variables, x, start)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("mode", "tokens", "logits", "passes"), [("train", 15, 15, 3), ("infer", 15, 3, 1), ("decode", 3, 3, 1)])
+@pytest.mark.parametrize(
+    ("mode", "tokens", "logits", "passes"),
+    [("train", 15, 15, 3), ("infer", 15, 3, 1), ("decode", 3, 3, 1)],
+)
 def test_flops_and_tokens_by_hand(mode, tokens, logits, passes):
     costs = closed_form(variant("llm", 2, 16, 4, 2, 6, 24, 11, 5, False, 8, 2, 3, mode=mode))
     projections = 16 * (4 + 2 + 2) * 6 + 4 * 6 * 16
@@ -140,12 +157,14 @@ def test_decoding_reads_the_active_weights_and_the_cache_once():
     # Mixtral's paper gives 12.9 billion active parameters, of which the embedding is not read.
     weights, cache = 12.88e9 - 32000 * 4096, 2 * 32 * 8192 * 8 * 128
     assert closed_form(of).bytes == pytest.approx(2 * (weights + cache), rel=0.002)
-    assert closed_form(of.having(quantization="int8")).bytes == pytest.approx(weights + 2 * cache, rel=0.004)
+    assert closed_form(of.having(quantization="int8")).bytes == pytest.approx(
+        weights + 2 * cache, rel=0.004
+    )
     assert state_bytes(of) == 2 * 46_702_792_704
 
 
 def test_the_cache_is_full_and_is_updated_in_place():
-    of = variant("llm", 2, 16, 2, 2, 32, 8, 11, 4096, False, 1, 1, 1, mode="decode")
+    of = variant("llm", 2, 16, 2, 1, 64, 8, 11, 4096, False, 1, 1, 1, mode="decode")
     program = compile_program(trace(Job(of)))
     sizes, one_array = program.code.memory_analysis(), 4 * 2 * 4096 * 32
     assert sizes.alias_size_in_bytes >= 4 * one_array
@@ -153,7 +172,9 @@ def test_the_cache_is_full_and_is_updated_in_place():
     carried, fixed = fill(program.step)
     before = np.array(carried["state"]["cache"]["layer_1"].keys)
     leaves = program.code(jax.tree.leaves(carried), jax.tree.leaves(fixed))
-    after = jax.tree.unflatten(jax.tree.structure(carried), leaves)["state"]["cache"]["layer_1"].keys
+    after = jax.tree.unflatten(jax.tree.structure(carried), leaves)["state"]["cache"][
+        "layer_1"
+    ].keys
     assert before.std() == pytest.approx(1, abs=0.05)
     assert np.flatnonzero((before != after).any(axis=(0, 1, 3))).tolist() == [4095]
 
@@ -183,7 +204,9 @@ def test_what_is_no_model_says_why(axes, reason):
 def test_a_grid_overrides_its_config_and_is_told_what_is_left_out():
     sweep = sweep_of(LLAMA | {"attention_bias": True, "sliding_window": 64}, layers=[1, 7])
     assert [(of["layers"], of["width"], of["head_dim"]) for of in sweep] == [(1, 16, 6), (7, 16, 6)]
-    assert sweep.notices == ("config.json: llm leaves out attention biases, and a sliding window of 64.",)
+    assert sweep.notices == (
+        "config.json: llm leaves out attention biases, and a sliding window of 64.",
+    )
     assert sweep_of(LLAMA | {"sliding_window": 64, "use_sliding_window": False}).notices == ()
 
 
@@ -208,11 +231,14 @@ def test_a_config_is_found_beside_its_sweep_or_on_the_hub(monkeypatch):
     Path("sweeps/tiny/config.json").write_text(json.dumps(LLAMA), encoding="utf-8-sig")
     asked = []
     monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda *names: asked.append(names) or "sweeps/tiny/config.json"
+        "huggingface_hub.hf_hub_download",
+        lambda *names: asked.append(names) or "sweeps/tiny/config.json",
     )
 
     def width(source):
-        Path("sweeps/a.toml").write_text(f'[[grid]]\nfamily="llm"\nconfig="{source}"\nlength=4\nbatch_size=1')
+        Path("sweeps/a.toml").write_text(
+            f'[[grid]]\nfamily="llm"\nconfig="{source}"\nlength=4\nbatch_size=1'
+        )
         return next(iter(read_sweep("sweeps/a.toml")))["width"]
 
     assert [width(source) for source in ("tiny/config.json", "tiny", "owner/model")] == [16] * 3
@@ -220,3 +246,14 @@ def test_a_config_is_found_beside_its_sweep_or_on_the_hub(monkeypatch):
         with pytest.raises(InputError, match="there is no file"):
             width(mistyped)
     assert asked == [("owner/model", "config.json")]
+
+
+def test_filling_keeps_one_array_at_a_time_on_the_host():
+    of = variant("llm", 12, 256, 2, 2, 128, 1024, 1024, 4, False, 1, 1, 1, mode="decode")
+    step, largest = trace(Job(of)).step, 4 * 256 * 1024
+    fill(step)
+    tracemalloc.start()
+    fill(step)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert largest < peak < 4 * largest < state_bytes(of) / 10

@@ -12,6 +12,8 @@ from paradnn.engine.formulations import reformulate
 from paradnn.engine.formulations.attention import fused_attention
 from paradnn.engine.step.build import build_step
 from paradnn.engine.step.placement import Placement
+from paradnn.engine.step.quantization import quantized
+from paradnn.engine.tracing.counting import Count
 from paradnn.engine.tracing.model import build_model
 from paradnn.families.layers import Attention
 from paradnn.spec.families import FAMILIES
@@ -31,11 +33,19 @@ def cudnn(monkeypatch):
         monkeypatch.setattr(kernel, check, lambda _: True, raising=False)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+CASES = [(family, "train", "none") for family in FAMILIES]
+CASES += [("dlrm", "infer", "int8"), ("llm", "infer", "none"), ("llm", "infer", "fp8")]
+CASES += [("llm", "decode", quantization) for quantization in ("none", "int8-weights", "int8")]
+
+
+@pytest.mark.parametrize(("family", "mode", "quantization"), CASES)
 @pytest.mark.parametrize("platform", DEVICES)
-def test_a_training_step_lowers(family, platform, cudnn):
-    of, used = Variant.example(family).having(dtype="bfloat16"), set()
-    model = reformulate(build_model(of), DEVICES[platform], used)
+def test_a_step_lowers(family, mode, quantization, platform, cudnn):
+    of = Variant.example(family).having(dtype="bfloat16", mode=mode, quantization=quantization)
+    plain, used = build_model(of), set()
+    model = reformulate(plain, DEVICES[platform], used)
+    if quantization != "none":
+        model = quantized(model, quantization, Count(of, plain).dense_weights)
     step = build_step(model, Placement(jax.devices()[:1], of))
     kernels = ["__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward"]
     allowed = [export.DisabledSafetyCheck.custom_call(name) for name in kernels]
@@ -44,9 +54,9 @@ def test_a_training_step_lowers(family, platform, cudnn):
     )
     text = exported.mlir_module()
     assert "stablehlo.dot_general" in text or "stablehlo.convolution" in text
-    is_fused = (family, platform) == ("transformer", "cuda")
+    is_fused = family in ("transformer", "llm") and mode != "decode" and platform == "cuda"
     assert used == ({"cudnn-attention"} if is_fused else set())
-    assert [name in text for name in kernels] == [is_fused] * 2
+    assert [name in text for name in kernels] == [is_fused, is_fused and mode == "train"]
 
 
 @pytest.mark.parametrize(
@@ -69,8 +79,15 @@ def test_attention_is_fused_only_where_cudnn_has_the_kernel(
     assert bool(fused_attention(Attention(True), "__call__", arrays, device)) == is_fused
 
 
-@pytest.mark.parametrize("causal", [True, False])
-def test_the_fused_call_means_what_the_plain_layer_does(causal, monkeypatch):
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        ("transformer", 1, 16, 2, 6, 8, True),
+        ("transformer", 1, 16, 2, 6, 8, False),
+        ("llm", 1, 16, 4, 2, 8, 8, 8, 6, False, 1, 1),
+    ],
+)
+def test_the_fused_call_means_what_the_plain_layer_does(sizes, monkeypatch):
     """XLA's implementation of the same JAX function stands in for cuDNN's."""
     attend = jax.nn.dot_product_attention
     monkeypatch.setattr(
@@ -78,7 +95,7 @@ def test_the_fused_call_means_what_the_plain_layer_does(causal, monkeypatch):
         "dot_product_attention",
         lambda *arrays, implementation, **rest: attend(*arrays, **rest),
     )
-    model = build_model(variant("transformer", 1, 16, 2, 6, 8, causal, 2, dtype="bfloat16"))
+    model = build_model(variant(*sizes, 2, dtype="bfloat16"))
     values, used = jax.jit(model.initialise)(), set()
     fused, plain = (jax.jit(m.apply)(*values)[0] for m in (reformulate(model, H100, used), model))
     assert used == {"cudnn-attention"}

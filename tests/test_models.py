@@ -12,7 +12,7 @@ from paradnn.engine.contract import check_family
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.step.values import fill
 from paradnn.engine.timing.measure import load, results_of
-from paradnn.protocol import Job
+from paradnn.protocol import CheckFamily, Job
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 
@@ -158,7 +158,7 @@ def test_every_product_forward_and_backward_is_in_16_bits(family, dtype, short):
 
 @pytest.mark.parametrize("family", SMALL)
 def test_built_in_families_pass_the_contract_and_so_learn(family):
-    results = check_family(SMALL[family])
+    results = check_family(CheckFamily(SMALL[family]))
     assert [(name, passed) for name, passed, _ in results] == [
         (name, True) for name in ("builds", "counts", "precision", "infers", "learns")
     ], results

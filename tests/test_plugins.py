@@ -13,7 +13,7 @@ from paradnn.engine.timing.measure import losses
 from paradnn.engine.tracing.counting import count_costs
 from paradnn.engine.tracing.model import build_model
 from paradnn.engine.tracing.plugins import describe
-from paradnn.protocol import Failure, Job, Measurement
+from paradnn.protocol import CheckFamily, Failure, Job, Measurement
 from paradnn.runner.calibration import Calibration
 from paradnn.runner.recording import make_record
 from paradnn.spec.sweep import read_sweep
@@ -88,7 +88,7 @@ def test_dropout_state_several_inputs_and_a_loss_work_on_one_device_and_on_four(
     assert losses(
         found[2].having(devices=4, parallelism="fsdp", remat=True), 3, 0.0
     ) == pytest.approx(drawn)
-    assert all(passed for _, passed, _ in check_family(found[0].having(rate=0.0)))
+    assert all(passed for _, passed, _ in check_family(CheckFamily(found[0].having(rate=0.0))))
 
 
 def test_a_sweep_is_checked_on_each_word_but_one_size():
@@ -106,7 +106,7 @@ def test_a_model_that_differentiates_itself_forwards_goes_without_formulations()
 
 def test_an_nnx_module_passes_the_contract():
     (found,) = variants(HEAD + NNX + INPUTS)
-    results = check_family(found)
+    results = check_family(CheckFamily(found))
     assert all(passed for _, passed, _ in results), results
     assert results[0][2] == "99 parameters", results
 
@@ -123,7 +123,7 @@ def test_an_nnx_module_passes_the_contract():
 )
 def test_the_contract_explains_each_failure(body, check, words):
     ((name, evidence),) = [
-        (n, e) for n, passed, e in check_family(*variants(simple(body))) if not passed
+        (n, e) for n, passed, e in check_family(CheckFamily(*variants(simple(body)))) if not passed
     ]
     assert name == check
     assert words in evidence

@@ -49,14 +49,24 @@ def function_model(function, weights, inputs):
     # Rows of very different sizes show whether each has a scale of its own, in the right place.
     x *= np.exp(random.normal(size=(*inputs[:-1], 1)), dtype="float32")
     shapes = jax.eval_shape(lambda: (w, {}, x, function(w, x)))
-    return Model(lambda w, _, x: (function(w, x), {}), lambda: (w, {}, x), False, *shapes, None, None)
+    return Model(
+        lambda w, _, x: (function(w, x), {}), lambda: (w, {}, x), False, *shapes, None, None
+    )
 
 
 LAYERS = {
     "transposed": (lambda w, x: x @ w.T, (5, 32), (3, 4, 32)),
-    "weight first": (lambda w, x: lax.dot_general(w, x, (((1,), (2,)), ((), ()))), (5, 32), (3, 4, 32)),
+    "weight first": (
+        lambda w, x: lax.dot_general(w, x, (((1,), (2,)), ((), ()))),
+        (5, 32),
+        (3, 4, 32),
+    ),
     "batched": (lambda w, x: jnp.einsum("tei,eio->teo", x, w), (4, 32, 6), (3, 4, 32)),
-    "scanned": (lambda w, x: lax.scan(lambda h, each: (h @ each, None), x, w)[0], (2, 32, 32), (4, 32)),
+    "scanned": (
+        lambda w, x: lax.scan(lambda h, each: (h @ each, None), x, w)[0],
+        (2, 32, 32),
+        (4, 32),
+    ),
     "recomputed": (jax.checkpoint(lambda w, x: x @ w[1]), (2, 32, 8), (4, 32)),
 }
 
@@ -117,10 +127,14 @@ def test_what_cannot_be_quantized_is_invalid():
         ("a processor", None, "int8", ("float32", True, 0.1)),
     ],
 )
-def test_the_peak_follows_the_format_that_really_multiplies(kind, capability, quantization, expected):
+def test_the_peak_follows_the_format_that_really_multiplies(
+    kind, capability, quantization, expected
+):
     backend = "gpu" if capability else "tpu" if "TPU" in kind else "cpu"
     device = Device(backend=backend, kind=kind, count=1, capability=capability)
-    calibration = Calibration(header(device=device), Hello(device, {}, {}, {}, ["int8"], False), CEILINGS)
+    calibration = Calibration(
+        header(device=device), Hello(device, {}, {}, {}, ["int8"], False), CEILINGS
+    )
     of = Variant.example("fc").having(mode="infer", dtype="bfloat16", quantization=quantization)
     record = make_record(calibration, of, Failure(Cause.ERROR, "made up"))
     assert (record.arithmetic, record.emulated) == expected[:2]

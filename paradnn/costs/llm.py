@@ -60,7 +60,9 @@ def _feed_forward(
     width, ffn = variant["width"], variant["ffn"]
     times = variant["layers"] if experts * rows else 0
     for activation in (False, True):
-        tally.matmul(rows, width, ffn, times, batch=experts, activation=activation, inputs=inputs * width)
+        tally.matmul(
+            rows, width, ffn, times, batch=experts, activation=activation, inputs=inputs * width
+        )
     tally.elementwise([experts * rows * ffn], [], times)
     tally.matmul(rows, ffn, width, times, batch=experts, activation=is_weighted)
 

@@ -46,7 +46,7 @@ class Dlrm(nn.Module):
         # A bag's sum has a length of about 1, which keeps its dot products of order 1.
         initialiser = Normal(1 / (self.lookups * self.embedding_size))
         table = self.param(name, initialiser, (self.rows, self.embedding_size))
-        # A training step gathers the rows itself, so that it has their gradient and not the table's.
+        # A training step gathers the rows itself, to get their gradient and not the table's.
         is_gathered = self.has_variable("rows", name)
         with jax.named_scope(name):
             rows = self.get_variable("rows", name) if is_gathered else table[ids]

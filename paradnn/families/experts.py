@@ -48,8 +48,10 @@ class Experts(nn.Module):
             outputs = self._in_turns(inputs.reshape(-1, width), weights, first)
         return (outputs.reshape(inputs.shape) * shares[..., None]).sum(2).swapaxes(0, 1)
 
-    def _in_turns(self, rows: jax.Array, weights: list[jax.Array], first: jax.Array | int) -> jax.Array:
-        """Whole turns through all the experts, from the `first` on, and then the rows that are left."""
+    def _in_turns(
+        self, rows: jax.Array, weights: list[jax.Array], first: jax.Array | int
+    ) -> jax.Array:
+        """Whole turns through the experts, from the `first` on, and then the remaining rows."""
         width, left = rows.shape[-1], len(rows) % self.count
         whole, parts = len(rows) - left, []
         if whole:

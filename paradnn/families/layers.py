@@ -65,20 +65,30 @@ class ConvNorm(nn.Module):
 
 
 class Attention(nn.Module):
-    """Scaled dot-product attention on arrays of (batch, length, heads, head width).
-
-    With fewer heads of keys and values, each serves a group of the query's.
-    """
+    """Scaled dot-product attention on arrays of (batch, length, heads, head width)."""
 
     causal: bool
 
     def __call__(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
-        scaled, heads = query * query.shape[-1] ** -0.5, "h"
-        if key.shape[2] != query.shape[2]:
-            scaled, heads = scaled.reshape(*query.shape[:2], key.shape[2], -1, key.shape[3]), "hg"
-        scores = jnp.einsum(f"bq{heads}d,bkhd->b{heads}qk", scaled, key)
+        scores = jnp.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key)
         scores = scores.astype(jnp.float32)
         if self.causal:
             scores = jnp.where(jnp.tri(query.shape[1], key.shape[1], dtype=bool), scores, -jnp.inf)
+        return jnp.einsum("bhqk,bkhd->bqhd", nn.softmax(scores).astype(value.dtype), value)
+
+
+class GroupedAttention(Attention):
+    """Each head of the keys and values serves a group of the query's heads."""
+
+    def __call__(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+        batch, length, kv_heads, head_dim = key.shape
+        grouped = (query * head_dim**-0.5).reshape(batch, length, kv_heads, -1, head_dim)
+        # `einsum` may swap its operands and transpose the scores, which are the largest array.
+        by_head = (0, 1), (0, 2)
+        scores = jax.lax.dot_general(grouped.transpose(0, 2, 3, 1, 4), key, (((4,), (3,)), by_head))
+        scores = scores.astype(jnp.float32)
+        if self.causal:
+            scores = jnp.where(jnp.tri(length, dtype=bool), scores, -jnp.inf)
         weights = nn.softmax(scores).astype(value.dtype)
-        return jnp.einsum(f"b{heads}qk,bkhd->bq{heads}d", weights, value).reshape(query.shape)
+        attended = jax.lax.dot_general(weights, value, (((4,), (1,)), by_head))
+        return attended.transpose(0, 3, 1, 2, 4).reshape(query.shape)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
 from paradnn.families.experts import Experts
 from paradnn.families.initialisers import LECUN, Dense, Normal, RMSNorm
-from paradnn.families.layers import Attention
+from paradnn.families.layers import GroupedAttention
 
 ROTARY_BASE = 10_000
 Linear = partial(Dense, use_bias=False, kernel_init=LECUN)
@@ -25,16 +26,31 @@ class Cache(NamedTuple):
 def rotate(x: jax.Array, start: jax.Array | int) -> jax.Array:
     """Rotary positions from `start` on, for an array of (batch, tokens, heads, head_dim)."""
     half = x.shape[-1] // 2
-    angles = (start + jnp.arange(x.shape[1]))[:, None, None] / ROTARY_BASE ** (
-        jnp.arange(half) / half
-    )
-    cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
+    # From a known start NumPy gives constants. XLA would work out each sine again for every head.
+    library = np if isinstance(start, int) else jnp
+    positions = start + np.arange(x.shape[1])
+    angles = positions[:, None, None] / ROTARY_BASE ** (np.arange(half) / half)
+    cos, sin = library.cos(angles).astype(x.dtype), library.sin(angles).astype(x.dtype)
     first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
+def write(cached: jax.Array, new: jax.Array, position: jax.Array | None) -> jax.Array:
+    """`new` is (batch, tokens, kv_heads, head_dim): sequences from their start, or one token."""
+    new = new.swapaxes(1, 2)
+    if position is None:
+        return jax.lax.dynamic_update_slice_in_dim(cached, new, 0, axis=2)
+
+    def one_head(cached: jax.Array, new: jax.Array, positions: jax.Array) -> jax.Array:
+        return cached.at[positions].set(new, mode="promise_in_bounds")
+
+    # With at least two indices it stays a scatter. XLA's CPU compiler would repeat the update of a
+    # slice inside attention, on a copy of the whole cache.
+    return jax.vmap(jax.vmap(one_head))(cached, new, jnp.full((*cached.shape[:2], 2), position))
+
+
 def attend_to_cache(query: jax.Array, cache: Cache, position: jax.Array) -> jax.Array:
-    """One token's attention to the positions up to its own. `query` is (batch, 1, heads, head_dim)."""
+    """Attention to the positions up to a token's own. `query` is (batch, 1, heads, head_dim)."""
     batch, kv_heads, length, head_dim = cache.keys.shape
     grouped = query.reshape(batch, kv_heads, -1, head_dim) * head_dim**-0.5
     scores = jnp.einsum("bkgd,bksd->bkgs", grouped, cache.keys).astype(jnp.float32)
@@ -71,14 +87,11 @@ class Layer(nn.Module):
         )
         query, key = rotate(query, start), rotate(key, start)
         if cache:
-            write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=2)
-            cache = Cache(
-                write(cache.keys, key.swapaxes(1, 2)), write(cache.values, value.swapaxes(1, 2))
-            )
+            cache = Cache(write(cache.keys, key, position), write(cache.values, value, position))
         if cache and position is not None:
             attended = attend_to_cache(query, cache, position)
         else:
-            attended = Attention(causal=True)(query, key, value)
+            attended = GroupedAttention(causal=True)(query, key, value)
         x = x + linear(width, name="attention_out")(attended.reshape(*leading, -1))
 
         normed = norm(name="norm_2")(x)
@@ -111,7 +124,7 @@ class Llm(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: jax.Array, train: bool, decode: bool = False) -> jax.Array:
-        """(batch, tokens) -> (batch, tokens, vocab_size) in training, or else (batch, vocab_size)"""
+        """(batch, tokens) -> (batch, tokens, vocab_size) in training, else (batch, vocab_size)"""
         # A tied embedding is the output layer too, and the logits are to be of order 1.
         initialiser = Normal(1 / self.width if self.tied else 1)
         embed = nn.Embed(
@@ -128,7 +141,7 @@ class Llm(nn.Module):
         return Linear(self.vocab_size, dtype=self.dtype, name="output")(x)
 
     def _advance(self, count: int, decode: bool) -> jax.Array | None:
-        """The position of a token that is decoded. At the cache's end it stays, so steps are alike."""
+        """A decoded token's position. It stops at the cache's end, so that steps are alike."""
         # Counted from the end, so that a new cache's token attends to all `length` positions.
         spare = self.variable("cache", "spare_positions", jnp.zeros, (), jnp.int32)
         position = self.length - 1 - spare.value if decode else None

@@ -41,7 +41,9 @@ def serving(table: pd.DataFrame) -> Chart:
         for (name, quantization, parallelism), curve in curves:
             points = curve[["tokens_per_second_per_user", "tokens_per_second"]].to_numpy()
             marker = "o" if parallelism == "data" else "s"
-            (line,) = axes.plot(*points.T, _LINES[quantization], color=palette[name], marker=marker, ms=4)
+            (line,) = axes.plot(
+                *points.T, _LINES[quantization], color=palette[name], marker=marker, ms=4
+            )
             details = [word for word in (quantization, parallelism) if word not in ("none", "data")]
             entries[", ".join([name, *details])] = line
             for batch, point in zip(curve["batch_size"], points, strict=True):

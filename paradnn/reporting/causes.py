@@ -31,8 +31,8 @@ _MEMORY_ADVICE = {
     "attention": "A fused attention kernel, or a shorter length, would store fewer scores.",
 }
 _DECODE_ADVICE = {
-    "matmul": "Each token reads the weights. A larger batch shares that, and quantization shrinks them.",
-    "attention": "Each token reads its whole cache, which fewer kv_heads or a shorter length would shrink.",
+    "matmul": "Each step reads the weights: a larger batch shares that, and quantization helps.",
+    "attention": "Each token reads its whole cache, which is smaller with fewer kv_heads.",
 }
 _OTHER_MEMORY_ADVICE = "A narrower dtype, or a device with more bandwidth, would help."
 

@@ -81,7 +81,7 @@ def _download(hub_id: str) -> Path:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise InputError(
-            f"{hub_id} is no file here. For a hub id, install the extra: pip install 'paradnn[hub]'."
+            f"{hub_id} is no file here. For a hub id, run pip install 'paradnn[hub]'."
         ) from None
     try:
         return Path(hf_hub_download(hub_id, "config.json"))

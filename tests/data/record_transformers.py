@@ -57,10 +57,18 @@ def main():
         }
     for name, (kind, *sizes) in FULL_SIZE.items():
         fields = dict(zip(KEYS, sizes, strict=True))
-        config = AutoConfig.for_model(kind, **fields, **{"head_dim": 128} if "qwen3" in kind else {})
+        config = AutoConfig.for_model(
+            kind, **fields, **{"head_dim": 128} if "qwen3" in kind else {}
+        )
         with torch.device("meta"):
-            sizes = {n: p.numel() for n, p in AutoModelForCausalLM.from_config(config).named_parameters()}
-        extra = sum(size for n, size in sizes.items() if n.endswith(("bias", "q_norm.weight", "k_norm.weight")))
+            sizes = {
+                n: p.numel() for n, p in AutoModelForCausalLM.from_config(config).named_parameters()
+            }
+        extra = sum(
+            size
+            for n, size in sizes.items()
+            if n.endswith(("bias", "q_norm.weight", "k_norm.weight"))
+        )
         found["full_size"][name] = {
             "config": config.to_diff_dict(),
             "params": sum(sizes.values()),
