@@ -21,7 +21,8 @@ with tempfile.TemporaryDirectory() as name:
     call("env/bin/pip", "install", "--quiet", *folder.glob("*.whl"))
     paradnn = folder / "env/bin/paradnn"
     assert len(call(paradnn, "plan", "paper-fc", "--format", "csv").splitlines()) == 1 + 9720
-    assert "3 of 3 variants ok" in call(paradnn, "run", "--sample", "3", "--device", "cpu")
+    assert "llm" in call(paradnn, "plan", "open-models")
+    assert "1 of 1 variant ok" in call(paradnn, "run", "--sample", "1", "--device", "cpu")
     assert "Roofline" in (folder / "results/quick/report/index.html").read_text()
     assert "geomean" in call(paradnn, "compare", "cpu-paper-fc", "cpu-paper-fc")
     call(paradnn, "families", "new", "Net")

@@ -159,7 +159,7 @@ class MeasureMatmulRate(Task[float]):
 
 @dataclass(frozen=True)
 class Train(Task[list[float]]):
-    """The loss at each step, from the family's own initial values."""
+    """The loss at each step, from initial values that are the same on any devices."""
 
     variant: Variant
     steps: int

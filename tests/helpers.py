@@ -54,9 +54,8 @@ def write_run(folder, records, name=None, **fields):
 
 def stored(folder):
     """Every line that was written for a variant, repeats included."""
-    return [
-        r for file in read_folder(Path(folder), []) for r in file.records if r.role == "variant"
-    ]
+    files = read_folder(Path(folder), []) if Path(folder).exists() else []
+    return [r for file in files for r in file.records if r.role == "variant"]
 
 
 def write_sweep(path="sweep.toml", *grids, **changes):

@@ -370,6 +370,7 @@ REAL = {
 
 
 @pytest.mark.parametrize("model", REAL)
+@pytest.mark.slow
 def test_real_models_match_their_reference_implementations(model):
     found, (params, flops) = traced(variant("real", model, 1, mode="infer")), REAL[model]
     assert found["params"] == pytest.approx(params, rel=1e-4)

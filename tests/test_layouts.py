@@ -61,7 +61,13 @@ def assert_same(found, expected):
         np.testing.assert_allclose(*pair, rtol=1e-3, atol=2e-4)
 
 
-@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.parametrize(
+    "family",
+    [
+        pytest.param(f, marks=[pytest.mark.slow] if f in ("cnn", "transformer") else [])
+        for f in MODELS
+    ],
+)
 def test_four_devices_give_one_devices_loss_and_weights(family):
     assert not np.allclose(
         *(jax.tree.leaves(p)[0] for p in (after(family)["params"], start(family))), atol=1e-5

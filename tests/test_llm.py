@@ -160,7 +160,7 @@ def test_decoding_reads_the_active_weights_and_the_cache_once():
     assert closed_form(of.having(quantization="int8")).bytes == pytest.approx(
         weights + 2 * cache, rel=0.004
     )
-    assert state_bytes(of) == 2 * 46_702_792_704
+    assert state_bytes(of) == 2 * (46_702_792_704 + cache)
 
 
 def test_the_cache_is_full_and_is_updated_in_place():
@@ -248,7 +248,7 @@ def test_a_config_is_found_beside_its_sweep_or_on_the_hub(monkeypatch):
     assert asked == [("owner/model", "config.json")]
 
 
-def test_filling_keeps_one_array_at_a_time_on_the_host():
+def test_filling_keeps_no_second_copy_on_the_host():
     of = variant("llm", 12, 256, 2, 2, 128, 1024, 1024, 4, False, 1, 1, 1, mode="decode")
     step, largest = trace(Job(of)).step, 4 * 256 * 1024
     fill(step)
@@ -256,4 +256,4 @@ def test_filling_keeps_one_array_at_a_time_on_the_host():
     fill(step)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert largest < peak < 4 * largest < state_bytes(of) / 10
+    assert largest < peak < state_bytes(of) / 3

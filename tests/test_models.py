@@ -156,7 +156,9 @@ def test_every_product_forward_and_backward_is_in_16_bits(family, dtype, short):
     }
 
 
-@pytest.mark.parametrize("family", SMALL)
+@pytest.mark.parametrize(
+    "family", [pytest.param(f, marks=[] if f == "fc" else [pytest.mark.slow]) for f in SMALL]
+)
 def test_built_in_families_pass_the_contract_and_so_learn(family):
     results = check_family(CheckFamily(SMALL[family]))
     assert [(name, passed) for name, passed, _ in results] == [
@@ -164,6 +166,7 @@ def test_built_in_families_pass_the_contract_and_so_learn(family):
     ], results
 
 
+@pytest.mark.slow
 def test_values_stay_alive_through_128_layers_and_300_steps():
     job = Job(variant("fc", 128, 32, 64, 10, 16, dtype="bfloat16", optimizer="momentum"))
     program = compile_program(trace(job))

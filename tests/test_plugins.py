@@ -145,6 +145,7 @@ def test_a_family_that_cannot_load_says_why(code, words):
         variants(code)
 
 
+@pytest.mark.slow
 def test_packages_entry_points_and_classes_give_the_same_family(monkeypatch):
     code = simple("nn.Dense(self.width)(x)")
     Path("site/pack-1.0.dist-info").mkdir(parents=True)

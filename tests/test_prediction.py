@@ -150,7 +150,7 @@ def test_the_fewest_records_suffice_and_each_family_keeps_its_dtype():
 def test_sharding_decides_what_fits_and_another_device_count_is_said(few_folds):
     def on_eight(nodes, parallelism):
         of = variant("fc", 16, nodes, 8, 8, 64, devices=8, parallelism=parallelism)
-        return record(of, nodes / 1e4, memory_bytes=state_bytes(of, closed_form(of).params))
+        return record(of, nodes / 1e4, memory_bytes=state_bytes(of))
 
     records = [on_eight(256 * n, how) for n in range(1, 6) for how in ("data", "fsdp")]
     write_run("a", records, device=Device(backend="tpu", count=8, memory_bytes=16 * 10**9))

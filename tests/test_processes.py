@@ -55,6 +55,7 @@ def is_gone(worker):
         return True
 
 
+@pytest.mark.slow
 def test_each_mishap_is_a_typed_record_and_the_sweep_goes_on(out):
     Path("m.py").write_text(UNRULY)
     unruly = {
@@ -154,6 +155,7 @@ def test_a_worker_retries_a_busy_start_and_is_replaced_when_it_grows_or_memory_r
         assert not worker.running
 
 
+@pytest.mark.slow
 def test_a_process_that_holds_the_device_measures_inside_itself(monkeypatch, capsys):
     assert in_process.held_backend() == "cpu"
     assert "jax" in sys.modules
@@ -192,7 +194,7 @@ def test_doctor_describes_the_machine_and_names_a_problem(monkeypatch):
 
     monkeypatch.setattr(tasks, "losses", losses)
     printed = cli("doctor", "--device", "cpu").stdout
-    assert tried == ["fc", "cnn", "rnn", "transformer"]
+    assert tried == ["fc", "cnn", "rnn", "transformer", "llm", "dlrm"]
     assert "float32 (auto) runs as float32: 100 GFLOP/s (measured)" in printed
     assert "No problems found" in printed
     monkeypatch.setattr(software, "installed", lambda: {"jax": "0.10.2", "libtpu": "0.0.1"})

@@ -111,8 +111,12 @@ def test_what_cannot_be_quantized_is_invalid():
     branching = lambda w, x: lax.cond(x[0, 0] > 0, lambda: x @ w, lambda: -x @ w)  # noqa: E731
     with pytest.raises(Failure, match="inside a cond"):
         compare(of, function_model(branching, (4, 4), (2, 4)))
-    with pytest.raises(Failure, match="no dense layer"):
+    with pytest.raises(Failure, match="only 0% of its"):
         compare(of, function_model(lambda w, x: x @ x.T * w, (2, 2), (2, 4)))
+    with pytest.raises(Failure, match="only 25% of its"):
+        compare(
+            of, function_model(lambda w, x: x @ w @ jnp.concatenate([w, -w, w], 1), (4, 4), (2, 4))
+        )
 
 
 @pytest.mark.parametrize(

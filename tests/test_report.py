@@ -27,6 +27,7 @@ def fc(nodes, batch=64, **common):
     return variant("fc", 4, nodes, 8, 8, batch, **common)
 
 
+@pytest.mark.slow
 def test_the_published_report_reaches_the_papers_conclusion(published_runs):
     summary = paradnn.report(*published_runs).with_name("summary.md").read_text().lower()
     assert "large batches (batch_size) favour tpu" in summary
@@ -39,6 +40,7 @@ def test_the_published_report_reaches_the_papers_conclusion(published_runs):
     assert "220 variants did not fit" in summary
 
 
+@pytest.mark.slow
 def test_in_a_browser_it_is_quiet_offline_sortable_and_keeps_names_as_text(chromium):
     from playwright.sync_api import sync_playwright
 
@@ -190,6 +192,7 @@ def test_real_models_are_named_on_rooflines_and_speedups():
         assert b">resnet-50<" in draw(paradnn.load("a", "b")).render("svg")
 
 
+@pytest.mark.slow
 def test_scaling_pipelines_recomputation_and_feeding_by_hand():
     records = [
         record(fc(8, 16), 1.0),

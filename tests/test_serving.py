@@ -13,6 +13,8 @@ from helpers import cli, record, variant, write_run
 
 import paradnn
 from paradnn import figures
+from paradnn.analysis.prediction import step_time
+from paradnn.costs.closed_forms import closed_form
 from paradnn.engine.contract import check_family
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.step.values import fill
@@ -23,6 +25,7 @@ from paradnn.protocol import CheckFamily, Failure, Job
 from paradnn.spec.sweep import read_sweep
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
+from paradnn.store.records import Device
 
 MANUAL = (Path(__file__).parents[1] / "docs/extending.md").read_text()
 DECODER = next(
@@ -43,8 +46,8 @@ class Net(nn.Module):
     def inputs(self, key, batch_size):
         return jax.random.normal(key, (batch_size, 64))
 
-    def tokens(self, text):
-        return text.split()
+    def tokens(self, batch_size):
+        return jnp.zeros((batch_size, 3), int)
 """
 
 
@@ -189,3 +192,51 @@ def test_a_plug_in_that_was_called_llm_keeps_the_name():
     of = plug_in(OWN_WEIGHTS.replace("Net", "llm"), "llm", kind="float32", mode="infer")
     assert why_invalid(of, 1) is None
     assert trace(Job(of)).info.costs.params == 64 * 64 + 65 * 4
+
+
+NNX_DECODER = """
+import jax
+from flax import nnx
+
+class Net(nnx.Module):
+    def __init__(self, length: int = 6, *, rngs):
+        self.length = length
+        self.attention = nnx.MultiHeadAttention(2, 8, decode=False, rngs=rngs)
+
+    def init_cache(self, batch_size):
+        self.attention.init_cache((batch_size, self.length, 8))
+
+    def __call__(self, x, decode: bool):
+        return self.attention(x, decode=decode)
+
+    def inputs(self, key, batch_size):
+        return jax.random.normal(key, (batch_size, self.length, 8))
+
+    def decode_inputs(self, key, batch_size):
+        return jax.random.normal(key, (batch_size, 1, 8))
+"""
+
+
+def test_an_nnx_cache_is_carried_too():
+    carried = after(plug_in(NNX_DECODER, "Net", mode="decode"), calls=3)[1]
+    assert sorted(leaf.shape for leaf in carried["state"]) == [(), (4, 6, 2, 4), (4, 6, 2, 4)]
+    assert [leaf for leaf in carried["state"] if leaf.ndim == 0] == [3]
+
+
+def test_what_fits_follows_the_cache_and_the_quantization(monkeypatch):
+    monkeypatch.setattr(step_time, "FOLDS", 2)
+    grid = {"family": "llm", "mode": "decode", "dtype": "bfloat16", "length": 128, "batch_size": 1}
+    small = read_sweep(
+        grid | {"config": ["smollm2-135m", "llama-3.2-1b", "llama-3.2-3b"], "batch_size": [1, 2, 4]}
+    )
+    records = [
+        record(of, closed_form(of).bytes / 1e11, memory_bytes=2 * closed_form(of).params)
+        for of in small
+    ]
+    write_run("a", records, device=Device(backend="gpu", count=1, memory_bytes=12 * 10**9))
+    # The cache of 16 such sequences is 60 GB, and the larger model's weights are 16 or 8 GB.
+    long = grid | {"config": "llama-3.2-3b", "length": 32768, "batch_size": [1, 16]}
+    large = grid | {"config": "llama-3-8b", "quantization": ["none", "int8"]}
+    table = paradnn.predict("a", sweep=[long, large])
+    assert list(table["fits"]) == [True, False, False, True]
+    assert list(table["tokens_per_second"]) == list(table["examples_per_second"])

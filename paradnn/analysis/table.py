@@ -13,7 +13,6 @@ from paradnn.analysis.validity import across_rounds, noise_floor, warnings_for
 from paradnn.costs.step import Execution
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.spec.columns import LEADING, TRAILING, internal_names
-from paradnn.spec.families import FAMILIES
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Header, Record
 
@@ -115,11 +114,9 @@ def _timed(every_round: list[Record], header: Header, peak: float | None) -> dic
 def _in_tokens(record: Record, seconds: float) -> dict[str, float | None]:
     if not record.tokens:
         return {}
-    mode = record.variant["mode"]
+    mode, family = record.variant["mode"], record.variant.built_in
     # In the other built-in families inference keeps no cache, so it is no prefill.
-    is_prefill = mode == "infer" and (
-        record.family not in FAMILIES or FAMILIES[record.family].has_cache
-    )
+    is_prefill = mode == "infer" and (family is None or family.has_cache)
     return {
         "tokens_per_second": record.tokens / seconds,
         "time_to_first_token": seconds if is_prefill else None,

@@ -28,7 +28,8 @@ def model_names(table: pd.DataFrame) -> pd.Series:
 
 def describe_model(row: pd.Series, among: pd.DataFrame, without: tuple[str, ...] = ()) -> str:
     """`llama-3-8b, length 512`: its name if it has one, and what else sets it apart."""
-    name = model_names(row.to_frame().T).iloc[0]
+    is_llm = row["family"] == "llm" and row.reindex(list(SHAPE_AXES)).notna().all()
+    name = open_model_name(row.to_dict()) if is_llm else None
     axes = [a for a in varying_axes(among) if a not in without and not (name and a in SHAPE_AXES)]
     return ", ".join(filter(None, [name, describe_row(row, axes)]))
 

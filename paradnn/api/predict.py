@@ -16,7 +16,7 @@ from paradnn.workers.cpu_tasks import costs_of, open_sweep
 
 _SHOWN = [
     *("step_seconds", "step_seconds_low", "step_seconds_high", "examples_per_second"),
-    *("fits", "fit_probability", "extrapolated", "cv_error"),
+    *("fits", "fit_probability", "extrapolated", "cv_error", "tokens_per_second"),
 ]
 
 

@@ -131,6 +131,8 @@ def _ranking_lines(model: str, rows: pd.DataFrame, goal: str) -> Iterator[str]:
     for row in plain_rows(rows):
         figures = (si(row[rate]), f"{si(row[low])} to {si(row[high])}") if row[rate] else ("", "")
         note = row["detail"] or ("extrapolated" if row["extrapolated"] else "")
+        if row["tokens_per_second"]:
+            note = f"{si(row['tokens_per_second'])} tokens/s {note}"
         largest = f"≥{row['largest_batch']}" if row["larger_may_fit"] else row["largest_batch"]
         setup = (row[name] for name in ("platform", "dtype", "devices", "rank"))
         lines.append((*setup, *figures, row["batch_size"], row["efficient_batch"], largest, note))

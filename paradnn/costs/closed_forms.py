@@ -173,6 +173,7 @@ def forward_pass(variant: Variant, execution: Execution = _WELL_FUSED) -> Forwar
         tally.tokens,
         tally.table_params,
         tally.touched_elements,
+        cache_bytes=tally.cache_elements * tally.bits // 8,
     )
     return quantized_pass(forward, variant["quantization"])
 
@@ -185,11 +186,13 @@ def closed_form(
 
 
 def state_bytes(variant: Variant) -> int:
-    """The weights and optimizer state on one device: a floor on the memory that a step needs."""
+    """The weights, optimizer state and cache on one device: a floor on a step's memory."""
     if (forward := forward_pass(variant)) is None:
         return 0
     bits = weight_bits(variant, _WELL_FUSED) if variant["quantization"] == "none" else 8
     slots = OPTIMIZER_SLOTS[variant["optimizer"]] if variant["mode"] == "train" else 0
     optimized = forward.params - forward.unoptimized_params
-    shards = 1 if variant["parallelism"] == "data" else int(variant["devices"])
-    return (forward.params * bits // 8 + optimized * slots * MASTER_BYTES) // shards
+    devices = variant["devices"] if isinstance(variant["devices"], int) else 1
+    weights = forward.params * bits // 8 + optimized * slots * MASTER_BYTES
+    shards = 1 if variant["parallelism"] == "data" else devices
+    return int(weights // shards + forward.cache_bytes // devices)

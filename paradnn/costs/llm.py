@@ -38,6 +38,7 @@ def _attention(variant: Variant, tally: Tally, tokens: int) -> None:
         # Rotating reads an array's two halves.
         tally.elementwise([size // 2] * 2, [size], layers)
     if not tally.training:
+        tally.cache_elements = 2 * layers * batch * variant["length"] * keys
         new = (Array(tokens * keys, tally.bits),)
         tally.add(Operation(Kind.GATHER, new, new, 2 * layers))
     tally.attention(

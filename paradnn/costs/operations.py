@@ -71,3 +71,5 @@ class ForwardPass(NamedTuple):
     touched_elements: int = 0
     # The parameters that a family itself keeps in 16 bits.
     half_params: int = 0
+    # Known only from a closed form.
+    cache_bytes: int = 0

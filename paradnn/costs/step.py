@@ -135,7 +135,8 @@ def _parameter_work(
         cast = replicas * (params - forward.half_params) * (stored + used) // 8
         yield Work(Kind.ELEMENTWISE, 0, cast, arrays, "(weight casts)")
     if devices > 1 and parallelism == "fsdp":
-        yield Work(Kind.COLLECTIVE, 0, devices * params * used // 8, arrays, "(all-gather)")
+        bits = used if variant["quantization"] == "none" else 8
+        yield Work(Kind.COLLECTIVE, 0, devices * params * bits // 8, arrays, "(all-gather)")
     if variant["mode"] != "train":
         return
     gradients = params * MASTER_BYTES - forward.half_params * MASTER_BYTES // 2

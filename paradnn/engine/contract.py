@@ -82,7 +82,8 @@ def _learns(variant: Variant) -> str:
 def _checks(task: CheckFamily) -> Iterator[tuple[str, Callable[[], str]]]:
     """Only for the modes, dtypes and quantizations that would be run."""
     modes = [mode for mode in ("train", "infer", "decode") if mode in task.modes]
-    variant = task.variant.having(dtype="float32", mode=modes[0], devices=1, quantization="none")
+    dtype = "float32" if {"auto", "float32"} & set(task.dtypes) else task.dtypes[0]
+    variant = task.variant.having(dtype=dtype, mode=modes[0], devices=1, quantization="none")
     yield "builds", partial(_builds, variant)
     yield "counts", partial(_counts, variant)
     can_choose = "auto" in task.dtypes and (variant.plugin is None or variant.plugin.takes_dtype)
@@ -93,7 +94,8 @@ def _checks(task: CheckFamily) -> Iterator[tuple[str, Callable[[], str]]]:
             label = name if quantization == "none" else f"{name} in {quantization}"
             yield label, partial(_infers, variant.having(mode=mode, quantization=quantization))
     if "train" in modes:
-        yield "learns", partial(_learns, variant)
+        quantization = "none" if "none" in task.quantizations else task.quantizations[0]
+        yield "learns", partial(_learns, variant.having(quantization=quantization))
 
 
 def check_family(task: CheckFamily) -> list[Check]:

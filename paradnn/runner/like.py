@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from paradnn.errors import InputError
-from paradnn.spec.families import FAMILIES
 from paradnn.spec.sweep import Sweep, distinct
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Results
@@ -28,7 +27,7 @@ def like_another_run(
 
 
 def _as_recorded(tried: list[Variant], name: str, announce: Callable[[str], None]) -> list[Variant]:
-    if any(v.family not in FAMILIES or None in v.own_axes.values() for v in tried):
+    if any(v.built_in is None or None in v.own_axes.values() for v in tried):
         raise InputError(
             f"--like: {name} has variants that only a sweep file can describe. Name that too."
         )

@@ -109,7 +109,7 @@ class Pruner:
         needed = state_bytes(variant)
         if device.memory_bytes is not None and needed > device.memory_bytes:
             sizes = f"{si(needed, 'B')} of {si(device.memory_bytes, 'B')}"
-            return failed(Cause.TOO_LARGE, f"the weights and optimizer state take {sizes}; not run")
+            return failed(Cause.TOO_LARGE, f"the weights and their state take {sizes}; not run")
         if smaller := self.smaller_failure(variant):
             record = failed(Cause.TOO_LARGE, f"no smaller than {smaller}; not run")
             return record.having(inferred=True)

@@ -38,6 +38,7 @@ _DEFAULTS: dict[str, dict[str, Value]] = {
     "mistral": {"kv_heads": 8},
     "mixtral": {"kv_heads": 8, "experts": 8, "active_experts": 2},
     "qwen3": {"head_dim": 128},
+    "qwen3_moe": {"kv_heads": 4, "experts": 128, "active_experts": 8},
     "smollm3": {"kv_heads": 4, "tied": True},
 }
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
@@ -105,17 +106,23 @@ def _convert(fields: dict[str, Any]) -> ModelConfig:
         key = next((key for key in keys if fields.get(key) is not None), None)
         if key is None and axis in _REQUIRED:
             raise InputError(f"it has no {keys[-1]}. Add that.")
+        if key is None and keys[0] in fields:
+            # A null asks for what the other axes imply.
+            axes.pop(axis, None)
         try:
             if key is not None:
                 axes[axis] = (Axis((bool,)) if axis == "tied" else SIZE).parse(fields[key])
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
-    window = fields.get("use_sliding_window", True) and fields.get("sliding_window")
+    window = fields.get("use_sliding_window", "qwen" not in fields["model_type"]) and fields.get(
+        "sliding_window"
+    )
     left_out = [
         _MODEL_TYPES[fields["model_type"]],
         fields.get("attention_bias") and "attention biases",
         fields.get("mlp_bias") and "feed-forward biases",
         window and f"a sliding window of {window}",
+        fields.get("partial_rotary_factor", 1) != 1 and "that only part of a head is rotated",
         fields.get("quantization_config") and "its quantization_config (see the quantization axis)",
     ]
     return ModelConfig(axes, list(dict.fromkeys(filter(None, left_out))))

@@ -55,7 +55,11 @@ class Variant:
 
     @property
     def built_in(self) -> Family | None:
-        return None if self.plugin else FAMILIES.get(self.family)
+        family = None if self.plugin else FAMILIES.get(self.family)
+        # A record does not say whether a plug-in made it, but its axes do.
+        if family and family.yields_name and not family.axes.keys() <= self.axes.keys():
+            return None
+        return family
 
     @property
     def own_axes(self) -> dict[str, Any]:

@@ -7,9 +7,11 @@ import pandas as pd
 from scipy.optimize import nnls
 from scipy.special import expit, ndtr
 
-from paradnn.analysis.axes import numbers
+from paradnn.analysis.axes import axes_of, numbers
+from paradnn.costs.closed_forms import state_bytes
 from paradnn.costs.step import MASTER_BYTES, OPTIMIZER_SLOTS
 from paradnn.number_formats import NUMBER_FORMATS
+from paradnn.spec.variant import Variant
 
 FEWEST_SIZES = 5
 LEAST_DEVIATION = 0.05
@@ -19,11 +21,12 @@ _SHARPNESS = (3.0, 8.0, 20.0)
 
 
 def _parts(table: pd.DataFrame) -> Any:
-    """On one device: the bytes of weights and optimizer state, and the activations kept."""
+    """On one device: the bytes of the weights and their state, and the activations kept."""
     training = (table["mode"] == "train").to_numpy()
     slots = numbers(table["optimizer"].map(OPTIMIZER_SLOTS))
     sizes = {name: row.bits / 8 for name, row in NUMBER_FORMATS.items()}
     served = np.nan_to_num(numbers(table["dtype"].map(sizes)), nan=MASTER_BYTES)
+    served = np.where(table["quantization"] == "none", served, 1)
     state = numbers(table["params"]) * np.where(training, MASTER_BYTES * (1 + slots), served)
     depth = np.maximum(numbers(table["products"]), 1)
     # Inference keeps a layer's activations only until the next. Recomputation keeps those at √n
@@ -32,7 +35,14 @@ def _parts(table: pd.DataFrame) -> Any:
     activations = np.nan_to_num(numbers(table["activations"]) * np.minimum(kept, 1))
     devices = np.nan_to_num(numbers(table["devices"]), nan=1)
     shards = np.where(table["parallelism"] == "data", 1, devices)
-    return np.column_stack([state / shards, activations / devices])
+    state = state / shards
+    # These hold a cache, or tables without optimizer state, which their parameters do not show.
+    names = axes_of(table)
+    for place in np.flatnonzero(table["family"].isin(["llm", "dlrm"])):
+        row = table.iloc[place]
+        axes = row[[name for name in names if pd.notna(row[name])]].to_dict()
+        state[place] = state_bytes(Variant.of(row["family"], **axes)) or state[place]
+    return np.column_stack([state, activations / devices])
 
 
 def fit_probability(measured: pd.DataFrame, variants: pd.DataFrame) -> Any:

@@ -30,9 +30,8 @@ def predict_variants(
     parts = []
     for platform, records in with_costs(table).groupby("platform", sort=False):
         placed = _place(platform, records, variants, notes)
-        wanted = workload_table(
-            placed, costs_of([v.having(dtype=v["dtype"] or "auto") for v in placed])
-        )
+        costs = costs_of([v.having(dtype=v["dtype"] or "auto") for v in placed])
+        wanted = workload_table(placed, costs)
         found = []
         for (family, *setup), rows in wanted.groupby(
             ["family", *PLATFORM_AXES], sort=False, dropna=False
@@ -47,6 +46,8 @@ def predict_variants(
         outcomes.loc[wanted.index[np.logical_not(valid)], [*_OUTCOME, "fit_probability"]] = np.nan
         if invalid := valid.count(False):
             notes.append(f"{platform}: {counted(invalid, 'variant')} would be invalid there.")
+        tokens = pd.Series([each.tokens for each in costs], index=wanted.index, dtype=float)
+        outcomes["tokens_per_second"] = tokens / outcomes["step_seconds"]
         parts.append(wanted.join(outcomes).assign(platform=platform))
     predicted = pd.concat(parts, ignore_index=True)
     predicted["examples_per_second"] = numbers(predicted["batch_size"]) / predicted["step_seconds"]

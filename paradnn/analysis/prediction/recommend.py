@@ -20,6 +20,7 @@ COLUMNS = [
     *("model", "rank", "platform", "dtype", "devices", "batch_size"),
     *(f"{rate}{end}" for rate in GOALS.values() for end in ("", "_low", "_high")),
     *("efficient_batch", "largest_batch", "larger_may_fit", "extrapolated", "tied_with", "detail"),
+    "tokens_per_second",
 ]
 
 
@@ -70,7 +71,8 @@ def _entry(
         valid = rows.loc[rows["asked"], "step_seconds"].notna().any()
         return entry | {"detail": "does not fit" if valid else "invalid on its devices"}
     best = asked.loc[asked["examples_per_second"].idxmax()]
-    entry |= {name: best[name] for name in ("dtype", "devices", "batch_size", "extrapolated")}
+    copied = ("dtype", "devices", "batch_size", "extrapolated", "tokens_per_second")
+    entry |= {name: best[name] for name in copied}
     rate = best["examples_per_second"]
     reach = np.log(best["step_seconds_high"] / best["step_seconds"])
     rates = {"throughput": (rate, reach)}

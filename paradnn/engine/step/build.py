@@ -65,7 +65,14 @@ def build_step(
     whole = model.apply
 
     def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
-        return whole(placement.gathered(params), state, inputs)
+        # A table stays split among the devices, which exchange only its rows.
+        tables = (
+            {name: params[name] for name in model.touched_rows(inputs)}
+            if model.touched_rows
+            else {}
+        )
+        gathered = placement.gathered(params | dict.fromkeys(tables) if tables else params)
+        return whole(gathered | tables if tables else gathered, state, inputs)
 
     # A pipeline recomputes stage by stage itself.
     remat = variant["remat"] and model.training and variant["parallelism"] != "pipeline"

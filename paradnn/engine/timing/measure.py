@@ -107,7 +107,9 @@ def losses(variant: Variant, steps: int, learning_rate: float) -> list[float]:
     """The loss at each of a few training steps, to compare one device or layout with another."""
     job = Job(variant)
     program = compile_program(trace(job, learning_rate=learning_rate))
-    trees = fill(program.step, by_family=True)
+    # A pipeline's arrays have other shapes, and only the family's initialisers give them the same
+    # values. Those of a cnn would take longer to compile than its step.
+    trees = fill(program.step, by_family=bool(variant.built_in and variant.built_in.can_pipeline))
     stepper = Stepper(program.code, *map(jax.tree.leaves, trees))
     if variant["feed"] == "host":
         stepper = FedStepper(program.step, stepper)

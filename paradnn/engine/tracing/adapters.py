@@ -56,7 +56,10 @@ class LinenAdapter:
     def has_cache(self, state: Tree) -> bool:
         return "cache" in state
 
-    def initialise(self, key: jax.Array, inputs: Tree) -> tuple[Tree, Tree, Tree]:
+    def initialise(
+        self, key: jax.Array, inputs: Tree, step_inputs: Tree, batch_size: int
+    ) -> tuple[Tree, Tree, Tree]:
+        """The outputs of `inputs`, the parameters and the state."""
         positional, named = _arguments(self.module, inputs, self._mode)
         outputs, variables = self.module.init_with_output(key, *positional, **named)
         self.distributions = _distributions(variables.get("params", {}))
@@ -65,7 +68,7 @@ class LinenAdapter:
         state = variables | ({"_steps": jnp.uint32(0)} if self._random else {})
         if tupled := [name for name, part in variables.items() if _holds_tuples(part)]:
             # What `sow` keeps grows with every call, so it is no state for a step to carry.
-            later = jax.eval_shape(self.apply, params, state, inputs)[1]
+            later = jax.eval_shape(self.apply, params, state, step_inputs)[1]
             for name in tupled:
                 if len(jax.tree.leaves(later[name])) > len(jax.tree.leaves(state[name])):
                     del state[name]
@@ -92,6 +95,7 @@ class NnxAdapter:
 
         self._nnx: Any = nnx
         self._graph: Any = None
+        self._has_cache = False
         self._mode = mode
         self._family, self._arguments = family, arguments
         self.module: Any = nnx.eval_shape(lambda: self._make(jax.random.key(0)))
@@ -108,16 +112,22 @@ class NnxAdapter:
         return module
 
     def has_cache(self, state: Tree) -> bool:
-        return bool(jax.tree.leaves(self._nnx.state(self.module, self._nnx.Cache)))
+        return self._has_cache
 
     def _split(self, module: Any) -> tuple[Tree, Tree]:
         self._graph, params, rest = self._nnx.split(module, self._nnx.Param, ...)
         self._layouts = jax.tree.structure(params), jax.tree.structure(rest)
         return jax.tree.leaves(params), jax.tree.leaves(rest)
 
-    def initialise(self, key: jax.Array, inputs: Tree) -> tuple[Tree, Tree, Tree]:
-        params, state = self._split(self._make(key))
-        return self.apply(params, state, inputs)[0], params, state
+    def initialise(
+        self, key: jax.Array, inputs: Tree, step_inputs: Tree, batch_size: int
+    ) -> tuple[Tree, Tree, Tree]:
+        module = self._make(key)
+        if self._mode == "decode" and hasattr(module, "init_cache"):
+            module.init_cache(batch_size)
+        self._has_cache = bool(jax.tree.leaves(self._nnx.state(module, self._nnx.Cache)))
+        params, state = self._split(module)
+        return self.apply(params, state, step_inputs)[0], params, state
 
     def apply(self, params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         parts = map(jax.tree.unflatten, self._layouts, (params, state))

@@ -1,6 +1,7 @@
 """A model's operations and costs, from the jaxpr of its forward pass."""
 
 import hashlib
+import math
 import re
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from paradnn.costs.totals import Costs, total_costs
 from paradnn.engine.tracing.dependencies import Dependencies
 from paradnn.engine.tracing.fusion import fuse
 from paradnn.engine.tracing.graph import Graph
+from paradnn.engine.tracing.matmuls import matmul_shape
 from paradnn.engine.tracing.model import Model, Tree
 from paradnn.number_formats import HALF_DTYPES
 from paradnn.protocol import Failure, StepInfo
@@ -38,12 +40,14 @@ class Count:
         trees = {"param": model.params, "state": model.state}
         roles = [role for role, tree in trees.items() for _ in jax.tree.leaves(tree)]
         roles += ["input"] * (len(closed.jaxpr.invars) - len(roles))
-        operations, unknown, self.dense_weights = _operations(closed, roles, results)
+        operations, unknown, self.dense_weights, dense_share = _operations(closed, roles, results)
         operations = _in_its_dtype(variant, model, operations)
-        if variant["quantization"] != "none" and not self.dense_weights:
-            raise Failure(
-                Cause.INVALID, "it has no dense layer with floating-point weights to quantize"
+        if variant["quantization"] != "none" and dense_share <= 1 - MOST_MISMATCHED_SHARE:
+            detail = (
+                f"only {dense_share:.0%} of its matmuls' work on weights can be quantized. That "
+                "takes a matmul by one floating-point parameter, as it is stored"
             )
+            raise Failure(Cause.INVALID, detail)
         self._digest = _model_digest(model, closed) if variant.plugin else None
         if model.training and model.loss is None:
             logits = Array(model.outputs.size, 8 * model.outputs.dtype.itemsize)
@@ -119,6 +123,8 @@ class _Traced(NamedTuple):
     # Why those are not the whole of the work, if they are not.
     unknown: str | None
     dense_weights: frozenset[int]
+    # Of the multiply-adds of matmuls by weights, the share that those do.
+    dense_share: float
 
 
 def _operations(closed: Any, roles: list[str], results: int) -> _Traced:
@@ -127,12 +133,16 @@ def _operations(closed: Any, roles: list[str], results: int) -> _Traced:
     unknown = next((node.unknown for node in dependencies.nodes if node.unknown), None)
     dense = set(map(dependencies.dense_weight, dependencies.nodes))
     places = frozenset(place for place in range(len(roles)) if graph.nodes[place] in dense)
-    return _Traced(fuse(graph, dependencies, results), unknown, places)
+    by_weights = filter(dependencies.multiplies_weights, dependencies.nodes)
+    total = sum(math.prod(matmul_shape(node)) * node.repeats for node in by_weights)
+    operations = fuse(graph, dependencies, results)
+    in_dense = sum(op.multiply_adds * op.repeats for op in operations if op.is_dense)
+    return _Traced(operations, unknown, places, in_dense / max(total, 1))
 
 
 def _branch_cost(branch: Any) -> object:
     roles = ["param"] * len(branch.invars)
-    operations, unknown, _ = _operations(branch, roles, len(branch.outvars))
+    operations, unknown, *_ = _operations(branch, roles, len(branch.outvars))
     work = [(op.multiply_adds * op.repeats, op.operands) for op in operations]
     backward = sum(amount * array.has_gradient for amount, arrays in work for array in arrays)
     return unknown, sum(amount for amount, _ in work), backward
@@ -161,9 +171,11 @@ def _with_bytes(operations: list[Operation], stated: int) -> list[Operation]:
 def _in_its_dtype(variant: Variant, model: Model, operations: list[Operation]) -> list[Operation]:
     """A model that ignores its dtype would be recorded under a precision that never ran.
 
-    One may multiply in the type of weights that it brings itself, which then is its `precision`.
+    One may multiply in 16 bits with narrow weights that it brings itself, which sets its peak.
     """
     own = {leaf.dtype.name for leaf in jax.tree.leaves(model.master_params or model.params)}
+    if any("int" in name or "float8" in name for name in own):
+        own.update(HALF_DTYPES)
     own = own.intersection(HALF_DTYPES) if variant["dtype"] in ("auto", "float32") else set()
     operations = [op._replace(precision=op.dtype) if op.dtype in own else op for op in operations]
     total = mismatched = 0

@@ -74,6 +74,17 @@ class Dependencies:
         is_matrix = node.name == "param" and node.aval.ndim > 1
         return node if is_matrix and jnp.issubdtype(node.aval.dtype, jnp.floating) else None
 
+    def multiplies_weights(self, matmul: Node) -> bool:
+        """Be they stored, computed from stored ones, or picked from a stack of experts."""
+
+        def is_picked(node: Node) -> bool:
+            while node.name in WEIGHT_VIEWS:
+                node = node.parents[0]
+            return node.name == "param" and bool(node.aval.ndim > 2)
+
+        is_dot = self.is_matmul(matmul) and not matmul.name.startswith("conv")
+        return is_dot and any(self.is_weight(p) or is_picked(p) for p in matmul.parents[:2])
+
     def _find_attention(self, second: Node) -> None:
         """A matmul of activations, a softmax, and then `second`."""
 

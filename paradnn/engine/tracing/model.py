@@ -97,11 +97,10 @@ def build_model(variant: Variant) -> Model:
 
     def initialise() -> tuple[Tree, Tree, Tree, Tree]:
         inputs_key, model_key = jax.random.split(jax.random.key(0))
-        inputs = _in_dtype(module.inputs(inputs_key, batch), dtype)
-        outputs, params, state = adapter.initialise(model_key, inputs)
+        inputs = step_inputs = _in_dtype(module.inputs(inputs_key, batch), dtype)
         if has_decode_inputs:
-            inputs = _in_dtype(module.decode_inputs(inputs_key, batch), dtype)
-        return outputs, params, state, inputs
+            step_inputs = _in_dtype(module.decode_inputs(inputs_key, batch), dtype)
+        return *adapter.initialise(model_key, inputs, step_inputs, batch), step_inputs
 
     outputs, params, state, inputs = jax.eval_shape(initialise)
     if mode == "decode" and not adapter.has_cache(state):
@@ -114,7 +113,13 @@ def build_model(variant: Variant) -> Model:
         masters, params = params, jax.eval_shape(as_stored, params)
     if plugin and (masters is not None or mode == "decode"):
         # A layer without a dtype takes that of its weights, so the outputs may narrow too.
-        outputs = jax.eval_shape(adapter.apply, params, state, inputs)[0]
+        try:
+            outputs = jax.eval_shape(adapter.apply, params, state, inputs)[0]
+        except TypeError as error:
+            if masters is None or "dtype" not in str(error):
+                raise
+            detail = f"its weights are {dtype}, but not all else is. Pass dtype to every layer"
+            raise Failure(Cause.INVALID, f"{detail} ({error})") from None
     built_in = variant.built_in
     return Model(
         apply=adapter.apply,
@@ -145,13 +150,12 @@ def _in_dtype(inputs: Tree, dtype: Any) -> Tree:
 def _stated(module: Any, name: str, batch_size: int) -> int | None:
     """What a family's method says of a forward pass."""
     method = getattr(module, name, None)
-    if not inspect.ismethod(method) and name != "flops":
-        return None
-    if name == "flops" or parameters_of(method) == ["batch_size"]:
+    if name == "flops":
         return int(method(batch_size)) if callable(method) else None
     # A family may have a method `tokens` or `bytes` for a purpose of its own.
     with suppress(Exception):
-        return int(method(batch_size))  # type: ignore[misc]
+        if inspect.ismethod(method) and jnp.ndim(number := method(batch_size)) == 0:
+            return int(number)
     return None
 
 

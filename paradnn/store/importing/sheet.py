@@ -191,9 +191,13 @@ def _amount(row: Row, name: str, mark: str) -> float:
 
 
 def _axes(row: Row, family: str, spelling: dict[str, str], mark: str) -> dict[str, Value | None]:
-    known = {**FAMILIES[family].axes, **COMMON_AXES} if family in FAMILIES else COMMON_AXES
+    built_in = FAMILIES.get(family)
+    if built_in and built_in.yields_name and "variant_id" in row.cells:
+        # An export has every axis of a built-in family, so without one it is a plug-in's.
+        built_in = built_in if built_in.axes.keys() <= spelling.keys() else None
+    known = {**built_in.axes, **COMMON_AXES} if built_in else COMMON_AXES
     axes: dict[str, Value | None] = {}
-    if family not in FAMILIES:
+    if built_in is None:
         own = [name for name in row.cells if name not in OUR_NAMES]
         axes = {spelling.get(name, name): _value(row.cells[name], mark) for name in own}
     for name, axis in known.items():
