@@ -8,11 +8,12 @@ import math
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from paradnn.costs.seconds import Speeds
 from paradnn.costs.step import Work
 from paradnn.costs.totals import Costs
 from paradnn.spec.plugin import Plugin, Source
 from paradnn.spec.variant import Variant
-from paradnn.stats import SAMPLING_SECONDS
+from paradnn.stats import SAMPLING_SECONDS, SETTLED_SPREAD
 from paradnn.store.extras import OperationTime, ProbePoint
 from paradnn.store.records import Cause, Ceilings, Conditions, Device
 
@@ -42,11 +43,19 @@ class Job:
     memory_bytes: int | None = None
     # No step runs faster than this, so a variant that is too slow need not be started.
     best_flops_per_second: float = math.inf
-    best_bytes_per_second: float = math.inf
+    # The platform's ceilings, which say how long the step and its call should take.
+    speeds: Speeds | None = None
     formulations: bool = True
+    # Formulations to leave out, to measure what they gain.
+    without: tuple[str, ...] = ()
     # The most steps in a loop on the device.
     steps_per_call: int = 1
+    loop_only_if_short: bool = False
     sampling_seconds: float = SAMPLING_SECONDS
+    # Sampling ends once the interval is this tight.
+    settled_spread: float = SETTLED_SPREAD
+    # A folder in which a GPU's compiler keeps the kernels that it has chosen.
+    autotune_cache: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,7 @@ class StepInfo:
     model_digest: str | None = None
     formulations: tuple[str, ...] = ()
     steps_per_call: int = 1
+    call_seconds: float | None = None
     trace_seconds: float | None = None
     compile_seconds: float | None = None
     memory_bytes: int | None = None
@@ -136,10 +146,14 @@ class MeasureReference(Task[Measurement]):
 
 @dataclass(frozen=True)
 class CompileAhead(Task[None]):
-    """Compile on several threads, for the `Measure` tasks that follow."""
+    """Compile on several threads, for the `Measure` tasks that follow in this order.
+
+    With `overlap` it ends once the first is ready, if that one's step is too long to feel the rest.
+    """
 
     jobs: list[Job]
     threads: int
+    overlap: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ FEWEST_SAMPLES = 3
 FEWEST_STEPS = 1 + FEWEST_SAMPLES
 # How long it samples at most, unless it is told otherwise.
 SAMPLING_SECONDS = 3.0
+# It stops sooner once the median's interval is this tight.
+SETTLED_SPREAD = 0.02
 CONFIDENCE = 0.95
 # The range of n samples holds the median with probability 1 - 2^(1-n): 95% needs six.
 SAMPLES_FOR_CONFIDENCE = 6

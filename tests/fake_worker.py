@@ -25,6 +25,8 @@ class FakeWorker(Worker):
         )
         self.software, self.settings, self.cores = {"jax": "1.0"}, {}, 2
         self.outcome = lambda variant: 0.01
+        self.reference = lambda variant: 1e-3
+        self.ceilings, self.cpu_formats = CEILINGS, []
         self.jobs, self.log = [], []
 
     @classmethod
@@ -44,7 +46,7 @@ class FakeWorker(Worker):
 
     def start(self):
         host = {"cpu": "none", "cores": self.cores, "memory_bytes": 10**11, "system": "none"}
-        return Hello(self.device, self.software, self.settings, host, [], False)
+        return Hello(self.device, self.software, self.settings, host, self.cpu_formats, False)
 
     def free_bytes(self):
         return self.device.memory_bytes
@@ -58,9 +60,10 @@ class FakeWorker(Worker):
             case protocol.Measure(job):
                 return self._measure(job, seconds)
             case protocol.MeasureReference(job):
-                return Measurement(StepInfo(closed_form(job.variant)), [1e-3] * 8)
+                samples = [self.reference(job.variant)] * 8
+                return Measurement(StepInfo(closed_form(job.variant)), samples)
             case protocol.MeasureCeilings():
-                return CEILINGS
+                return self.ceilings
             case protocol.MeasureMatmulRate():
                 return 2e11
         return None

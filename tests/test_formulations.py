@@ -1,6 +1,7 @@
 """Each formulation gives the plain layer's outputs and gradients."""
 
 import re
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,57 @@ from paradnn.spec.variant import Variant
 
 AS_PRODUCT = "conv-gradient-as-product"
 RECURRENT = "batched-recurrent-gradient"
+
+
+class Spelled(nn.Module):
+    """Any function of the input and a kernel, as a plug-in might write it."""
+
+    function: Callable
+    kernel: tuple = (1,)
+
+    @nn.compact
+    def __call__(self, x):
+        kernel = self.param("kernel", nn.initializers.ones, self.kernel)
+        return self.function(x, kernel) + kernel.sum()
+
+
+class NormByKeyword(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.BatchNorm(axis=1, use_bias=False)(x, use_running_average=False)
+
+
+def channels_first(x, kernel):
+    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", feature_group_count=4)
+
+
+def in_a_loop(x, kernel):
+    return jax.lax.scan(lambda x, _: (jax.checkpoint(channels_first)(x, kernel), None), x, None, 2)[
+        0
+    ]
+
+
+DEPTHWISE = "depthwise-as-sum"
+# The same operations in other words.
+SPELLINGS = [
+    (DEPTHWISE, nn.Conv(6, (3, 3), feature_group_count=6), (2, 7, 8, 6)),
+    (DEPTHWISE, nn.Conv(6, (3, 3), (2, 2), feature_group_count=6), (2, 8, 7, 6)),
+    (DEPTHWISE, nn.Conv(6, (3, 2), (1, 2), "VALID", feature_group_count=6), (7, 8, 6)),
+    (DEPTHWISE, nn.Conv(6, 4, padding="CAUSAL", feature_group_count=6), (2, 9, 6)),
+    (DEPTHWISE, nn.Conv(6, (3, 3), padding="CIRCULAR", feature_group_count=6), (2, 7, 8, 6)),
+    (DEPTHWISE, Spelled(channels_first, (4, 1, 3, 3)), (2, 4, 6, 7)),
+    (DEPTHWISE, Spelled(in_a_loop, (4, 1, 3, 3)), (2, 4, 6, 7)),
+    ("conv-as-product", nn.Conv(6, (1, 1), (2, 1), [(0, 1), (2, 0)]), (2, 7, 6, 5)),
+    (AS_PRODUCT, nn.Conv(32, (3, 3), (2, 2)), (2, 8, 10, 32)),
+    (AS_PRODUCT, nn.Conv(32, (3, 1), (1, 2), [(2, 0), (0, 1)]), (1, 8, 8, 4)),
+    (AS_PRODUCT, nn.Conv(32, 3), (2, 9, 32)),
+    ("fused-batch-norm", NormByKeyword(), (6, 5)),
+    (
+        "indexed-max-pool",
+        Spelled(lambda x, _: nn.max_pool(x, (3, 3), (2, 2), "SAME")),
+        (2, 8, 7, 3),
+    ),
+]
 CASES = [
     ("conv-as-product", nn.Conv(6, (1, 1), 2, padding=0), (2, 7, 6, 5)),
     ("conv-as-product", nn.Conv(6, (3, 3), 1, padding=1), (4, 2, 3, 5)),
@@ -52,7 +104,8 @@ def outputs_and_gradients(layer, shape, dtype="float32"):
     x = ((8 * random.normal(0.5, 1, shape)).round() / 8).astype(np.float32)
     shapes = nn.meta.unbox(jax.eval_shape(layer.init, jax.random.key(0), x))
     state = jax.tree.map(lambda s: random.normal(0, 0.3, s.shape).astype(np.float32), shapes)
-    params = state.pop("params", {})
+    state = jax.tree.map(np.abs, state) | {"params": state.get("params", {})}
+    params = state.pop("params")
 
     def model(layer):
         def apply(params, state, x):
@@ -77,7 +130,7 @@ def assert_close(found, expected, tolerance):
         np.testing.assert_allclose(np.float32(ours), plain, atol=tolerance * np.abs(plain).max())
 
 
-@pytest.mark.parametrize(("name", "layer", "shape"), CASES)
+@pytest.mark.parametrize(("name", "layer", "shape"), CASES + SPELLINGS)
 def test_same_outputs_state_and_gradients(name, layer, shape):
     found, expected, used = outputs_and_gradients(layer, shape)
     assert used == {name}
@@ -110,13 +163,27 @@ def test_only_long_or_tall_float32_matmuls_change_library(shape, width, dtype, i
 
 
 @pytest.mark.parametrize(
+    ("layer", "is_long"),
+    [
+        (nn.DenseGeneral((2, 512), (1, 2)), True),
+        (Spelled(lambda x, kernel: jnp.einsum("bhd,hdo->bo", x, kernel), (8, 100, 1024)), True),
+        (Spelled(lambda x, kernel: x.reshape(128, 800) @ kernel.T, (1024, 800)), False),
+    ],
+)
+def test_a_long_matmul_is_found_in_any_spelling_but_not_behind_a_transpose(layer, is_long):
+    found, expected, used = outputs_and_gradients(layer, (128, 8, 100))
+    assert used == ({"long-product"} if is_long and cpu_matmul.reaches_eigen() else set())
+    assert_close(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize(
     ("layer", "shape"),
     [
         (nn.Conv(32, (3, 3), padding=1, kernel_dilation=2), (1, 8, 8, 4)),
-        (nn.Conv(32, (3, 1), padding=1), (1, 8, 8, 4)),
+        (nn.Conv(16, (3, 3), feature_group_count=8), (1, 8, 8, 8)),
         (nn.Conv(8, (3, 3), padding=1), (1, 8, 8, 8)),
         (nn.Conv(8, (3, 3), padding=1, feature_group_count=2), (1, 8, 8, 8)),
-        (nn.BatchNorm(use_running_average=False, use_bias=False), (4, 5)),
+        (nn.BatchNorm(use_running_average=True), (4, 5)),
         (Recurrent("gru"), (3, 4, 8)),
     ],
 )

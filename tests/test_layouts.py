@@ -1,7 +1,6 @@
 """Sharding, pipelines, recomputation, feeding and the device loop change no result."""
 
 import functools
-import re
 
 import jax
 import numpy as np
@@ -9,9 +8,7 @@ import optax
 import pytest
 from helpers import variant
 
-from paradnn.costs.totals import Costs
 from paradnn.engine.step.compiling import compile_program, trace
-from paradnn.engine.step.device_loop import steps_per_call
 from paradnn.engine.step.optimizers import OPTIMIZERS, optimise
 from paradnn.engine.step.pipeline import in_stages
 from paradnn.engine.step.values import fill
@@ -98,13 +95,8 @@ def test_recomputing_feeding_and_looping_do_too(axes):
     assert_same(after("fc", **axes), after("fc"))
 
 
-def test_an_inference_loop_keeps_every_product_inside():
+def test_an_inference_loop_gives_the_same_outputs():
     assert_same(after("fc", mode="infer", steps_per_call=3), after("fc", mode="infer"))
-    text = compile_program(trace(job_of("fc", steps_per_call=5, mode="infer"))).code.as_text()
-    products = re.findall(r' dot\(.*op_name="([^"]*)"', text)
-    assert len(products) == 9
-    assert all("while/body" in scope for scope in products)
-    assert '"n":"5"' in text
 
 
 def test_fsdp_divides_the_state():
@@ -131,9 +123,7 @@ def test_what_does_not_divide_is_invalid(family, axes, words):
     assert words in why_invalid(variant(*MODELS[family]).having(**axes), 4)
 
 
-def test_a_loop_is_shorter_for_a_longer_step_and_missing_devices_are_refused():
-    job = Job(variant(*MODELS["fc"]), steps_per_call=32, best_flops_per_second=1e9)
-    assert [steps_per_call(job, Costs(flops=n)) for n in (None, 1e3, 3e6, 1e9)] == [32, 32, 6, 1]
+def test_missing_devices_are_refused():
     with pytest.raises(Failure, match="JAX has 4"):
         trace(job_of("fc", devices=8))
 

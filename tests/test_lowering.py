@@ -76,7 +76,7 @@ def test_attention_is_fused_only_where_cudnn_has_the_kernel(
 ):
     arrays = (jax.ShapeDtypeStruct((2, length, 4, head), dtype),) * 3
     device = SimpleNamespace(compute_capability=capability)
-    assert bool(fused_attention(Attention(True), "__call__", arrays, device)) == is_fused
+    assert bool(fused_attention(Attention(True), "__call__", arrays, {}, device)) == is_fused
 
 
 @pytest.mark.parametrize(

@@ -256,7 +256,7 @@ def test_a_plug_in_that_hangs_on_import_keeps_to_the_limits(limit):
 
 
 def test_a_killed_process_leaves_no_temporary_folder():
-    code = "from paradnn.engine.scratch import scratch_folder as f; print(f(), flush=True); input()"
+    code = "from paradnn.scratch import scratch_folder as f; print(f(), flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
         folder = Path(child.stdout.readline().strip())

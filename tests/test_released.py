@@ -15,6 +15,9 @@ from paradnn.store.platforms import read_runs
 
 DATA = Path(__file__).with_name("data")
 RELEASED = json.loads((DATA / "interface-0.1.0.json").read_text())
+# The default loop became `auto`, since the host's loop timed the host on short steps.
+RELEASED["commands"]["paradnn run"]["--loop"][0] = "auto"
+next(each for each in RELEASED["functions"]["paradnn.run"] if each[0] == "loop")[2] = "'auto'"
 FORMAT_1 = DATA / "format-1"
 
 

@@ -1,6 +1,7 @@
 """The parent's decisions, with a scripted worker."""
 
 import errno
+import math
 import shutil
 from pathlib import Path
 
@@ -155,17 +156,39 @@ def test_rounds_are_interleaved_in_fresh_workers_and_combined(fake):
     assert len(fake.jobs) == 6
 
 
-def test_compiling_ahead_uses_spare_cores_and_the_loop_is_recorded(fake):
-    fake.cores = 8
-    run(loop="device", max_sampling="10s")
-    assert [task for task in fake.log if task in ("CompileAhead", "Measure")][:6] == [
-        "CompileAhead",
-        *["Measure"] * 4,
-        "CompileAhead",
-    ]
-    assert {(job.steps_per_call, job.sampling_seconds) for job in fake.jobs} == {(32, 10)}
+def test_the_loop_is_automatic_and_any_other_is_part_of_the_platform(fake):
+    run(out="automatic", sample=1)
+    run(out="host", sample=1, loop="host")
+    run(sample=1, loop="device", max_sampling="10s")
+    loops = [(job.steps_per_call, job.loop_only_if_short) for job in fake.jobs]
+    assert loops == [(100, True), (1, False), (100, False)]
+    assert fake.jobs[-1].sampling_seconds == 10
     with pytest.raises(paradnn.InputError, match="loop device against unset"):
         run()
+
+
+@pytest.mark.parametrize(("noise", "spread"), [(0, 0.02), (0.02, 0.0450), (0.2, 0.05)])
+def test_sampling_stops_at_half_the_noise_floor(fake, noise, spread):
+    # Three timings, whose logarithms deviate by `noise`: by Student's t the floor is 4.303 times it.
+    timings = iter(1e-3 * math.exp(noise * n) for n in (-1, 0, 1))
+    fake.outcome, fake.reference = lambda _: 2.0, lambda _: next(timings)
+    run(sample=3, compile_jobs=1)
+    assert [job.settled_spread for job in fake.jobs] == pytest.approx(
+        [0.02, 0.02, spread], abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(("in_bfloat16", "chosen"), [(7.4e-3, "float32"), (3e-3, "bfloat16")])
+def test_a_cpu_with_bfloat16_units_takes_them_only_if_steps_gain(fake, in_bfloat16, chosen):
+    fake.device, fake.cpu_formats = fake.device.having(backend="cpu", kind="Xeon"), ["bfloat16"]
+    rates = {"float32": 1e11, "bfloat16": 4e11, "float16": 1e11}
+    fake.ceilings = fake.ceilings.having(matmul_flops_per_second=rates)
+    fake.reference = lambda of: in_bfloat16 if of["dtype"] == "bfloat16" else 4.5e-3
+    assert list(run(sample=1)["dtype"]) == [chosen]
+    # The platform keeps its choice, and the units still set the peak of a sweep that asks for them.
+    fake.reference = lambda of: 1e-3
+    assert list(run(sample=2)["dtype"]) == [chosen] * 2
+    assert not run(FC | {"dtype": "bfloat16"}, sample=1)["emulated"][0]
 
 
 def test_using_one_of_several_devices_is_said_and_more_devices_revive_a_variant(fake, capsys):

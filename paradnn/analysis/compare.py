@@ -13,7 +13,7 @@ from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.sides import Side
 from paradnn.analysis.speedup import SIDES, Comparison, pair, summarise
 from paradnn.analysis.tokens import token_speedups
-from paradnn.analysis.validity import ASSUMED_NOISE_FLOOR, FEWEST_REFERENCES
+from paradnn.analysis.validity import ASSUMED_NOISE_FLOOR, measured_noise_floor
 from paradnn.errors import InputError, suggest
 from paradnn.spec.columns import FIELD_SUFFIX
 from paradnn.store.platforms import Platform
@@ -37,7 +37,9 @@ def compare_sides(
     labels, tried = (baseline.label, other.label), (baseline.tried, other.tried)
     comparison = pair(baseline.table, other.table, labels, tried, list(ignored))
     pairs = comparison.pairs.reset_index(drop=True)
-    pairs = pairs.drop(columns=[f"{s}_{name}" for s in SIDES for name in ("status", "detail")])
+    pairs = pairs.drop(
+        columns=[f"{s}_{name}" for s in SIDES for name in ("status", "detail", "imported")]
+    )
     # Speedups in different precisions are different facts. The headline is the commonest one's.
     precisions = _by_precision(pairs)
     headline = next(iter(precisions), None)
@@ -179,7 +181,7 @@ def _side(side: Side, price: float | None) -> dict[str, Any]:
 
 
 def setup_differences(comparison: Comparison) -> Iterator[str]:
-    """The precisions and chip counts in which the paired variants differ, and unequal models."""
+    """The precisions and chips and formulations in which the pairs differ, and unequal models."""
     pairs = comparison.pairs
     differs = [
         (pairs[f"baseline_{n}"] != pairs[f"other_{n}"])
@@ -206,6 +208,27 @@ def setup_differences(comparison: Comparison) -> Iterator[str]:
                 f"{' or '.join(here[unlike].unique())} on {comparison.baseline}, "
                 f"{' or '.join(there[unlike].unique())} on {comparison.other}."
             )
+    yield from _formulation_differences(comparison)
+
+
+def _formulation_differences(comparison: Comparison) -> Iterator[str]:
+    """An imported row does not say how its step was computed."""
+    pairs = comparison.pairs
+    pairs = pairs[~(pairs["baseline_imported"].astype(bool) | pairs["other_imported"].astype(bool))]
+    here, there = (
+        [set(names.split(";")) - {""} for names in as_text(pairs[f"{side}_formulations"])]
+        for side in SIDES
+    )
+    if unlike := [(a, b) for a, b in zip(here, there, strict=True) if a != b]:
+        only = (
+            (comparison.baseline, {name for a, b in unlike for name in a - b}),
+            (comparison.other, {name for a, b in unlike for name in b - a}),
+        )
+        parts = [f"only {side} used {', '.join(sorted(names))}" for side, names in only if names]
+        yield (
+            f"In {counted(len(unlike), 'pair')} the formulations differ: {'; '.join(parts)}. "
+            "With --no-formulations, both sides run the same program."
+        )
 
 
 def stack_differences(baseline: Platform, other: Platform) -> Iterator[str]:
@@ -239,7 +262,7 @@ def stack_differences(baseline: Platform, other: Platform) -> Iterator[str]:
 def noise_notes(platform: Platform) -> Iterator[str]:
     if platform.header.imported_from:
         yield f"{platform.name} has no known noise floor, so verdicts allow none for it."
-    elif len(platform.references) < FEWEST_REFERENCES:
+    elif measured_noise_floor(platform) is None:
         yield (
             f"The run on {platform.name} was too short to measure its noise floor, "
             f"so verdicts assume ±{ASSUMED_NOISE_FLOOR:.0%}."

@@ -51,7 +51,7 @@ class Roofs:
             return None
         if self._ceilings is None:
             return Speeds(rate, bandwidth)
-        call = self._ceilings.empty_step_seconds / record.steps_per_call
+        call = (record.call_seconds or self._ceilings.empty_step_seconds) / record.steps_per_call
         return Speeds(rate, bandwidth, call, self._ceilings.launch_seconds)
 
     def explain(self, record: Record, row: Mapping[str, Any]) -> dict[str, Any]:

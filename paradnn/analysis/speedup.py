@@ -23,6 +23,8 @@ _PER_SIDE = [
     "status",
     "detail",
     "warnings",
+    "imported",
+    "formulations",
     "step_seconds",
     "examples_per_second",
     "memory_bytes",

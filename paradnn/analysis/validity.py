@@ -2,11 +2,13 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 
 from scipy.special import stdtrit
 
 from paradnn import stats
+from paradnn.costs.seconds import HOST_BOUND_CALLS
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Header, Record
 
@@ -16,6 +18,8 @@ OUTLIER_SHARE = 0.25
 THROTTLED_SHARE = 0.25
 # Others' share of the cores, by whether the CPU is what is timed. An accelerator needs few.
 SHARED_CORES = {True: 0.1, False: 0.6}
+# For a record that lacks the cost of its call: on an H200, a small model's took four empty steps.
+EMPTY_STEPS_PER_CALL = 4
 
 FEWEST_REFERENCES = 3
 LEAST_NOISE_FLOOR = 0.02
@@ -42,6 +46,8 @@ ADVICE = {
     "shared_gpu": "Another process had the GPU open. End it (it may be a notebook's kernel) and "
     "measure again.",
     "shared_cores": "Other processes used the cores meanwhile. End them and measure again.",
+    "host_bound": "A call took little longer than the host needs to make it, so this may be the "
+    "host's speed and not the device's. Use --loop auto, a batch on the device, or a larger one.",
     "flops_unknown": "The FLOPs could not be counted, so there is no utilisation. "
     "Give the family a flops method.",
     "old_bytes": "The bytes are from an older model, which left out element-wise work, gathers and "
@@ -79,6 +85,7 @@ def warnings_for(
         ),
         "shared_gpu": any(c.other_gpu_processes for c in seen),
         "shared_cores": any((c.other_cpu_share or 0) > SHARED_CORES[on_cpu] for c in seen),
+        "host_bound": _is_host_bound(first, header, estimate.median),
         "flops_unknown": measured and first.flops is None,
         "old_bytes": first.has_old_bytes,
         "float32_weights": first.has_float32_weights,
@@ -88,12 +95,28 @@ def warnings_for(
     return ";".join(dict.fromkeys(names + first.stated_warnings))
 
 
+def _is_host_bound(record: Record, header: Header, step_seconds: float) -> bool:
+    if header.ceilings is None:
+        return False
+    call = record.call_seconds or EMPTY_STEPS_PER_CALL * header.ceilings.empty_step_seconds
+    return step_seconds * record.steps_per_call < HOST_BOUND_CALLS * call
+
+
 def noise_floor(platform: Platform) -> float | None:
     """The share by which a step time moves when nothing has changed; None if nobody knows."""
     if platform.header.imported_from:
         return None
-    medians = [stats.estimate(r.samples).median for r in platform.references if r.samples]
-    return spread_of_repeats(medians) if len(medians) >= FEWEST_REFERENCES else ASSUMED_NOISE_FLOOR
+    return measured_noise_floor(platform) or ASSUMED_NOISE_FLOOR
+
+
+def measured_noise_floor(platform: Platform) -> float | None:
+    """From the noise variant with the most timings. A platform has two if its engine changed."""
+    medians = defaultdict(list)
+    for record in platform.references:
+        if record.samples:
+            medians[record.key].append(stats.estimate(record.samples).median)
+    repeats = max(medians.values(), key=len, default=[])
+    return spread_of_repeats(repeats) if len(repeats) >= FEWEST_REFERENCES else None
 
 
 def spread_of_repeats(times: Sequence[float]) -> float:

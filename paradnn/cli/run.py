@@ -61,12 +61,19 @@ def run(
     ] = f"{SAMPLING_SECONDS:g}s",
     formulations: options.Formulations = True,
     loop: Annotated[
-        str, Option(metavar="host|device", help="With device, one call runs many steps.")
-    ] = "host",
+        str,
+        Option(metavar="auto|host|device", help="Where steps are repeated. auto: by their length."),
+    ] = "auto",
     compile_jobs: Annotated[
         int | None,
         Option(metavar="N", help="Variants to compile at once.  [default: by the cores]"),
     ] = None,
+    overlap: Annotated[
+        bool, Option("--overlap", help="On an accelerator, compile while long steps are timed.")
+    ] = False,
+    autotune_cache: Annotated[
+        bool, Option(help="On a GPU, let a new worker reuse the kernels that were chosen before.")
+    ] = True,
     in_process: Annotated[
         bool, Option("--in-process", help="Start no worker. Crashes are then not isolated.")
     ] = False,

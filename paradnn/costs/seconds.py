@@ -9,15 +9,28 @@ from paradnn.costs.totals import WorkGroup
 BOUNDS = ("compute", "memory", "overhead", "unexplained")
 # The parts explain a step if they add up to its time within this factor, either way.
 EXPLAINED_WITHIN = 3.0
+# A call that lasts under this many times what it costs the host is bound by the host.
+HOST_BOUND_CALLS = 2
+# A step that is modelled at under this many may turn out so, since the model is rough.
+SHORT_STEP_CALLS = 5
 
 
 class Speeds(NamedTuple):
-    """Of all the devices used. The two overheads are None where they were not measured."""
+    """Of all the devices used. The overheads are None where they were not measured."""
 
     flops_per_second: float
     bytes_per_second: float
     call_seconds: float | None = None
     launch_seconds: float | None = None
+    # What each array among a call's arguments adds to it.
+    array_seconds: float | None = None
+
+    def seconds_to_call(self, arrays: int) -> float:
+        return (self.call_seconds or 0) + arrays * (self.array_seconds or 0)
+
+    def device_seconds(self, work: Sequence[WorkGroup]) -> float:
+        """A step's modelled time, without its call."""
+        return sum(self.seconds(flops, moved, launches) for _, flops, moved, launches in work)
 
     def seconds(self, flops: float, moved: float, launches: int) -> float:
         busy = max(flops / self.flops_per_second, moved / self.bytes_per_second)

@@ -11,7 +11,8 @@ from paradnn import protocol
 from paradnn.engine.contract import check_family
 from paradnn.engine.failures import as_failure
 from paradnn.engine.profiling.capture import profile
-from paradnn.engine.step.compiling import Compiler, Report, compile_for_tpu
+from paradnn.engine.step.compiler import Compiler
+from paradnn.engine.step.compiling import Report, compile_for_tpu
 from paradnn.engine.timing.ceilings import matmul_ceiling, measure_ceilings
 from paradnn.engine.timing.measure import losses, measure, measure_reference
 from paradnn.engine.timing.probes import run_probe
@@ -41,13 +42,15 @@ class Engine:
         return outcome
 
     def _dispatch(self, task: Task[Any]) -> object:
+        if not isinstance(task, protocol.Measure | protocol.CompileAhead):
+            self._compiler.finish()
         match task:
             case protocol.Measure(job):
                 return measure(job, self._compiler, self._report)
             case protocol.MeasureReference(job):
                 return measure_reference(job, self._compiler, self._report)
-            case protocol.CompileAhead(jobs, threads):
-                self._compiler.compile_ahead(jobs, threads)
+            case protocol.CompileAhead(jobs, threads, overlap):
+                self._compiler.compile_ahead(jobs, threads, overlap)
                 return None
             case protocol.MeasureCeilings(seconds_each, formats):
                 return measure_ceilings(seconds_each, formats)

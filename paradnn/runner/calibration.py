@@ -1,6 +1,8 @@
 """What is measured of a device before any variant: its ceilings, arithmetic and peaks."""
 
+import math
 import re
+import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +13,7 @@ from paradnn.errors import RunError
 from paradnn.hardware.arithmetic import Arithmetic, arithmetic_of
 from paradnn.hardware.catalogue import Peak, UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
 from paradnn.number_formats import DTYPES, HALF_DTYPES, NUMBER_FORMATS, matmul_format
-from paradnn.protocol import Failure, Hello, MeasureCeilings
+from paradnn.protocol import Failure, Hello, Job, MeasureCeilings, MeasureReference
 from paradnn.spec.variant import Variant
 from paradnn.store.records import TIMING_METHOD, Ceilings, Device, Header
 from paradnn.textfile import encodable
@@ -20,6 +22,14 @@ from paradnn.workers.base import Worker
 
 # A CPU may have a 16-bit unit that XLA does not use. It counts only if it shows this much gain.
 NATIVE_GAIN = 1.2
+# Its casts can cost more than the unit saves, so `auto` needs this gain in these steps.
+STEP_GAIN = 1.1
+TRIAL_STEPS = (
+    Variant.of("fc", layers=4, nodes=512, input_size=2000, output_size=1000, batch_size=256),
+    Variant.of(
+        "rnn", cell="gru", layers=1, embedding_size=500, length=10, vocab_size=32, batch_size=64
+    ),
+)
 CEILING_SECONDS = 0.5
 CEILINGS_TIMEOUT = 600
 
@@ -69,12 +79,36 @@ def measure_ceilings(
     worker: Worker, seconds: float = CEILING_SECONDS, formats: tuple[str, ...] = DTYPES
 ) -> Ceilings:
     try:
-        return worker.call(MeasureCeilings(seconds, formats), CEILINGS_TIMEOUT)
+        ceilings = worker.call(MeasureCeilings(seconds, formats), CEILINGS_TIMEOUT)
+        with_units = [name for name in _cpu_units(worker.start(), ceilings) if name in HALF_DTYPES]
+        return ceilings.having(step_speedups=_step_speedups(worker, with_units))
     except Failure as failure:
         raise RunError(
-            f"The device failed a plain matmul: {failure}\n"
+            f"The device failed a plain matmul or step: {failure}\n"
             "Check that no other process holds it or its memory."
         ) from None
+
+
+def _cpu_units(hello: Hello, ceilings: Ceilings) -> list[str]:
+    """The narrow formats that a CPU multiplies in units of their own."""
+    if hello.device.backend != "cpu":
+        return []
+    rates = ceilings.matmul_flops_per_second
+    least = NATIVE_GAIN * rates["float32"]
+    return [name for name in hello.cpu_formats if rates.get(name, 0) > least]
+
+
+def _step_speedups(worker: Worker, dtypes: list[str]) -> dict[str, float]:
+    """Each one's speedup over float32, as a geometric mean of the `TRIAL_STEPS`."""
+
+    def seconds(dtype: str) -> float:
+        tasks = (MeasureReference(Job(trial.having(dtype=dtype))) for trial in TRIAL_STEPS)
+        return statistics.geometric_mean(
+            statistics.median(worker.call(task, CEILINGS_TIMEOUT).samples) for task in tasks
+        )
+
+    in_float32 = seconds("float32") if dtypes else math.nan
+    return {dtype: in_float32 / seconds(dtype) for dtype in dtypes}
 
 
 @dataclass(frozen=True)
@@ -115,12 +149,11 @@ class Calibration:
     @cached_property
     def arithmetics(self) -> dict[str, Arithmetic]:
         """By number format."""
-        device, rates = self.device, self.ceilings.matmul_flops_per_second
+        device = self.device
         chip = chip_of_kind(device.kind)
         native = list(chip.tflops) if chip else []
         if device.backend == "cpu":
-            gain = NATIVE_GAIN * rates["float32"]
-            native = [name for name in self.hello.cpu_formats if rates.get(name, 0) > gain]
+            native = _cpu_units(self.hello, self.ceilings)
         full_float32 = self.hello.full_float32 or self._is_tf32_off
         return {
             dtype: arithmetic_of(
@@ -148,8 +181,13 @@ class Calibration:
 
     def resolve(self, variant: Variant) -> Variant:
         """`variant` with `auto` and `all` replaced by what they mean on this device."""
-        native = (dtype for dtype in HALF_DTYPES if not self.arithmetics[dtype].emulated)
-        return variant.resolved(next(native, "float32"), self.device.count or 1)
+        speedups = self.ceilings.step_speedups
+        faster = (
+            dtype
+            for dtype in HALF_DTYPES
+            if not self.arithmetics[dtype].emulated and speedups.get(dtype, math.inf) > STEP_GAIN
+        )
+        return variant.resolved(next(faster, "float32"), self.device.count or 1)
 
     def ceiling(self, dtype: str) -> float:
         """The best measured rate of the arithmetic that a format runs in, or else of any."""
@@ -165,7 +203,8 @@ class Calibration:
     def speeds(self, variant: Variant) -> Speeds:
         units, ceilings = self.device.units(variant["devices"]), self.ceilings
         rate, bandwidth = self.ceiling_of(variant) * units, ceilings.bytes_per_second * units
-        return Speeds(rate, bandwidth, ceilings.empty_step_seconds, ceilings.launch_seconds)
+        overheads = ceilings.empty_step_seconds, ceilings.launch_seconds, ceilings.array_seconds
+        return Speeds(rate, bandwidth, *overheads)
 
     def peak(self, dtype: str, precision: str | None = None) -> Peak:
         """The catalogue's FLOP/s for one device, or else the ceiling."""

@@ -11,64 +11,72 @@ from paradnn.protocol import (
     MeasureMatmulRate,
     MeasureReference,
 )
+from paradnn.runner.noise import noise_variant, settled_spread
 from paradnn.runner.platform_run import PlatformRun
 from paradnn.runner.recording import make_record
 from paradnn.spec.variant import Variant
 from paradnn.stats import FEWEST_STEPS
 from paradnn.store.records import Cause, Record
+from paradnn.units import counted
 from paradnn.workers.base import Worker, WorkerLost
 
-# This variant is timed again and again, for the noise floor.
-REFERENCE = Variant.of("fc", layers=4, nodes=256, input_size=1024, output_size=256, batch_size=256)
-# The seconds between two of its timings double, up to the last of these.
+# The seconds between two timings of the noise variant double, up to the last of these.
 REFERENCE_GAPS = (4, 8, 16, 32, 60)
 
-# Compiling ahead pays where there are cores to spare, and each thread may hold a gigabyte.
-CORES_PER_THREAD = 2
+# Most of compiling takes one core, and each thread may hold a gigabyte.
 BYTES_PER_THREAD = 2 * 2**30
 MOST_THREADS = 8
+# Threads idle while the last of a batch is compiled, so a batch has several variants for each.
+VARIANTS_PER_THREAD = 3
 # What a variant is taken to cost until some have been measured.
 FIRST_GUESS_SECONDS = 8.0
-MOST_STEPS_PER_CALL = 32
+MOST_STEPS_PER_CALL = 100
 # A variant that this many workers were lost on is taken to be the cause.
 MOST_LOST_WORKERS = 3
+# What compiling the next variants may bring upon the one that is being timed.
+MAYBE_THE_COMPILERS = (Cause.CRASH, Cause.DEVICE_MEMORY, Cause.HOST_MEMORY)
 
 
 class Measurer:
     def __init__(self, worker: Worker, run: PlatformRun) -> None:
         self._worker, self._run, self._budget = worker, run, run.request.budget
         host = run.calibration.hello.host
-        spare = min(
-            int(host["cores"]) // CORES_PER_THREAD, int(host["memory_bytes"]) // BYTES_PER_THREAD
-        )
+        spare = min(int(host["cores"]), int(host["memory_bytes"]) // BYTES_PER_THREAD)
         self._threads = run.request.compile_jobs or min(max(spare, 1), MOST_THREADS)
+        self._overlap = run.request.overlap and run.calibration.device.backend != "cpu"
+        # On a cluster, what one worker has taken is lost to the others.
+        is_alone = self._threads > 1 and not run.request.cluster
+        self._batch = self._threads * (VARIANTS_PER_THREAD if is_alone else 1)
         # Taken from the queue, and not yet recorded.
         self._taken: deque[Variant] = deque()
         self._references, self._reference_due = 0, 0.0
         self._started, self._measured = self._budget.clock(), 0
-        self._is_ending = False
+        self._is_ending = self._has_new_variants = False
 
     def run(self) -> None:
         try:
             while self._take():
                 self._time_reference()
                 self._compile_ahead()
-                while self._taken and self._budget.has_time():
-                    # What was measured since it was taken may have ruled it out.
-                    variant = self._taken[0]
-                    if self._should_start(variant) and (record := self._measure(variant, Measure)):
-                        self._run.store(record)
-                    self._taken.popleft()
-                    self._measured += 1
+                # What was measured since it was taken may have ruled it out.
+                variant = self._taken[0]
+                is_wanted = self._budget.has_time() and self._should_start(variant)
+                if is_wanted and (record := self._measure_variant(variant)):
+                    self._run.store(record)
+                self._taken.popleft()
+                self._measured += 1
         except WorkerLost:
             self._hand_back()
             raise
 
     def _take(self) -> bool:
         """As many variants as can be compiled at once, and then be timed within the budget."""
+        if len(self._taken) > (self._threads if self._overlap else 0):
+            return self._budget.has_time()
         spent = self._budget.clock() - self._started
         pace = (spent + FIRST_GUESS_SECONDS) / (self._measured + 1)
-        count = max(int(min(self._threads, self._budget.left() / (1.5 * pace))), 1)
+        most = len(self._taken) + self._batch
+        count = max(int(min(most, self._budget.left() / (1.5 * pace))), 1)
         while len(self._taken) < count and self._budget.has_time():
             if not self._taken:
                 self._run.queue.refill()
@@ -76,6 +84,7 @@ class Measurer:
                 break
             if self._should_start(variant):
                 self._taken.append(variant)
+                self._has_new_variants = True
         return bool(self._taken) and self._budget.has_time()
 
     def _should_start(self, variant: Variant) -> bool:
@@ -92,27 +101,40 @@ class Measurer:
         return True
 
     def _job(self, variant: Variant, seconds: float = 0, memory: int | None = None) -> Job:
-        request, calibration = self._run.request, self._run.calibration
-        is_looped = request.loop == "device" and variant["feed"] == "device"
-        units = calibration.device.units(variant["devices"])
+        run, request = self._run, self._run.request
+        may_loop = request.loop != "host" and variant["feed"] == "device"
         return Job(
             variant,
             seconds,
             memory,
-            best_flops_per_second=self._run.pruner.highest_rate(variant),
-            best_bytes_per_second=calibration.ceilings.bytes_per_second * units,
+            best_flops_per_second=run.pruner.highest_rate(variant),
+            speeds=run.calibration.speeds(variant),
             formulations=request.formulations,
-            steps_per_call=MOST_STEPS_PER_CALL if is_looped else 1,
+            steps_per_call=MOST_STEPS_PER_CALL if may_loop else 1,
+            loop_only_if_short=request.loop == "auto",
             sampling_seconds=request.sampling_seconds,
+            settled_spread=settled_spread(run.platform),
+            autotune_cache=run.autotune_cache,
         )
 
     def _compile_ahead(self) -> None:
-        if len(self._taken) > 1:
-            self._run.display.working_on(f"compiling {len(self._taken)} variants")
-            task = CompileAhead([self._job(variant) for variant in self._taken], self._threads)
+        """With overlap, this comes before each variant, and waits as long as that one needs."""
+        if self._overlap or (self._has_new_variants and len(self._taken) > 1):
+            self._run.display.working_on(f"compiling {counted(len(self._taken), 'variant')}")
+            task = CompileAhead(list(map(self._job, self._taken)), self._threads, self._overlap)
             # After a crash or a hang here each is compiled alone, and only the culprit fails.
-            with suppress(Failure):
+            try:
                 self._worker.call(task, min(2 * self._budget.limit, self._budget.left()))
+            except Failure:
+                self._overlap = False
+        self._has_new_variants = False
+
+    def _measure_variant(self, variant: Variant) -> Record | None:
+        record = self._measure(variant, Measure)
+        if self._overlap and record and record.cause in MAYBE_THE_COMPILERS:
+            # That failure ended the worker, so this time nothing is compiled beside it.
+            return self._measure(variant, Measure)
+        return record
 
     def _measure(self, variant: Variant, task: type[Measure | MeasureReference]) -> Record | None:
         """The variant's record, or None if the end of the budget cut it short."""
@@ -132,10 +154,7 @@ class Measurer:
     def _time_reference(self) -> None:
         if self._budget.clock() < self._reference_due:
             return
-        calibration = self._run.calibration
-        hosts = calibration.device.hosts
-        reference = REFERENCE.having(devices=hosts, batch_size=hosts * REFERENCE["batch_size"])
-        record = self._measure(calibration.resolve(reference), MeasureReference)
+        record = self._measure(noise_variant(self._run.calibration), MeasureReference)
         if record is not None and record.status == "ok":
             rate = self._matmul_rate(record.variant["dtype"])
             self._run.store(

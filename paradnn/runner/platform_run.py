@@ -1,6 +1,7 @@
 """One platform's part of a run: its calibration, its records and its queue."""
 
 import math
+import tempfile
 from collections import Counter
 
 from paradnn.runner import resume
@@ -10,6 +11,7 @@ from paradnn.runner.pruning import Pruner
 from paradnn.runner.queue import Queue
 from paradnn.runner.request import Request
 from paradnn.runner.run_folder import RunFolder
+from paradnn.scratch import scratch_folder
 from paradnn.spec.sweep import distinct
 from paradnn.spec.variant import Key, Variant
 from paradnn.store.platforms import Platform
@@ -36,6 +38,7 @@ class PlatformRun:
         folder.add_header(self.calibration.header, self.platform)
         self.variants = list(distinct(map(self.calibration.resolve, request.variants)))
         self.round = 1
+        self.autotune_cache = self._new_autotune_cache()
         # How many workers were lost while they ran each variant.
         self.lost_workers: Counter[Key] = Counter()
 
@@ -74,6 +77,12 @@ class PlatformRun:
         rates = found.matmul_flops_per_second | earlier.matmul_flops_per_second
         return earlier.having(matmul_flops_per_second=rates)
 
+    def _new_autotune_cache(self) -> str | None:
+        """It lasts one round, since rounds are to sample the autotuner's luck too."""
+        if self.request.autotune_cache and self.calibration.device.backend == "gpu":
+            return tempfile.mkdtemp(prefix="autotune-", dir=scratch_folder())
+        return None
+
     def _first_queue(self, pending: list[Variant]) -> Queue:
         if not self.request.adaptive:
             return Queue(pending)
@@ -101,6 +110,8 @@ class PlatformRun:
                 f"This sweep uses 1 of {device.count} devices. To spread each model over them, add "
                 f'devices = "all" to its grids{other_way}.'
             )
+        if self.request.overlap and device.backend == "cpu":
+            self.display.announce("--overlap is ignored on a CPU, whose steps need its cores.")
         self.display.expect(len(self.queue), self.request.budget.left)
 
     @property
@@ -111,6 +122,7 @@ class PlatformRun:
 
     def begin_round(self, number: int) -> None:
         self.round = number
+        self.autotune_cache = self._new_autotune_cache()
         self.queue = Queue(resume.pending(self.variants, self.platform, self.request, number))
         self.display.expect(len(self.queue), self.request.budget.left)
 

@@ -37,6 +37,7 @@ def make_record(
         samples=measurement.samples,
         steps_per_sample=measurement.steps_per_sample,
         steps_per_call=step.steps_per_call,
+        call_seconds=step.call_seconds,
         formulations=list(step.formulations),
         resident_samples=measurement.resident_samples,
         conditions=measurement.conditions,

@@ -13,7 +13,7 @@ from paradnn.spec.variant import Variant
 from paradnn.store.source import RunSource
 from paradnn.workers.multihost import Pod
 
-LOOPS = ("host", "device")
+LOOPS = ("auto", "host", "device")
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ class Request:
     formulations: bool
     loop: str
     compile_jobs: int | None
+    overlap: bool
+    autotune_cache: bool
     in_process: bool | None
     mirror: Path | None
     resume_from: list[RunSource]
@@ -94,5 +96,6 @@ class Request:
     @property
     def settings(self) -> dict[str, str]:
         """The options that affect speed, where they are off their defaults."""
-        plain = {} if self.formulations else {"formulations": "off"}
-        return plain | ({} if self.loop == "host" else {"loop": self.loop})
+        settings = {} if self.formulations else {"formulations": "off"}
+        settings |= {} if self.loop == "auto" else {"loop": self.loop}
+        return settings | ({"overlap": "on"} if self.overlap else {})

@@ -69,7 +69,10 @@ def find_platform(
     candidates = same_name
     if request.name is None:
         candidates = [*candidates, *(p for p in present if p.name == plain_name(header.device))]
-    if request.new_platform and candidates:
+    # A command that resumed a run under an earlier paradnn must still work.
+    is_outdated = any(p.header.timing_method != header.timing_method for p in candidates)
+    may_start_anew = request.new_platform or (is_outdated and _same_machine(candidates[0], header))
+    if may_start_anew and candidates:
         prefix = f"{header.platform} ("
         candidates = [*candidates, *(p for p in present if p.name.startswith(prefix))]
     for platform in candidates:
@@ -86,7 +89,7 @@ def find_platform(
             )
         return header, Platform(header.platform)
 
-    platform = rivals[0] if request.new_platform else rivals[-1]
+    platform = rivals[0] if may_start_anew else rivals[-1]
     differences = platform.header.differences(header)
     changes, same_device = (
         describe_differences(differences),
@@ -95,13 +98,13 @@ def find_platform(
     if same_device and request.allow_mixed:
         announce(f"Resuming {platform.name} on different software: {changes}.")
         return _continuing(header, platform), platform
-    if request.new_platform:
+    if may_start_anew:
         news = ", ".join(f"{fact} {new or 'unset'}" for fact, (_, new) in differences.items())
         name = f"{header.platform} ({textwrap.shorten(news, LONGEST_MARK, placeholder='...')})"
         if any(other.name == name for other in present):
             name = f"{name[:-1]}, {header.stack[:6]})"
         announce(
-            f"This machine has changed since {platform.name} was measured: {changes}. "
+            f"The setup has changed since {platform.name} was measured: {changes}. "
             f"The run starts again beside those results, as the new platform {name}."
         )
         return header.having(platform=name), Platform(name)
@@ -111,6 +114,11 @@ def find_platform(
         f"with --new-platform or --name, or apart with {request.how_to_start_afresh}"
         + (". Or resume regardless with --allow-mixed." if same_device else ".")
     )
+
+
+def _same_machine(platform: Platform, header: Header) -> bool:
+    """Whether only paradnn's own way of timing has changed."""
+    return platform.header.differences(header).keys() <= {"timing method", "loop"}
 
 
 def _continuing(header: Header, platform: Platform) -> Header:

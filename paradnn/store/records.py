@@ -16,7 +16,7 @@ from paradnn.version import __version__
 
 FORMAT_VERSION = 2
 # Raised whenever a change to the timer or the models can move a step time.
-TIMING_METHOD = 1
+TIMING_METHOD = 2
 
 Status = Literal["ok", "oom", "timeout", "crashed", "invalid", "error"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -111,6 +111,10 @@ class Ceilings(_Line):
     empty_step_seconds: Positive
     # What each operation adds to a call, however little it does.
     launch_seconds: float | None = None
+    # What each array among a call's arguments adds to it.
+    array_seconds: float | None = None
+    # Of a CPU with 16-bit units: how many times as fast as in float32 its training steps are.
+    step_speedups: dict[str, Positive] = {}
 
 
 class Header(_Line):
@@ -223,6 +227,8 @@ class Record(_Line):
     steps_per_sample: int | None = None
     # Above 1, the steps ran in a loop on the device.
     steps_per_call: int = 1
+    # What the host takes to make a call with as many arrays as this step has.
+    call_seconds: float | None = None
     formulations: list[str] = []
     # With `feed = "host"`: the same step on a batch that stays on the device.
     resident_samples: list[Positive] = []

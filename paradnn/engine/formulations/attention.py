@@ -15,9 +15,9 @@ WIDEST_HEAD = 128
 
 
 def fused_attention(
-    module: nn.Module, method: str, args: tuple[Any, ...], device: Any
+    module: nn.Module, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], device: Any
 ) -> Formulation | None:
-    if not isinstance(module, Attention) or method != "__call__":
+    if not isinstance(module, Attention) or method != "__call__" or kwargs:
         return None
     query, key, _ = args
     has_kernel = (compute_capability(device) or 0) >= AMPERE and query.dtype.itemsize == 2
@@ -26,4 +26,4 @@ def fused_attention(
     if not (has_kernel and head_fits and lengths_are_even):
         return None
     fused = partial(jax.nn.dot_product_attention, is_causal=module.causal, implementation="cudnn")
-    return Formulation("cudnn-attention", lambda: fused(*args))
+    return Formulation("cudnn-attention", fused)

@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen as nn
 
 from paradnn.engine.formulations.cpu_matmul import kernel_gradient, matmul
 from paradnn.engine.formulations.rule import Formulation
+from paradnn.engine.formulations.windows import Window
 
 # From this many channels on, copying out the patches costs less than the matmul gains.
 WIDE = 32
@@ -22,137 +22,115 @@ MOST_WINDOWS = 49
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
-def convolution(
-    module: nn.Module, method: str, args: tuple[Any, ...], device: Any
-) -> Formulation | None:
-    if type(module) is not nn.Conv or method != "__call__" or not _is_plain(module, args[0]):
+def convolution(equation: Any, jaxpr: Any) -> Formulation | None:
+    """One over a line or a plane, in any layout and with any padding, but without dilation."""
+    params, result = equation.params, equation.outvars[0].aval
+    x, kernel = (var.aval for var in equation.invars)
+    is_plain = (
+        x.ndim in (3, 4)
+        and {*params["lhs_dilation"], *params["rhs_dilation"], params["batch_group_count"]} == {1}
+        and all(amount >= 0 for pair in params["padding"] for amount in pair)
+        and x.dtype == kernel.dtype == result.dtype
+        and jnp.issubdtype(x.dtype, jnp.floating)
+    )
+    if not (is_plain and result.size):
         return None
-    x, kernel = args[0], module.variables["params"]["kernel"]
-    dtype = module.dtype or jnp.result_type(x, kernel)
-    stride, padding = int(module.strides or 1), module.padding  # type: ignore[arg-type]
-    if module.feature_group_count > 1:
-        if kernel.shape[2:] != (1, x.shape[3]) or not isinstance(padding, int):
+    layout, is_line = params["dimension_numbers"], x.ndim == 3
+    features, channels, *size = (kernel.shape[axis] for axis in layout.rhs_spec)
+    strides, padding = params["window_strides"], tuple(map(tuple, params["padding"]))
+    window = Window(tuple(size), tuple(strides), padding)
+    if is_line:
+        window = Window((1, *size), (1, *strides), ((0, 0), *padding))
+    pixels, taps = math.prod(result.shape[axis] for axis in layout.out_spec[2:]), math.prod(size)
+    groups = params["feature_group_count"]
+    if groups > 1:
+        if (channels, features) != (1, groups) or taps > MOST_WINDOWS:
             return None
-        name, compute = "depthwise-as-sum", partial(_depthwise, stride=stride, padding=padding)
-    elif kernel.shape[0] == 1 and padding in (0, "SAME", "VALID"):
-        name, compute = "conv-as-product", partial(_pointwise, stride=stride)
-    elif not isinstance(padding, int):
-        return None
-    elif math.prod(_result(x, len(kernel), stride, padding)) < len(kernel) ** 2 <= MOST_WINDOWS:
-        name, compute = "conv-as-product", partial(_small_map, stride=stride, padding=padding)
-    elif kernel.shape[3] >= WIDE:
-        name, compute = "conv-gradient-as-product", partial(_wide, stride=stride, padding=padding)
-    elif kernel.shape[2] <= THIN and stride == 2:
-        name, compute = "paired-pixels", partial(_paired, padding=padding)
+        name, compute = "depthwise-as-sum", _depthwise
+    elif taps == 1 or pixels < taps <= MOST_WINDOWS:
+        name, compute = "conv-as-product", _as_matmul
+    elif features >= WIDE:
+        name, compute = "conv-gradient-as-product", _wide
+    elif channels <= THIN and window.strides[1] == 2:
+        name, compute = "paired-pixels", _paired
     else:
         return None
-
-    def apply() -> jax.Array:
-        y = compute(x.astype(dtype), kernel.astype(dtype))
-        return y + module.get_variable("params", "bias").astype(dtype) if module.use_bias else y
-
-    return Formulation(name, apply)
+    return Formulation(name, partial(_channels_last, compute=compute, layout=layout, window=window))
 
 
-def _is_plain(conv: nn.Conv, x: jax.Array) -> bool:
-    """Square and two-dimensional, without dilation or anything of the user's own."""
-    return (
-        x.ndim == 4
-        and not isinstance(conv.kernel_size, int)
-        and tuple(conv.kernel_size) == (conv.kernel_size[0],) * 2
-        and isinstance(conv.strides, int | None)
-        and conv.input_dilation in (1, None)
-        and conv.kernel_dilation in (1, None)
-        and all(
-            part is None
-            for part in (
-                conv.mask,
-                conv.precision,
-                conv.conv_general_dilated,
-                conv.conv_general_dilated_cls,
-            )
-        )
+@partial(jax.jit, static_argnames=("compute", "layout", "window"))
+def _channels_last(
+    x: jax.Array, kernel: jax.Array, compute: Any, layout: Any, window: Window
+) -> jax.Array:
+    """`compute` takes NHWC and HWIO. A line is a plane of height 1."""
+    (batch, channels, *space), (features, inner, *taps), result = layout
+    x, kernel = x.transpose(batch, *space, channels), kernel.transpose(*taps, inner, features)
+    y = (
+        compute(x, kernel, window)
+        if x.ndim == 4
+        else compute(x[:, None], kernel[None], window)[:, 0]
     )
+    order = (result[0], *result[2:], result[1])
+    return y.transpose([order.index(axis) for axis in range(y.ndim)])
 
 
-def _pointwise(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    x = jax.lax.slice(x, (0,) * 4, x.shape, (1, stride, stride, 1))
-    return matmul(x.reshape(-1, x.shape[-1]), kernel[0, 0]).reshape(*x.shape[:-1], -1)
+def _as_matmul(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
+    """For a 1x1 kernel, or one larger than the map, for which XLA would run a plain loop."""
+    padded = window.padded(x) if any(map(any, window.padding)) else x
+    patches = jnp.concatenate(window.positions(padded), -1)
+    y = matmul(patches.reshape(-1, patches.shape[-1]), kernel.reshape(patches.shape[-1], -1))
+    return y.reshape(*patches.shape[:-1], -1)
 
 
-def _result(x: jax.Array, size: int, stride: int, padding: int) -> tuple[int, ...]:
-    return tuple((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
-
-
-def _small_map(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
-    """Given a kernel larger than the map, XLA swaps the two, and then runs a plain loop."""
-    result = _result(x, len(kernel), stride, padding)
-    patches = jnp.concatenate(windows(_padded(x, padding), len(kernel), stride, result), -1)
-    return _pointwise(patches, kernel.reshape(1, 1, -1, kernel.shape[3]), 1)
-
-
-def _depthwise(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+def _depthwise(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     """Each channel meets only its own weights, so shifted copies of `x` are scaled and added."""
-    x, size = _padded(x, padding), len(kernel)
-    result = _result(x, size, stride, 0)
-    pairs = zip(windows(x, size, stride, result), kernel.reshape(size * size, -1), strict=True)
+    pairs = zip(window.positions(window.padded(x)), kernel.reshape(-1, x.shape[3]), strict=True)
     # In 16 bits, each addition would round.
-    terms = [window.astype(jnp.float32) * weights.astype(jnp.float32) for window, weights in pairs]
+    terms = [part.astype(jnp.float32) * weights.astype(jnp.float32) for part, weights in pairs]
     return jax.lax.optimization_barrier(sum(terms[1:], terms[0]).astype(x.dtype))
 
 
-def _padded(x: jax.Array, padding: int) -> jax.Array:
-    # Without the barrier, whatever gave `x` would be computed anew for each window that it is in.
-    sides = (padding, padding)
-    return jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), sides, sides, (0, 0))))
-
-
-def _convolve(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
-    sides = [(padding, padding)] * 2
+def _convolve(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), sides, dimension_numbers=_LAYOUT
+        x, kernel, window.strides, window.padding, dimension_numbers=_LAYOUT
     )
 
 
-def _paired(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+def _paired(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     """A stride of 2 along a row is a stride of 1 over pairs of pixels, with twice the channels."""
-    size = len(kernel)
-    pairs = (x.shape[2] + 2 * padding - size) // 2 + (size + 1) // 2
-    right = 2 * pairs - x.shape[2] - padding
-    edges = ((0, 0, 0), (padding, padding, 0), (padding, right, 0), (0, 0, 0))
+    (rows, columns), (vertical, (left, _)) = window.size, window.padding
+    pairs = window.result(x.shape)[1] - 1 + (columns + 1) // 2
+    edges = ((0, 0, 0), (*vertical, 0), (left, 2 * pairs - x.shape[2] - left, 0), (0, 0, 0))
     x = jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
-    kernel = jnp.pad(kernel, ((0, 0), (0, size % 2), (0, 0), (0, 0)))
-    x, kernel = (
-        x.reshape(*x.shape[:2], pairs, -1),
-        kernel.reshape(size, (size + 1) // 2, -1, kernel.shape[3]),
-    )
-    return jax.lax.conv_general_dilated(x, kernel, (2, 1), "VALID", dimension_numbers=_LAYOUT)
+    kernel = jnp.pad(kernel, ((0, 0), (0, columns % 2), (0, 0), (0, 0)))
+    x = x.reshape(*x.shape[:2], pairs, -1)
+    kernel = kernel.reshape(rows, (columns + 1) // 2, -1, kernel.shape[3])
+    strides = (window.strides[0], 1)
+    return jax.lax.conv_general_dilated(x, kernel, strides, "VALID", dimension_numbers=_LAYOUT)
 
 
-_wide = jax.custom_vjp(_convolve, nondiff_argnums=(2, 3))
+_wide = jax.custom_vjp(_convolve, nondiff_argnums=(2,))
 
 
-def _forward(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> tuple[jax.Array, Any]:
-    return _convolve(x, kernel, stride, padding), (x, kernel)
+def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> tuple[jax.Array, Any]:
+    return _convolve(x, kernel, window), (x, kernel)
 
 
-def _backward(stride: int, padding: int, saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
+def _backward(window: Window, saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
     x, kernel = saved
-    if (len(kernel), stride, padding) == (3, 2, 1):
+    if window == Window((3, 3), (2, 2), ((1, 1), (1, 1))):
         x_grad = _strided_input_gradient(grad, kernel)[:, : x.shape[1], : x.shape[2]]
     else:
-        (x_grad,) = jax.linear_transpose(lambda x: _convolve(x, kernel, stride, padding), x)(grad)
+        (x_grad,) = jax.linear_transpose(lambda x: _convolve(x, kernel, window), x)(grad)
     if THIN < x.shape[3] < WIDE:
-        return x_grad, *jax.linear_transpose(lambda w: _convolve(x, w, stride, padding), kernel)(
-            grad
-        )
-    padded = _padded(x, padding)
+        return x_grad, *jax.linear_transpose(lambda w: _convolve(x, w, window), kernel)(grad)
+    padded = window.padded(x)
     batch, height, width, features = grad.shape
     divisors = (n for n in range(batch, 0, -1) if batch % n == 0)
     chunk = next(n for n in divisors if n == 1 or n * height * width <= CHUNK_PIXELS)
 
     def share(images: jax.Array, grads: jax.Array) -> jax.Array:
-        patches = _patches(images, len(kernel), stride, (height, width))
+        patches = _patches(images, window, (height, width))
         return kernel_gradient(patches, grads.reshape(-1, features)).reshape(kernel.shape)
 
     if chunk == batch:
@@ -190,32 +168,18 @@ def _strided_input_gradient(grad: jax.Array, kernel: jax.Array) -> jax.Array:
     return rows.reshape(batch, 2 * height, 2 * width, -1)
 
 
-def _patches(x: jax.Array, size: int, stride: int, result: tuple[int, int]) -> jax.Array:
-    """(batch, height, width, channels) -> (output pixels, size * size * channels)"""
-    channels = x.shape[3]
-    if channels <= THIN:
-        return jnp.concatenate(windows(x, size, stride, result), -1).reshape(
-            -1, size * size * channels
-        )
+def _patches(x: jax.Array, window: Window, result: tuple[int, int]) -> jax.Array:
+    """(batch, height, width, channels) -> (output pixels, rows * columns * channels)"""
+    (rows, columns), (down, across), channels = window.size, window.strides, x.shape[3]
+    if channels <= THIN and rows * columns <= MOST_WINDOWS:
+        return jnp.concatenate(window.positions(x), -1).reshape(-1, rows * columns * channels)
     # A window's row is contiguous in memory, so it is gathered in one piece.
-    image, row, column, offset = jnp.indices((len(x), *result, size))
-    starts = jnp.stack([image * x.shape[1] + stride * row + offset, stride * channels * column], -1)
+    image, row, column, offset = jnp.indices((len(x), *result, rows))
+    starts = jnp.stack([image * x.shape[1] + down * row + offset, across * channels * column], -1)
     numbers = jax.lax.GatherDimensionNumbers((4,), (0,), (0, 1))
-    lines = x.reshape(-1, x.shape[2] * channels)
-    pieces = jax.lax.gather(lines, starts, numbers, (1, size * channels), mode="promise_in_bounds")
-    return pieces.reshape(-1, size * size * channels)
+    lines, piece = x.reshape(-1, x.shape[2] * channels), (1, columns * channels)
+    pieces = jax.lax.gather(lines, starts, numbers, piece, mode="promise_in_bounds")
+    return pieces.reshape(-1, rows * columns * channels)
 
 
 _wide.defvjp(_forward, _backward)
-
-
-def windows(x: jax.Array, size: int, stride: int, result: tuple[int, ...]) -> list[jax.Array]:
-    """For each position in a window, in row order: the elements of `x` at that position."""
-    height, width = (stride * (side - 1) + 1 for side in result)
-    return [
-        jax.lax.slice(
-            x, (0, i, j, 0), (len(x), i + height, j + width, x.shape[3]), (1, stride, stride, 1)
-        )
-        for i in range(size)
-        for j in range(size)
-    ]

@@ -4,13 +4,13 @@ XLA gives a matmul to YNNPACK, which is quickest on small ones but falls behind 
 inner dimension outgrows the cache. A convolution of width 1 is the same matmul, and goes to Eigen.
 """
 
+import math
 import platform
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen as nn
 
 from paradnn.engine.formulations.rule import Formulation
 
@@ -26,29 +26,36 @@ TALL_ROWS = 1024
 TALL_MULTIPLY_ADDS = 10**7
 
 
-def dense(module: nn.Module, method: str, args: tuple[Any, ...], device: Any) -> Formulation | None:
-    if (
-        type(module) is not nn.Dense
-        or method != "__call__"
-        or not module.has_variable("params", "kernel")
-    ):
+def dense(equation: Any, jaxpr: Any) -> Formulation | None:
+    """A float32 matmul that sums over the last axes of `x` and the first of a kernel."""
+    (x, kernel), result = (var.aval for var in equation.invars), equation.outvars[0].aval
+    summed, batch = equation.params["dimension_numbers"]
+    count = len(summed[0])
+    in_order = [(x.ndim - count + axis, axis) for axis in range(count)]
+    is_plain = sorted(zip(*summed, strict=True)) == in_order and not any(batch)
+    is_float32 = x.dtype == kernel.dtype == result.dtype == jnp.float32
+    # Any other precision is an algorithm, which may multiply in fewer bits.
+    is_float32 &= isinstance(equation.params["precision"], tuple | None)
+    if not (is_plain and is_float32 and result.size):
         return None
-    x, kernel = args[0], module.variables["params"]["kernel"]
-    own = (module.precision, module.dot_general, module.dot_general_cls)
-    if any(own) or (module.dtype or jnp.result_type(x, kernel)) != jnp.float32:
-        return None
-    rows, (inner, width) = x.size // x.shape[-1], kernel.shape
+    inner = math.prod(kernel.shape[:count])
+    rows, width = math.prod(x.shape[: x.ndim - count]), math.prod(kernel.shape[count:])
     # The forward matmul, and those that give the gradients of the input and of the kernel.
     shapes = (rows, inner, width, None), (rows, width, inner, rows), (inner, rows, width, width)
     if not (any(_gains(*shape) for shape in shapes) or _is_tall(rows, inner, width)):
         return None
+    # XLA folds a transpose, such as a tied embedding's, into its matmul. Here it would be a copy.
+    transposes = (each for each in jaxpr.eqns if each.primitive.name == "transpose")
+    if any(each.outvars[0] is equation.invars[1] for each in transposes):
+        return None
+    return Formulation("long-product", partial(_flattened, count=count))
 
-    def apply() -> jax.Array:
-        flat = x.astype(jnp.float32).reshape(rows, inner)
-        y = matmul(flat, kernel.astype(jnp.float32)).reshape(*x.shape[:-1], width)
-        return y + module.get_variable("params", "bias") if module.use_bias else y
 
-    return Formulation("long-product", apply)
+@partial(jax.jit, static_argnames="count")
+def _flattened(x: jax.Array, kernel: jax.Array, count: int) -> jax.Array:
+    inner = math.prod(kernel.shape[:count])
+    y = matmul(x.reshape(-1, inner), kernel.reshape(inner, -1))
+    return y.reshape(*x.shape[: x.ndim - count], *kernel.shape[count:])
 
 
 def _gains(rows: int, inner: int, columns: int, uses_per_copy: int | None = None) -> bool:

@@ -11,22 +11,27 @@ from paradnn.engine.formulations.rule import Formulation
 
 
 def batch_norm(
-    module: nn.Module, method: str, args: tuple[Any, ...], device: Any
+    module: nn.Module, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], device: Any
 ) -> Formulation | None:
-    if type(module) is not nn.BatchNorm or method != "__call__" or len(args) != 1:
+    if not isinstance(module, nn.BatchNorm) or method != "__call__":
         return None
-    plain = module.axis == -1 and module.axis_name is None and module.use_scale and module.use_bias
-    if not plain or module.use_running_average is not False:
+    given = dict(zip(("x", "use_running_average"), args, strict=False)) | kwargs
+    x, modes = given["x"], {module.use_running_average, given.get("use_running_average")}
+    is_flaxs_own = type(module).__call__ is nn.BatchNorm.__call__ and given.get("mask") is None
+    over_channels = module.axis in (-1, x.ndim - 1) and module.axis_name is None
+    if not (is_flaxs_own and over_channels and modes == {False, None}):
         return None
 
-    def apply() -> jax.Array:
-        scale, bias = (module.variables["params"][name] for name in ("scale", "bias"))
-        y, mean, variance = _normalise(args[0].astype(jnp.float32), scale, bias, module.epsilon)
+    def apply(*_: Any, **__: Any) -> jax.Array:
+        params = module.variables.get("params", {})
+        scale = params["scale"] if module.use_scale else jnp.ones(x.shape[-1])
+        bias = params["bias"] if module.use_bias else jnp.zeros(x.shape[-1])
+        y, mean, variance = _jitted_normalise(x.astype(jnp.float32), scale, bias, module.epsilon)
         for name, value in (("mean", mean), ("var", variance)):
             running = module.momentum * module.get_variable("batch_stats", name)
             fresh = (1 - module.momentum) * jax.lax.stop_gradient(value)
             module.put_variable("batch_stats", name, running + fresh)
-        return y.astype(module.dtype or jnp.result_type(args[0], scale))
+        return y.astype(module.dtype or jnp.result_type(x, *params.values()))
 
     return Formulation("fused-batch-norm", apply)
 
@@ -58,11 +63,12 @@ def _backward(epsilon: float, saved: Any, grads: tuple[jax.Array, ...]) -> tuple
     mean_grad = _mean(grad)
     mean_grad_normalised = (_mean(grad * x) - mean_grad * mean) * inverse
     x_factor = -slope * mean_grad_normalised * inverse
-    return (
-        grad * slope + x * x_factor - (slope * mean_grad + x_factor * mean),
-        mean_grad_normalised * count,
-        mean_grad * count,
-    )
+    x_grad = grad * slope + x * x_factor - (slope * mean_grad + x_factor * mean)
+    # Without the barrier XLA computes this anew in each of its users. In DenseNet, those of a
+    # block's last layer are all of the block's layers, which took a minute to compile.
+    return jax.lax.optimization_barrier(x_grad), mean_grad_normalised * count, mean_grad * count
 
 
 _normalise.defvjp(_forward, _backward)
+# Layers of one shape then share a trace.
+_jitted_normalise = jax.jit(_normalise, static_argnums=3)

@@ -5,36 +5,38 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen as nn
 
-from paradnn.engine.formulations.cpu_convolution import windows
 from paradnn.engine.formulations.rule import Formulation
-from paradnn.families.layers import MaxPool
+from paradnn.engine.formulations.windows import Window
 
 
-def max_pool(
-    module: nn.Module, method: str, args: tuple[Any, ...], device: Any
-) -> Formulation | None:
-    if not isinstance(module, MaxPool) or method != "__call__":
+def max_pool(equation: Any, jaxpr: Any) -> Formulation | None:
+    """The usual 3x3 window of stride 2."""
+    params, x = equation.params, equation.invars[0].aval
+    padding = tuple(map(tuple, params["padding"]))
+    is_usual = (
+        (params["window_dimensions"], params["window_strides"]) == ((1, 3, 3, 1), (1, 2, 2, 1))
+        and {*params["base_dilation"], *params["window_dilation"]} == {1}
+        and padding[0] == padding[3] == (0, 0)
+        and {*padding[1], *padding[2]} <= {0, 1}
+    )
+    if not (is_usual and jnp.issubdtype(x.dtype, jnp.floating) and equation.outvars[0].aval.size):
         return None
-    return Formulation("indexed-max-pool", lambda: _pool(args[0], module.padding, args[0].shape))
+    return Formulation("indexed-max-pool", partial(_jitted_pool, padding=padding[1:3]))
 
 
-def _windows(x: jax.Array, padding: tuple[int, int]) -> list[jax.Array]:
-    padded = jnp.pad(x, ((0, 0), padding, padding, (0, 0)), constant_values=-jnp.inf)
-    padded = jax.lax.optimization_barrier(padded)
-    return windows(padded, 3, 2, tuple((side - 1) // 2 for side in padded.shape[1:3]))
+@partial(jax.jit, static_argnames="padding")
+def _jitted_pool(x: jax.Array, padding: tuple[tuple[int, int], ...]) -> jax.Array:
+    return _pool(x, Window((3, 3), (2, 2), padding), x.shape)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _pool(x: jax.Array, padding: tuple[int, int], shape: tuple[int, ...]) -> jax.Array:
-    return _forward(x, padding, shape)[0]
+def _pool(x: jax.Array, window: Window, shape: tuple[int, ...]) -> jax.Array:
+    return _forward(x, window, shape)[0]
 
 
-def _forward(
-    x: jax.Array, padding: tuple[int, int], shape: tuple[int, ...]
-) -> tuple[jax.Array, jax.Array]:
-    candidates = _windows(x, padding)
+def _forward(x: jax.Array, window: Window, shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    candidates = window.positions(window.padded(x, -jnp.inf))
     best = candidates[0]
     for candidate in candidates[1:]:
         best = jnp.maximum(best, candidate)
@@ -46,7 +48,7 @@ def _forward(
 
 
 def _backward(
-    padding: tuple[int, int], shape: tuple[int, ...], winner: jax.Array, grad: jax.Array
+    window: Window, shape: tuple[int, ...], winner: jax.Array, grad: jax.Array
 ) -> tuple[jax.Array]:
     # A pixel at (2m + a, 2n + b) is position (a, b) of window (m, n). If a is 0 it is also in the
     # last row of the window above, and likewise for b. So each of the four parities is a short sum.
@@ -63,10 +65,10 @@ def _backward(
             won = winner[:, rows, None, columns, None] == position
             total += jnp.where(won, grad[:, rows, None, columns, None], 0)
     batch, height, _, width, _, channels = total.shape
-    start = padding[0]
+    (top, _), (left, _) = window.padding
     return (
         total.reshape(batch, 2 * height, 2 * width, channels)[
-            :, start : start + shape[1], start : start + shape[2]
+            :, top : top + shape[1], left : left + shape[2]
         ],
     )
 

@@ -20,14 +20,14 @@ WIDTH_PER_EXAMPLE = 4
 
 
 def recurrence(
-    module: nn.Module, method: str, args: tuple[Any, ...], device: Any
+    module: nn.Module, method: str, args: tuple[Any, ...], kwargs: dict[str, Any], device: Any
 ) -> Formulation | None:
     if not isinstance(module, Recurrent) or method != "unroll":
         return None
     (_, batch, _), width = args[0].shape, len(args[1])
     if width < WIDTH_PER_EXAMPLE * batch:
         return None
-    return Formulation("batched-recurrent-gradient", lambda: _unroll(module.cell, *args))
+    return Formulation("batched-recurrent-gradient", partial(_jitted_unroll, module.cell))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -75,3 +75,5 @@ def _backward(name: str, saved: Any, output_grads: jax.Array) -> tuple[jax.Array
 
 
 _unroll.defvjp(_forward, _backward)
+# Layers of one shape then share a trace.
+_jitted_unroll = jax.jit(_unroll, static_argnums=0)

@@ -17,12 +17,12 @@ from paradnn.engine.profiling.events import (
     share_time,
 )
 from paradnn.engine.profiling.hlo import Operation, read_program
-from paradnn.engine.scratch import scratch_folder
 from paradnn.engine.step.compiling import Report, compile_program, trace
 from paradnn.engine.timing.feeding import FedStepper
 from paradnn.engine.timing.measure import load
 from paradnn.engine.timing.timer import Rules, time_steps
 from paradnn.protocol import Failure, Job, Measurement, Progress, StepProfile
+from paradnn.scratch import scratch_folder
 from paradnn.store.extras import OperationTime
 from paradnn.store.records import Cause
 

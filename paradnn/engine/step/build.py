@@ -23,6 +23,9 @@ TIMING_LEARNING_RATE = 1e-7
 # that of a mean over this many.
 SCALED_LABELS = 8
 
+# The parts of a step's `fixed` tree that a real job would replace in each step.
+BATCH = ("inputs", "labels")
+
 Arrays = list[jax.Array]
 
 

@@ -1,12 +1,13 @@
-"""From a variant to an executable, one at a time or several at once."""
+"""From a variant to an executable."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
+
+import jax
 
 from paradnn.costs.step import Execution, Work
 from paradnn.engine.compat import Options, supported
@@ -17,10 +18,12 @@ from paradnn.engine.step.placement import Placement, pick_devices
 from paradnn.engine.step.quantization import quantized
 from paradnn.engine.tracing.counting import Count
 from paradnn.engine.tracing.model import build_model
+from paradnn.error_text import cause_of
 from paradnn.protocol import Job, Progress, StepInfo
-from paradnn.spec.variant import Key, Variant
 
 Report = Callable[[Progress], None]
+# Quantization would not find a dense layer's matmul inside these formulations.
+_HIDE_DENSE_LAYERS = ("long-product", "batched-recurrent-gradient")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Program:
     info: StepInfo
     work: list[Work]
     options: Options = field(default_factory=dict)
+    # Options that only save compiling time, and are dropped if the compiler fails with them.
+    shortcuts: Options = field(default_factory=dict)
 
 
 def trace(
@@ -56,15 +61,20 @@ def _trace(job: Job, devices: Sequence[Any] | None, learning_rate: float) -> Pro
     used: set[str] = set()
     is_quantized = variant["quantization"] != "none"
     if job.formulations:
-        model = reformulate(model, devices[0], used, keep_matmuls=is_quantized)
+        without = (*job.without, *(_HIDE_DENSE_LAYERS if is_quantized else ()))
+        model = reformulate(model, devices[0], used, without)
     if is_quantized:
         model = quantized(model, variant["quantization"], count.dense_weights)
     step = build_step(model, Placement(devices, variant), learning_rate)
-    if (steps := steps_per_call(job, count.info().costs)) > 1:
+    arrays = len(jax.tree.leaves((step.carried, step.fixed)))
+    call_seconds = job.speeds.seconds_to_call(arrays) if job.speeds else None
+    if (steps := steps_per_call(job, count.info().costs, call_seconds)) > 1:
         step = looped(step, steps)
     lowered = step.lower()
     options = (
-        compiler_options(lowered, devices[0], model.training, used) if job.formulations else {}
+        compiler_options(lowered, devices[0], model.training, used, job.without)
+        if job.formulations
+        else {}
     )
     execution = Execution.of(used)
     seconds = time.perf_counter() - start
@@ -72,15 +82,31 @@ def _trace(job: Job, devices: Sequence[Any] | None, learning_rate: float) -> Pro
         count.info(execution),
         formulations=tuple(sorted(used)),
         steps_per_call=steps,
+        call_seconds=call_seconds,
         trace_seconds=seconds,
     )
-    return Program(step, lowered, devices, info, count.work(execution), options)
+    return Program(
+        step, lowered, devices, info, count.work(execution), options, _caching(job, devices[0])
+    )
+
+
+def _caching(job: Job, device: Any) -> Options:
+    """The folder is the parent's, so a worker on another host may not have it."""
+    folder = job.autotune_cache
+    if folder and device.platform == "gpu" and jax.process_count() == 1 and os.path.isdir(folder):
+        return supported({"xla_gpu_per_fusion_autotune_cache_dir": folder})
+    return {}
 
 
 def compile_program(traced: Program, extra_options: Options | None = None) -> Program:
     options = {**traced.options, **supported(extra_options or {})}
     start = time.perf_counter()
-    executable = traced.code.compile(compiler_options=options)
+    try:
+        executable = traced.code.compile(compiler_options={**traced.shortcuts, **options})
+    except jax.errors.JaxRuntimeError as error:
+        if not traced.shortcuts or cause_of(str(error)):
+            raise
+        executable = traced.code.compile(compiler_options=options)
     seconds = time.perf_counter() - start
     info = replace(traced.info, compile_seconds=seconds, memory_bytes=_memory(executable))
     return replace(traced, code=executable, info=info)
@@ -105,43 +131,3 @@ def _memory(executable: Any) -> int | None:
         return None
     held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
     return int(held - sizes.alias_size_in_bytes)
-
-
-class Compiler:
-    """Gives each job its program, from those compiled ahead if it is there."""
-
-    def __init__(self, report: Report) -> None:
-        self._report = report
-        self._ready: dict[Key, Program] = {}
-        self._kept: tuple[Variant, Program] | None = None
-
-    def keep(self, job: Job) -> None:
-        """Hold on to the program of a job that will come again."""
-        self._kept = job.variant, self.program(job)
-
-    def program(self, job: Job) -> Program:
-        if self._kept and self._kept[0] == job.variant:
-            return self._kept[1]
-        if job.variant.key in self._ready:
-            return self._ready.pop(job.variant.key)
-        self._report(Progress("tracing"))
-        traced = trace(job)
-        self._report(Progress("compiling", traced.info))
-        return compile_program(traced)
-
-    def compile_ahead(self, jobs: list[Job], threads: int) -> None:
-        """Compile on several threads, and wait for all, so that nothing is timed meanwhile.
-
-        A failure is dropped here. The job is then compiled alone, which shows its real cause.
-        """
-        self._ready.clear()
-        self._report(Progress("compiling ahead"))
-
-        def store(key: Key, traced: Program) -> None:
-            self._ready[key] = compile_program(traced)
-
-        # Tracing holds the interpreter's lock and compiling does not, so only the latter is spread.
-        with ThreadPoolExecutor(threads) as pool:
-            for job in jobs:
-                with suppress(Exception):
-                    pool.submit(store, job.variant.key, trace(job))

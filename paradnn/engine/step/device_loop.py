@@ -1,4 +1,4 @@
-"""Many steps in one call, for steps so short that Python would be timed in their place."""
+"""Many steps in one call, for steps so short that the host would be timed in their place."""
 
 import dataclasses
 from typing import Any
@@ -6,47 +6,53 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from paradnn.costs.seconds import SHORT_STEP_CALLS
 from paradnn.costs.totals import Costs
-from paradnn.engine.step.build import Step
+from paradnn.engine.step.build import BATCH, Step
 from paradnn.engine.tracing.model import Tree
 from paradnn.protocol import Job
 
-# A loop has no more steps than might fit in this time.
+# A loop has no more steps than should fit in this time.
 LOOP_SECONDS = 0.02
 
 
-def steps_per_call(job: Job, costs: Costs) -> int:
+def steps_per_call(job: Job, costs: Costs, call_seconds: float | None) -> int:
     """As many as the job allows, but fewer of a long step, which gains nothing from a loop."""
-    least = max(
-        (costs.flops or 0) / job.best_flops_per_second,
-        (costs.bytes or 0) / job.best_bytes_per_second,
-    )
-    if not least:
+    modelled = job.speeds.device_seconds(costs.work) if job.speeds else 0
+    if job.loop_only_if_short and not 0 < modelled < SHORT_STEP_CALLS * (call_seconds or 0):
+        return 1
+    if not modelled:
         return job.steps_per_call
-    return max(int(min(LOOP_SECONDS / least, job.steps_per_call)), 1)
+    fitting = int(max(LOOP_SECONDS, SHORT_STEP_CALLS**2 * (call_seconds or 0)) / modelled)
+    return max(min(fitting, job.steps_per_call), 1)
 
 
 def looped(step: Step, steps: int) -> Step:
-    """`steps` steps in a loop on the device, none of whose work can be hoisted or dropped."""
+    """`steps` steps in a loop on the device, none of whose work can be hoisted or dropped.
 
-    def once(_: Any, state: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
-        carried, fixed = state
-        # An inference step needs nothing from the last, so its inputs are made to: one element of
-        # each takes on the last result, if that is NaN. The barrier ties the weights to them too,
-        # or their conversion to 16 bits would be done once for the whole loop.
-        last = jax.tree.leaves(carried["result"])[0].ravel()[0]
-        inputs = jax.tree.map(lambda x: _touch(x, last != last), fixed["inputs"])
-        fixed = jax.lax.optimization_barrier(fixed | {"inputs": inputs})
-        return step.advance(carried, fixed), fixed
+    A compiler would do once for the whole loop what needs only the batch, or only the weights of an
+    inference step: all of that step, or a cast. So one element of each input is made to depend on
+    the last result, by changing if that is NaN, and a barrier ties the weights to the inputs.
+    """
 
     def advance(carried: Tree, fixed: Tree) -> Tree:
-        if step.model.training:
-            return jax.lax.fori_loop(0, steps, lambda _, last: step.advance(last, fixed), carried)
-        return jax.lax.fori_loop(0, steps, once, (carried, fixed))[0]
+        def once(_: Any, state: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
+            carried, batch = state
+            tied = jax.lax.optimization_barrier(fixed | _touched(batch, carried["result"]))
+            return step.advance(carried, tied), {name: tied[name] for name in batch}
+
+        batch = {name: fixed[name] for name in BATCH if name in fixed}
+        return jax.lax.fori_loop(0, steps, once, (carried, batch))[0]
 
     return dataclasses.replace(step, advance=advance, steps_per_call=steps)
 
 
-def _touch(x: jax.Array, never: jax.Array) -> jax.Array:
-    corner = (0,) * x.ndim
-    return x.at[corner].set(jnp.where(never, jnp.zeros((), x.dtype), x[corner]))
+def _touched(batch: Tree, result: Tree) -> Tree:
+    corners = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(result) if leaf.size]
+    never = jnp.stack([corner != corner for corner in corners]).any()
+
+    def touch(x: jax.Array) -> jax.Array:
+        corner = (0,) * x.ndim
+        return x.at[corner].set(jnp.where(never, jnp.zeros((), x.dtype), x[corner]))
+
+    return jax.tree.map(lambda x: touch(x) if x.size else x, batch)

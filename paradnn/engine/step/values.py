@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from paradnn.engine.step.build import Step
+from paradnn.engine.step.build import BATCH, Step
 from paradnn.engine.tracing.model import Model, Tree
 from paradnn.families.initialisers import Normal
 
@@ -46,7 +46,7 @@ def _value(path: Any, leaf: Any, distribution: Normal | None, limit: int) -> Any
     if distribution is not None:
         values = normal(random, shape, dtype, distribution.deviation(shape))
         return (values + distribution.mean).astype(dtype) if distribution.mean else values
-    if part in ("inputs", "labels"):
+    if part in BATCH:
         if np.issubdtype(dtype, np.integer):
             return random.integers(limit, size=shape, dtype=dtype)
         return normal(random, shape, dtype)

@@ -1,4 +1,4 @@
-"""The best that the device does: matmul rates, memory bandwidth, and the cost of a launch."""
+"""The best that the device does: matmul rates, memory bandwidth, and what calls cost."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -25,6 +25,7 @@ STREAM_BYTES = {"cpu": 2**28, "accelerator": 2**30}
 _GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 _SUMS = {"int8": jnp.int32, "fp8": jnp.float32}
 CHAIN_LENGTH, CHAIN_SIDE = 64, 16
+CALL_ARRAYS = 64
 _BRIEF = Rules(settled_samples=3, least_seconds=0, most_seconds=0.05)
 
 
@@ -39,6 +40,7 @@ def measure_ceilings(seconds: float, formats: Sequence[str]) -> Ceilings:
     empty = time_steps(compiled_stepper(lambda x, _: x + 1, np.float32(0), ()), rules)
     call_seconds = estimate(empty.samples).median
     launch_seconds = max(_chain_seconds(rules) - call_seconds, 0) / CHAIN_LENGTH
+    array_seconds = max(_many_arrays_seconds(rules) - call_seconds, 0) / CALL_ARRAYS
     if on_cpu:
         # Last, because the BLAS threads keep spinning for a moment after their work.
         rates["float32"] = max(rates["float32"], _numpy_rate(sides["float32"], rules))
@@ -47,6 +49,7 @@ def measure_ceilings(seconds: float, formats: Sequence[str]) -> Ceilings:
         bytes_per_second=bandwidth,
         empty_step_seconds=call_seconds,
         launch_seconds=launch_seconds,
+        array_seconds=array_seconds,
     )
 
 
@@ -92,6 +95,13 @@ def _chain_seconds(rules: Rules) -> float:
     stepper = compiled_stepper(
         lambda x, weights: reduce(jnp.matmul, weights, x), rotation, [rotation] * CHAIN_LENGTH
     )
+    return estimate(time_steps(stepper, rules).samples).median
+
+
+def _many_arrays_seconds(rules: Rules) -> float:
+    """An empty step that also carries many arrays along, as a real one does its weights."""
+    arrays = [np.float32(0)] * (1 + CALL_ARRAYS)
+    stepper = compiled_stepper(lambda x, _: [x[0] + 1, *x[1:]], arrays, ())
     return estimate(time_steps(stepper, rules).samples).median
 
 

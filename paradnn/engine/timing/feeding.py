@@ -7,19 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from paradnn.engine.step.build import Step
+from paradnn.engine.step.build import BATCH, Step
 from paradnn.engine.step.values import put
 from paradnn.engine.timing.timer import Stepper
 
 PREFETCH = 2
-_FED = ("inputs", "labels")
 
 
 class FedStepper(Stepper):
     def __init__(self, step: Step, resident: Stepper) -> None:
         super().__init__(resident.function, resident.carried, resident.fixed)
         leaves = jax.tree_util.tree_leaves_with_path(step.fixed)
-        fed = {n: leaf for n, (path, leaf) in enumerate(leaves) if path[0].key in _FED}
+        fed = {n: leaf for n, (path, leaf) in enumerate(leaves) if path[0].key in BATCH}
         self._shardings = {n: leaf.sharding for n, leaf in fed.items()}
         batch = {n: _on_host(self.fixed[n]) for n in fed}
         # More copies than are in flight, so that no transfer reads the memory that the last did.

@@ -2,12 +2,15 @@
 
 import dataclasses
 import time
+from statistics import median
 from typing import Any
 
 import jax
 import numpy as np
 
-from paradnn.engine.step.compiling import Compiler, Program, Report, compile_program, trace
+from paradnn.costs.seconds import HOST_BOUND_CALLS
+from paradnn.engine.step.compiler import Compiler
+from paradnn.engine.step.compiling import Program, Report, compile_program, trace
 from paradnn.engine.step.values import fill
 from paradnn.engine.timing.conditions import ENERGY_SAMPLING_SECONDS, Sampler, gpus_of
 from paradnn.engine.timing.feeding import FedStepper
@@ -56,12 +59,25 @@ def results_of(program: Program, stepper: Stepper) -> list[Any]:
     return [np.asarray(shard.data) for array in arrays for shard in array.addressable_shards]
 
 
-def measure(
-    job: Job, compiler: Compiler, report: Report, rules: Rules | None = None
-) -> Measurement:
+def measure(job: Job, compiler: Compiler, report: Report) -> Measurement:
     """Raises `Failure` for what cannot be run."""
     deadline = time.perf_counter() + job.seconds
-    program = compiler.program(job)
+    found = _time_program(compiler.program(job), job, report, deadline)
+    if _needs_loop(job, found):
+        # The model took the step for a longer one, or could not count it.
+        in_loop = compiler.program(dataclasses.replace(job, loop_only_if_short=False))
+        found = _time_program(in_loop, job, report, deadline)
+    return found
+
+
+def _needs_loop(job: Job, found: Measurement) -> bool:
+    may_loop = job.loop_only_if_short and found.step.steps_per_call == 1 < job.steps_per_call
+    return may_loop and median(found.samples) < HOST_BOUND_CALLS * (found.step.call_seconds or 0)
+
+
+def _time_program(
+    program: Program, job: Job, report: Report, deadline: float, rules: Rules | None = None
+) -> Measurement:
     stepper = load(program, job, report)
     local = _local(program)
     gpus = gpus_of(local)
@@ -71,7 +87,9 @@ def measure(
             if any(gpu.joules() for gpu in gpus)
             else Rules()
         )
-        rules = dataclasses.replace(rules, most_seconds=job.sampling_seconds)
+        rules = dataclasses.replace(
+            rules, most_seconds=job.sampling_seconds, spread=job.settled_spread
+        )
 
     report(Progress("stepping"))
     start, per_call = time.perf_counter(), program.step.steps_per_call
@@ -95,8 +113,9 @@ def measure(
 
 
 def measure_reference(job: Job, compiler: Compiler, report: Report) -> Measurement:
+    deadline = time.perf_counter() + job.seconds
     compiler.keep(job)
-    return measure(job, compiler, report, REFERENCE_RULES)
+    return _time_program(compiler.program(job), job, report, deadline, REFERENCE_RULES)
 
 
 def _rounded(seconds_per_call: list[float], steps_per_call: int) -> list[float]:

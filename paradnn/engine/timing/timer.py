@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from paradnn.protocol import Failure
-from paradnn.stats import FEWEST_SAMPLES, SAMPLING_SECONDS, estimate
+from paradnn.stats import FEWEST_SAMPLES, SAMPLING_SECONDS, SETTLED_SPREAD, estimate
 from paradnn.store.records import Cause
 from paradnn.units import duration
 
@@ -30,7 +30,7 @@ class Rules:
 
     block_seconds: float = 0.02
     # Sampling ends once the interval is this tight, but not before both of the next two are met.
-    spread: float = 0.02
+    spread: float = SETTLED_SPREAD
     settled_samples: int = 8
     least_seconds: float = 0.5
     most_seconds: float = SAMPLING_SECONDS

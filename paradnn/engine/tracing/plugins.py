@@ -19,8 +19,8 @@ from typing import Any
 from flax import linen as nn
 
 from paradnn.engine.failures import user_frame
-from paradnn.engine.scratch import scratch_folder
 from paradnn.protocol import Failure
+from paradnn.scratch import scratch_folder
 from paradnn.spec.axes import Axis
 from paradnn.spec.columns import axis_of_field
 from paradnn.spec.plugin import Plugin, Source
