@@ -39,9 +39,13 @@ def die_with(parent: int) -> None:
 
 def serve(pipe: Connection) -> None:
     try:
+        import jax
+
         from paradnn.engine.backend import start_backend
         from paradnn.engine.tasks import Engine
 
+        # A CPU step then allocates on this thread, the only one whose large buffers glibc keeps.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
         pipe.send(start_backend())
     except Exception as error:
         pipe.send(Failure(cause_of(str(error)) or Cause.ERROR, f"{type(error).__name__}: {error}"))

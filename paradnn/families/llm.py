@@ -135,7 +135,9 @@ class Llm(nn.Module):
             None if train else self._advance(tokens.shape[1], decode and not self.is_initializing())
         )
         x = self._stack(x, position, has_cache=not train)
-        x = RMSNorm(dtype=self.dtype, name="norm")(x if train else x[:, -1])
+        if not train:
+            x = x[:, -1] if x.shape[1] > 1 else x.squeeze(1)
+        x = RMSNorm(dtype=self.dtype, name="norm")(x)
         if self.tied:
             return embed.attend(x)
         return Linear(self.vocab_size, dtype=self.dtype, name="output")(x)

@@ -23,7 +23,7 @@ from paradnn.workers.base import Worker, WorkerLost
 # The seconds between two timings of the noise variant double, up to the last of these.
 REFERENCE_GAPS = (4, 8, 16, 32, 60)
 
-# Most of compiling takes one core, and each thread may hold a gigabyte.
+# Each compiling thread may hold a gigabyte.
 BYTES_PER_THREAD = 2 * 2**30
 MOST_THREADS = 8
 # Threads idle while the last of a batch is compiled, so a batch has several variants for each.

@@ -27,6 +27,7 @@ Count = Annotated[int, Field(ge=0)]
 OWN_SETTINGS = (
     "MALLOC_MMAP_MAX_",
     "MALLOC_TRIM_THRESHOLD_",
+    "MALLOC_TOP_PAD_",
     "MALLOC_ARENA_MAX",
     "XLA_CLIENT_MEM_FRACTION",
 )

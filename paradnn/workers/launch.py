@@ -13,11 +13,12 @@ from paradnn.hardware import host, nvml, software
 
 DEVICES = ("auto", "cpu", "gpu", "tpu")
 _OTHER_NAMES = {"cuda": "gpu", "rocm": "gpu"}
-# glibc unmaps large buffers after every step, and the next step pays for the page faults.
+# glibc unmaps large buffers after every step, and the next step pays for the page faults. Padding of
+# a thread's whole heap keeps that too. A single arena would, but makes compiling a third slower.
 KEEP_BUFFERS_MAPPED = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
-    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_TOP_PAD_": str(2**26),
 }
 # JAX takes 75% by default. The rest here is for cuDNN, cuBLAS and the compiled kernels.
 GPU_MEMORY_FRACTION = "0.9"

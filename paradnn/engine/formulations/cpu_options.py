@@ -16,6 +16,8 @@ _NO_YNN_CONVOLUTION = {
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
     )
 }
+# Some versions drop a barrier before they fuse, which is what batch norm's is there to prevent.
+_KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 _GROUPED = re.compile(r"feature_group_count = (?!1 )")
 
 
@@ -25,6 +27,8 @@ def options_for(
     """`used` are the formulations that the step has so far."""
     if training:
         yield "in-place-update", _IN_PLACE
+    if "fused-batch-norm" in used:
+        yield "fused-batch-norm", _KEEP_BARRIERS
     dense = "conv-gradient-as-product" in used and not _GROUPED.search(lowered.as_text())
     if dense and reaches_eigen():
         yield "eigen-convolution", _NO_YNN_CONVOLUTION
