@@ -1,4 +1,4 @@
-"""Twenty minutes on a GPU, in stages of under nine minutes, the most valuable first.
+"""About 20 minutes on a GPU, in stages of under nine minutes, the most valuable first.
 
 Each stage leaves OUT/STAGE.zip with its logs and its run. The zip is rewritten after every step, so
 a machine that vanishes loses only the step that it was in. `paradnn report` takes it as a RUN.
@@ -42,9 +42,9 @@ def sweeps(folder, device, options):
     sweep = folder / "every-family.toml"
     sweep.write_text("\n".join((CHECKOUT / f"sweeps/{name}.toml").read_text() for name in SWEEPS))
     # On a CPU these models are so slow that a budget might end before the first.
-    budget = ["quick", "--sample", 1] if options.rehearse else [sweep, "--budget", "300s"]
+    budget = ["quick", "--sample", 1] if options.rehearse else [sweep, "--budget", "180s"]
     yield "plan", 10, paradnn("plan", sweep, "--sample", 10)
-    yield "run", 310, paradnn("run", *budget, *device, "--out", folder, "--no-report")
+    yield "run", 190, paradnn("run", *budget, *device, "--out", folder, "--no-report")
     yield "probe", 50, paradnn("probe", *device, "--out", folder, "--no-report", "--quick")
 
 
@@ -54,8 +54,8 @@ def llm(folder, device, options):
     grid += ['quantization = ["int8-weights", "int8", "fp8"]', "length = 1024", "batch_size = 16"]
     grid += ["layers = 1", "vocab_size = 512"] if options.rehearse else []
     sweep.write_text("\n".join([*grid, (CHECKOUT / "sweeps/open-models.toml").read_text()]))
-    amount = ["--sample", 1] if options.rehearse else ["--budget", "170s"]
-    yield "run", 180, paradnn("run", sweep, *amount, *device, "--out", folder, "--no-report")
+    amount = ["--sample", 1] if options.rehearse else ["--budget", "120s"]
+    yield "run", 130, paradnn("run", sweep, *amount, *device, "--out", folder, "--no-report")
     cases = (
         ["--layers", 1, "--rounds", 1]
         if options.rehearse
@@ -71,15 +71,26 @@ def llm(folder, device, options):
 
 
 def speed(folder, device, options):
-    amount = ["--budget", 120, "--rounds", 3]
+    amount = ["--budget", 90, "--rounds", 3]
     if options.rehearse:
         amount = ["--budget", 1, "--rounds", 1, "--no-compile"]
     amount += ["--torch-python", options.torch_python]
-    yield "step-speed", 190, benchmark("step_speed", *device, *amount)
+    yield "step-speed", 160, benchmark("step_speed", *device, *amount)
     yield "step-overhead", 50, benchmark("step_overhead", *device, "--pairs", 50, "--rounds", 2)
 
 
-STAGES = {"check": check, "sweeps": sweeps, "llm": llm, "speed": speed}
+def ab(folder, device, options):
+    """What the options that only a GPU can judge do to a sweep, and what its formulations gain."""
+    arms = ["overlap", "no-autotune-cache", "autotune-level-2", "parallel-codegen"]
+    sample, gains = ["--sweep", "standard", "--sample", 6], ["--rounds", 3]
+    if options.rehearse:
+        arms, sample = arms[:1], ["--sweep", "quick", "--sample", 1]
+        gains = ["--rounds", 1, "--only", "in-place-update"]
+    yield "sweep-options", 330, benchmark("sweep_options", *device, *sample, "--arms", *arms)
+    yield "formulation-gains", 50, benchmark("formulation_gains", *device, *gains)
+
+
+STAGES = {"check": check, "sweeps": sweeps, "llm": llm, "ab": ab, "speed": speed}
 
 
 def run_step(arguments, seconds, log, device):

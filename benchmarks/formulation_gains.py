@@ -11,14 +11,13 @@ from paradnn.workers.launch import plan_launch
 from paradnn.workers.process import ProcessWorker
 
 # Each family's own axes in order, then the batch size.
-FC = "fc", 4, 1024, 2000, 1000, 512
 NARROW_CNN = "cnn", "residual", 1, 16, 200, 500, 16
 WIDE_CNN = "cnn", "bottleneck", 1, 64, 200, 500, 8
 # For each formulation, steps that it is meant for.
 MODELS = {
     "cpu": {
-        "in-place-update": [FC],
-        "long-product": [FC],
+        "in-place-update": [("fc", 4, 2048, 2000, 1000, 64)],
+        "long-product": [("fc", 4, 1024, 2000, 1000, 512)],
         "paired-pixels": [NARROW_CNN],
         "indexed-max-pool": [NARROW_CNN],
         "fused-batch-norm": [WIDE_CNN],
