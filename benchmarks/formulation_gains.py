@@ -12,6 +12,7 @@ from paradnn.workers.process import ProcessWorker
 
 # Each family's own axes in order, then the batch size.
 NARROW_CNN = "cnn", "residual", 1, 16, 200, 500, 16
+RESIDUAL_CNN = "cnn", "residual", 1, 32, 300, 1500, 16
 WIDE_CNN = "cnn", "bottleneck", 1, 64, 200, 500, 8
 # For each formulation, steps that it is meant for.
 MODELS = {
@@ -22,7 +23,7 @@ MODELS = {
         "indexed-max-pool": [NARROW_CNN],
         "fused-batch-norm": [WIDE_CNN],
         "conv-as-product": [WIDE_CNN],
-        "conv-gradient-as-product": [WIDE_CNN],
+        "strided-conv-gradient": [RESIDUAL_CNN],
         "eigen-convolution": [WIDE_CNN],
         "depthwise-as-sum": [("real", "mobilenet-v1", 2)],
         "batched-recurrent-gradient": [("rnn", "gru", 1, 900, 50, 512, 16)],

@@ -23,7 +23,7 @@ from paradnn.families.rnn import Recurrent
 from paradnn.protocol import Job
 from paradnn.spec.variant import Variant
 
-AS_PRODUCT = "conv-gradient-as-product"
+STRIDED = "strided-conv-gradient"
 RECURRENT = "batched-recurrent-gradient"
 
 
@@ -66,9 +66,9 @@ SPELLINGS = [
     (DEPTHWISE, Spelled(channels_first, (4, 1, 3, 3)), (2, 4, 6, 7)),
     (DEPTHWISE, Spelled(in_a_loop, (4, 1, 3, 3)), (2, 4, 6, 7)),
     ("conv-as-product", nn.Conv(6, (1, 1), (2, 1), [(0, 1), (2, 0)]), (2, 7, 6, 5)),
-    (AS_PRODUCT, nn.Conv(32, (3, 3), (2, 2)), (2, 8, 10, 32)),
-    (AS_PRODUCT, nn.Conv(32, (3, 1), (1, 2), [(2, 0), (0, 1)]), (1, 8, 8, 4)),
-    (AS_PRODUCT, nn.Conv(32, 3), (2, 9, 32)),
+    (STRIDED, nn.Conv(6, (3, 3), (2, 2)), (2, 8, 10, 5)),
+    (STRIDED, nn.Conv(6, (2, 5), (2, 2), "VALID"), (1, 11, 14, 5)),
+    (STRIDED, nn.Conv(6, (4, 3), (2, 2), [(5, 0), (0, 4)]), (1, 9, 8, 5)),
     ("fused-batch-norm", NormByKeyword(), (6, 5)),
     (
         "indexed-max-pool",
@@ -83,11 +83,7 @@ CASES = [
     ("paired-pixels", nn.Conv(8, (7, 7), 2, padding=3, use_bias=False), (2, 13, 16, 3)),
     ("paired-pixels", nn.Conv(8, (3, 3), 2, padding=0), (2, 10, 9, 3)),
     ("paired-pixels", nn.Conv(8, (4, 4), 2, padding=1), (1, 9, 11, 1)),
-    (AS_PRODUCT, nn.Conv(32, (3, 3), 2, padding=1), (4, 13, 12, 3)),
-    (AS_PRODUCT, nn.Conv(32, (3, 3), 2, padding=1), (2, 6, 7, 16)),
-    # So many pixels that the patches are copied in chunks.
-    (AS_PRODUCT, nn.Conv(32, (3, 3), 1, padding=1), (4, 30, 31, 32)),
-    (AS_PRODUCT, nn.Conv(32, (5, 5), 3, padding=0), (1, 18, 20, 32)),
+    (STRIDED, nn.Conv(32, (3, 3), 2, padding=1), (2, 6, 7, 16)),
     ("depthwise-as-sum", nn.Conv(6, (3, 3), 2, padding=1, feature_group_count=6), (2, 7, 8, 6)),
     ("depthwise-as-sum", nn.Conv(4, (5, 5), padding=0, feature_group_count=4), (1, 7, 6, 4)),
     ("fused-batch-norm", nn.BatchNorm(use_running_average=False), (4, 3, 3, 5)),
@@ -223,7 +219,7 @@ def test_only_dense_convolutions_change_library_and_give_the_same_result(groups)
     layer, x = nn.Conv(32, (3, 3), feature_group_count=groups), np.ones((1, 5, 5, 32), "f")
     params = layer.init(jax.random.key(0), x)
     lowered = jax.jit(layer.apply).lower(params, x)
-    options = compiler_options(lowered, jax.devices()[0], False, {AS_PRODUCT})
+    options = compiler_options(lowered, jax.devices()[0], False, set())
     assert bool(options) == (groups == 1 and cpu_matmul.reaches_eigen())
     found = lowered.compile(compiler_options=options)(params, x)
     np.testing.assert_allclose(found, layer.apply(params, x), atol=1e-5)

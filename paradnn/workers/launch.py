@@ -13,8 +13,8 @@ from paradnn.hardware import host, nvml, software
 
 DEVICES = ("auto", "cpu", "gpu", "tpu")
 _OTHER_NAMES = {"cuda": "gpu", "rocm": "gpu"}
-# glibc unmaps large buffers after every step, and the next step pays for the page faults. Padding of
-# a thread's whole heap keeps that too. A single arena would, but makes compiling a third slower.
+# glibc unmaps large buffers after every step, and the next step pays for the page faults. The
+# padding keeps each thread's heap mapped too. A single arena would, but slows compiling by a third.
 KEEP_BUFFERS_MAPPED = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**34),

@@ -1,4 +1,4 @@
-"""Convolutions on a CPU, where XLA's weight gradient is far slower than a matmul."""
+"""The convolutions that XLA runs slowly on a CPU."""
 
 import math
 from functools import partial
@@ -6,17 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from paradnn.engine.formulations.cpu_matmul import kernel_gradient, matmul
+from paradnn.engine.formulations.cpu_matmul import matmul
 from paradnn.engine.formulations.rule import Formulation
 from paradnn.engine.formulations.windows import Window
 
-# From this many channels on, copying out the patches costs less than the matmul gains.
-WIDE = 32
 # An image's own channels: too few to fill a vector register.
 THIN = 4
-# Patches are copied for this many output pixels at a time, which keeps them in the cache.
-CHUNK_PIXELS = 3000
 # Each position in a kernel is an operation of its own, to trace and to compile.
 MOST_WINDOWS = 49
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
@@ -49,10 +46,10 @@ def convolution(equation: Any, jaxpr: Any) -> Formulation | None:
         name, compute = "depthwise-as-sum", _depthwise
     elif taps == 1 or pixels < taps <= MOST_WINDOWS:
         name, compute = "conv-as-product", _as_matmul
-    elif features >= WIDE:
-        name, compute = "conv-gradient-as-product", _wide
     elif channels <= THIN and window.strides[1] == 2:
         name, compute = "paired-pixels", _paired
+    elif window.strides == (2, 2) and min(window.size) > 1:
+        name, compute = "strided-conv-gradient", _strided
     else:
         return None
     return Formulation(name, partial(_channels_last, compute=compute, layout=layout, window=window))
@@ -109,7 +106,7 @@ def _paired(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     return jax.lax.conv_general_dilated(x, kernel, strides, "VALID", dimension_numbers=_LAYOUT)
 
 
-_wide = jax.custom_vjp(_convolve, nondiff_argnums=(2,))
+_strided = jax.custom_vjp(_convolve, nondiff_argnums=(2,))
 
 
 def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> tuple[jax.Array, Any]:
@@ -117,69 +114,36 @@ def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> tuple[jax.Array
 
 
 def _backward(window: Window, saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
-    x, kernel = saved
-    if window == Window((3, 3), (2, 2), ((1, 1), (1, 1))):
-        x_grad = _strided_input_gradient(grad, kernel)[:, : x.shape[1], : x.shape[2]]
-    else:
-        (x_grad,) = jax.linear_transpose(lambda x: _convolve(x, kernel, window), x)(grad)
-    if THIN < x.shape[3] < WIDE:
-        return x_grad, *jax.linear_transpose(lambda w: _convolve(x, w, window), kernel)(grad)
-    padded = window.padded(x)
-    batch, height, width, features = grad.shape
-    divisors = (n for n in range(batch, 0, -1) if batch % n == 0)
-    chunk = next(n for n in divisors if n == 1 or n * height * width <= CHUNK_PIXELS)
+    """For a stride of 2, without multiplying the zeros that XLA would insert into `grad`.
 
-    def share(images: jax.Array, grads: jax.Array) -> jax.Array:
-        patches = _patches(images, window, (height, width))
-        return kernel_gradient(patches, grads.reshape(-1, features)).reshape(kernel.shape)
-
-    if chunk == batch:
-        return x_grad, share(padded, grad)
-    chunks = [part.reshape(-1, chunk, *part.shape[1:]) for part in (padded, grad)]
-    total, _ = jax.lax.scan(
-        lambda sum_, pair: (sum_ + share(*pair), None), jnp.zeros_like(kernel), chunks
-    )
-    return x_grad, total
-
-
-def _strided_input_gradient(grad: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Of a 3x3 convolution of stride 2, without multiplying the zeros that XLA would insert.
-
-    An even row of the input met only the kernel's middle row. An odd one met its last row in one
-    output, and its first in the next. Likewise for columns, so each parity is a small convolution.
+    A row of the input met only every other row of the kernel, and likewise a column. So the input's
+    gradient is four small convolutions, one for each parity of row and column, interleaved.
     """
-    taps = (slice(1, 2), slice(2, None, -2))
-    flipped = kernel.swapaxes(2, 3)
-    parities = [
-        [
-            jax.lax.conv_general_dilated(
-                grad,
-                flipped[taps[row], taps[column]],
-                (1, 1),
-                ((0, row), (0, column)),
-                dimension_numbers=_LAYOUT,
-            )
-            for column in (0, 1)
-        ]
-        for row in (0, 1)
-    ]
-    batch, height, width, _ = grad.shape
-    rows = jnp.stack([jnp.concatenate(pair, axis=-1) for pair in parities], axis=2)
-    return rows.reshape(batch, 2 * height, 2 * width, -1)
+    x, kernel = saved
+    batch, height, width, channels = x.shape
+
+    def parity(axis: int, odd: int) -> tuple[slice, tuple[int, int]]:
+        """The kernel's positions that this parity met, last first, and the padding of `grad`."""
+        shift, first = divmod(odd + window.padding[axis][0], 2)
+        met = range(first, window.size[axis], 2)
+        missing = (x.shape[1 + axis] + 1) // 2 - grad.shape[1 + axis]
+        return slice(met[-1], None, -2), (len(met) - 1 - shift, missing + shift)
+
+    def part(odd_row: int, odd_column: int) -> jax.Array:
+        (rows, vertical), (columns, horizontal) = parity(0, odd_row), parity(1, odd_column)
+        taps = kernel[rows, columns].swapaxes(2, 3)
+        edges = np.array([vertical, horizontal])
+        # Negative padding is cropped here, since some versions of XLA read out of bounds for it.
+        (top, bottom), (left, right) = np.maximum(-edges, 0)
+        cropped = grad[:, top : grad.shape[1] - bottom, left : grad.shape[2] - right]
+        return jax.lax.conv_general_dilated(
+            cropped, taps, (1, 1), np.maximum(edges, 0).tolist(), dimension_numbers=_LAYOUT
+        )
+
+    rows = [jnp.concatenate([part(odd, 0), part(odd, 1)], axis=-1) for odd in (0, 1)]
+    x_grad = jnp.stack(rows, axis=2).reshape(batch, height + height % 2, -1, channels)
+    (kernel_grad,) = jax.linear_transpose(lambda w: _convolve(x, w, window), kernel)(grad)
+    return x_grad[:, :height, :width], kernel_grad
 
 
-def _patches(x: jax.Array, window: Window, result: tuple[int, int]) -> jax.Array:
-    """(batch, height, width, channels) -> (output pixels, rows * columns * channels)"""
-    (rows, columns), (down, across), channels = window.size, window.strides, x.shape[3]
-    if channels <= THIN and rows * columns <= MOST_WINDOWS:
-        return jnp.concatenate(window.positions(x), -1).reshape(-1, rows * columns * channels)
-    # A window's row is contiguous in memory, so it is gathered in one piece.
-    image, row, column, offset = jnp.indices((len(x), *result, rows))
-    starts = jnp.stack([image * x.shape[1] + down * row + offset, across * channels * column], -1)
-    numbers = jax.lax.GatherDimensionNumbers((4,), (0,), (0, 1))
-    lines, piece = x.reshape(-1, x.shape[2] * channels), (1, columns * channels)
-    pieces = jax.lax.gather(lines, starts, numbers, piece, mode="promise_in_bounds")
-    return pieces.reshape(-1, rows * columns * channels)
-
-
-_wide.defvjp(_forward, _backward)
+_strided.defvjp(_forward, _backward)

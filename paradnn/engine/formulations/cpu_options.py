@@ -18,6 +18,7 @@ _NO_YNN_CONVOLUTION = {
 }
 # Some versions drop a barrier before they fuse, which is what batch norm's is there to prevent.
 _KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+_OVER_A_PLANE = re.compile(r"convolution.* dim_numbers = \[[^]]*1")
 _GROUPED = re.compile(r"feature_group_count = (?!1 )")
 
 
@@ -29,6 +30,6 @@ def options_for(
         yield "in-place-update", _IN_PLACE
     if "fused-batch-norm" in used:
         yield "fused-batch-norm", _KEEP_BARRIERS
-    dense = "conv-gradient-as-product" in used and not _GROUPED.search(lowered.as_text())
-    if dense and reaches_eigen():
+    text = lowered.as_text()
+    if _OVER_A_PLANE.search(text) and not _GROUPED.search(text) and reaches_eigen():
         yield "eigen-convolution", _NO_YNN_CONVOLUTION
