@@ -169,7 +169,7 @@ def test_the_loop_is_automatic_and_any_other_is_part_of_the_platform(fake):
 
 @pytest.mark.parametrize(("noise", "spread"), [(0, 0.02), (0.02, 0.0450), (0.2, 0.05)])
 def test_sampling_stops_at_half_the_noise_floor(fake, noise, spread):
-    # The logarithms of three timings deviate by `noise`. By Student's t the floor is 4.303 times it.
+    # Three timings' logarithms deviate by `noise`. By Student's t the floor is 4.303 times it.
     timings = iter(1e-3 * math.exp(noise * n) for n in (-1, 0, 1))
     fake.outcome, fake.reference = lambda _: 2.0, lambda _: next(timings)
     run(sample=3, compile_jobs=1)

@@ -87,7 +87,7 @@ def test_a_series_summary_matches_scipy(values):
         ([1.0] * 3, {}, "few_samples"),
         ([1, 1.001, 3, 1.002, 0.2, 1.003] * 10, {}, "outliers"),
         (1.0, {"finite": False}, "non_finite"),
-        (1e-12, {}, "over_peak"),
+        (1e-12, {}, "over_peak;host_bound"),
         (1.0, {"flops": None}, "flops_unknown"),
         (1.0, {"conditions": Conditions(throttled={"power_cap": 0.9})}, "throttled"),
         (
