@@ -92,8 +92,18 @@ def test_a_shortcut_that_the_compiler_rejects_costs_nothing():
 def test_only_a_gpu_whose_host_has_the_folder_uses_the_cache():
     def options(folder, platform):
         job = Job(variant("fc", 1, 4, 8, 8, 8), autotune_cache=folder)
-        return list(compiling._caching(job, SimpleNamespace(platform=platform)).values())
+        return list(compiling._shortcuts(job, SimpleNamespace(platform=platform)).values())
 
     assert options(str(Path.cwd()), "gpu") == [str(Path.cwd())]
-    assert options(str(Path.cwd()), "cpu") == []
+    assert options(str(Path.cwd()), "tpu") == []
     assert options("missing", "gpu") == []
+
+
+def test_a_cpu_compiles_with_less_effort_unless_told_otherwise(monkeypatch):
+    job = Job(variant("fc", 1, 4, 8, 8, 8))
+    monkeypatch.setenv("XLA_FLAGS", "")
+    assert compiling.trace(job).shortcuts == {"xla_backend_optimization_level": 1}
+    assert compiling.trace(replace(job, formulations=False)).shortcuts == {}
+
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=3")
+    assert compiling.trace(job).shortcuts == {}

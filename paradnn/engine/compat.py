@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 # Options of XLA's compiler, by name.
-Options = Mapping[str, bool | str]
+Options = Mapping[str, bool | int | str]
 
 
 def supported(options: Options) -> Options:
@@ -18,7 +18,7 @@ def supported(options: Options) -> Options:
 
 
 @cache
-def _accepts(name: str, value: bool | str) -> bool:
+def _accepts(name: str, value: bool | int | str) -> bool:
     lowered = jax.jit(jnp.negative).lower(jax.ShapeDtypeStruct((), jnp.float32))
     try:
         lowered.compile(compiler_options={name: value})

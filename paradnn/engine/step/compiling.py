@@ -86,12 +86,17 @@ def _trace(job: Job, devices: Sequence[Any] | None, learning_rate: float) -> Pro
         trace_seconds=seconds,
     )
     return Program(
-        step, lowered, devices, info, count.work(execution), options, _caching(job, devices[0])
+        step, lowered, devices, info, count.work(execution), options, _shortcuts(job, devices[0])
     )
 
 
-def _caching(job: Job, device: Any) -> Options:
-    """The folder is the parent's, so a worker on another host may not have it."""
+def _shortcuts(job: Job, device: Any) -> Options:
+    if device.platform == "cpu":
+        # LLVM's further passes take a tenth of the compile time, and make no step faster.
+        level = "xla_backend_optimization_level"
+        chosen_by_user = level in os.environ.get("XLA_FLAGS", "")
+        return supported({level: 1}) if job.formulations and not chosen_by_user else {}
+    # The folder is the parent's, so a worker on another host may not have it.
     folder = job.autotune_cache
     if folder and device.platform == "gpu" and jax.process_count() == 1 and os.path.isdir(folder):
         return supported({"xla_gpu_per_fusion_autotune_cache_dir": folder})
