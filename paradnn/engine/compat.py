@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 # Options of XLA's compiler, by name.
-Options = Mapping[str, bool | int | str]
+# XLA takes integers too, which JAX's own annotation leaves out.
+Options = Mapping[str, Any]
 
 
 def supported(options: Options) -> Options:
@@ -18,7 +19,7 @@ def supported(options: Options) -> Options:
 
 
 @cache
-def _accepts(name: str, value: bool | int | str) -> bool:
+def _accepts(name: str, value: Any) -> bool:
     lowered = jax.jit(jnp.negative).lower(jax.ShapeDtypeStruct((), jnp.float32))
     try:
         lowered.compile(compiler_options={name: value})
