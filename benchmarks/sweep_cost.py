@@ -29,8 +29,6 @@ GRIDS = [
 DEEP = Variant.of(
     "fc", layers=128, nodes=256, input_size=2000, output_size=1000, batch_size=64, dtype="float32"
 )
-SMALL = Path(__file__).with_name("small.toml")
-LONG_SAMPLE = 180
 PARTS = ("trace", "compile", "stepping")
 
 
@@ -52,12 +50,10 @@ def readiness(device):
     )
 
 
-def ours(device, sweep=GRIDS, out=None, **options):
-    with tempfile.TemporaryDirectory() as temporary:
-        folder, start = out or temporary, time.perf_counter()
-        paradnn.run(
-            sweep, out=folder, device=device, report=False, quiet=True, compile_jobs=1, **options
-        )
+def ours(device):
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        paradnn.run(GRIDS, out=folder, device=device, report=False, quiet=True, compile_jobs=1)
         wall = time.perf_counter() - start
         (file,) = read_folder(Path(folder), [])
     variants = [record for record in file.records if record.role == "variant"]
@@ -86,11 +82,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
     parser.add_argument("--steps", type=int, default=STEPS, help="run this many, and extrapolate")
-    parser.add_argument("--long", metavar="RUN", help="only time a long sweep, into a new folder")
     options = parser.parse_args()
-    if options.long:
-        ours(options.device, SMALL, options.long, sample=LONG_SAMPLE)
-        sys.exit()
     readiness(options.device)
     wall = ours(options.device)
     theirs = sum(recipe(variant, options.steps, options.device) for variant in read_sweep(GRIDS))
