@@ -13,7 +13,9 @@ def timed(sample, cluster):
     """The wall time, and the part of it spent tracing, compiling and stepping."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        paradnn.run("quick", out=folder, sample=sample, cluster=cluster, report=False, quiet=True)
+        # With one compiling thread, the variants' own times add up to a part of the wall time.
+        options = {"compile_jobs": 1, "report": False, "quiet": True}
+        paradnn.run("quick", out=folder, sample=sample, cluster=cluster, **options)
         wall = time.perf_counter() - start
         records = [
             r for file in read_folder(Path(folder), []) for r in file.records if r.role == "variant"
