@@ -101,7 +101,7 @@ def test_warnings_are_derived_from_records(seconds, fields, warnings):
     write_run("run", [record(variant("fc", 1, 8, 8, 8, 8), seconds, **fields)])
     (row,) = paradnn.load("run").itertuples()
     assert row.warnings == warnings
-    assert (row.utilization > 1) == (warnings == "over_peak")
+    assert (row.utilization > 1) == ("over_peak" in warnings)
 
 
 @pytest.mark.parametrize(
