@@ -185,3 +185,10 @@ def test_an_apple_chip_has_its_own_name(monkeypatch):
 )
 def test_a_processor_without_a_model_number_is_named_by_its_generation(kind, name):
     assert default_name(Device(kind=kind, cores=2, generation="cpu family 25, model 1")) == name
+
+
+def test_a_library_upgraded_in_a_live_kernel_is_seen(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for version in ("0.11.2", "0.12.0"):
+        files(tmp_path, {"flax.dist-info/METADATA": f"Name: flax\nVersion: {version}\n"})
+        assert software.installed()["flax"] == version

@@ -5,7 +5,6 @@ import pkgutil
 import re
 import sys
 from collections.abc import Mapping
-from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -63,9 +62,11 @@ def libtpu_for_jax() -> SpecifierSet | None:
     return next((each.specifier for each in requirements if each.name == "libtpu"), None)
 
 
-@cache
 def installed() -> dict[str, str]:
-    """The versions of the libraries that matter, JAX's plug-ins included."""
+    """The versions of the libraries that matter, JAX's plug-ins included.
+
+    They are read anew each time, since a notebook installs libraries while its kernel lives.
+    """
     found: dict[str, str] = {}
     for distribution in metadata.distributions():
         name = str(canonicalize_name(distribution.name or ""))
