@@ -38,7 +38,10 @@ def work_outside_the_loop(of):
     for name, opcode, operands in re.findall(r"%(\S+) = \S+ ([\w-]+)\(([^)]*)\)", entry):
         if opcode == "parameter" or from_arguments & set(re.findall(r"%([\w.-]+)", operands)):
             from_arguments.add(name)
-            outside += [] if opcode in ("parameter", "copy", "bitcast") else [name]
+            # Newer versions of XLA wrap a lone copy in a fusion.
+            is_copy = opcode == "copy" or re.fullmatch(r"wrapped_copy[.\d]*", name)
+            if not is_copy and opcode not in ("parameter", "bitcast"):
+                outside.append(name)
     return outside
 
 
