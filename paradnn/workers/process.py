@@ -103,9 +103,9 @@ class ProcessWorker(Worker):
                 "Measuring needs Linux or macOS. On Windows, run paradnn under WSL2. "
                 "Reading, comparing and reporting work here."
             )
-        require_compatible_libraries()
         deadline = time.monotonic() + BUSY_SECONDS
         while not self.running:
+            require_compatible_libraries()
             self.stop()
             self._progress = Progress("starting")
             try:
