@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from paradnn.api.recommend import recommend
     from paradnn.api.report import report
     from paradnn.api.run import run
+    from paradnn.api.score import score
 
 __all__ = [
     "InputError",
@@ -40,6 +41,7 @@ __all__ = [
     "reference_runs",
     "report",
     "run",
+    "score",
 ]
 
 

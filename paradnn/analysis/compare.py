@@ -73,7 +73,7 @@ def compare_sides(
         warnings.append(
             "No variant finished on both sides. Run the same sweep with the same --seed on both, "
             "pick one dtype and device count for each side with --where, "
-            "or pair variants that differ in an axis with --ignore."
+            "pair variants that differ in an axis with --ignore, or fill the gaps with --predict."
         )
     return pairs, summary | {
         "lowest": _extreme(pairs, highest=False),
@@ -231,14 +231,19 @@ def _formulation_differences(comparison: Comparison) -> Iterator[str]:
         )
 
 
+def import_note(platform: Platform) -> str:
+    if platform.header.caveat:
+        return f"The imported results of {platform.name}: {platform.header.caveat}."
+    return (
+        f"The imported results of {platform.name} do not say which software and timing method "
+        "made them, so either may differ between the sides."
+    )
+
+
 def stack_differences(baseline: Platform, other: Platform) -> Iterator[str]:
     """Differences in software and in timing method, which a speedup mixes with the hardware's."""
-    if imported := [side.name for side in (baseline, other) if side.header.imported_from]:
-        for name in dict.fromkeys(imported):
-            yield (
-                f"The imported results of {name} do not say which software and timing method "
-                "made them, so either may differ between the sides."
-            )
+    if imported := [side for side in (baseline, other) if side.header.imported_from]:
+        yield from dict.fromkeys(map(import_note, imported))
         return
     here, there = baseline.header, other.header
     differences = here.differences(there)

@@ -165,6 +165,15 @@ def geometric_mean(values: Any) -> float:
     return float(np.exp(np.mean(np.log(values))))
 
 
+def sampling_reach(speedups: Any) -> float:
+    """Half the width of their geometric mean's 95% interval, in logs. One speedup gives 0."""
+    count = len(speedups)
+    if count < 2:
+        return 0.0
+    error = np.log(speedups).std(ddof=1) / np.sqrt(count)
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
+
+
 def summarise(pairs: pd.DataFrame) -> dict[str, Any]:
     """The statistics of some paired variants. What cannot be known is None."""
     speedups = numbers(pairs["speedup"])
@@ -178,7 +187,6 @@ def summarise(pairs: pd.DataFrame) -> dict[str, Any]:
         if pairs["speedup_per_chip"].notna().all():
             summary["geomean_per_chip"] = geometric_mean(numbers(pairs["speedup_per_chip"]))
     if len(pairs) > 1:
-        error = np.log(speedups).std(ddof=1) / np.sqrt(len(pairs))
-        factor = float(np.exp(stdtrit(len(pairs) - 1, (1 + CONFIDENCE) / 2) * error))
+        factor = float(np.exp(sampling_reach(speedups)))
         summary |= {"geomean_low": mean / factor, "geomean_high": mean * factor}
     return summary | {v.replace(" ", "_"): int((pairs["verdict"] == v).sum()) for v in VERDICTS}

@@ -25,6 +25,8 @@ FEWEST_REFERENCES = 3
 LEAST_NOISE_FLOOR = 0.02
 # For a run too short to have measured its own.
 ASSUMED_NOISE_FLOOR = 0.10
+# A floor above this is said beside every comparison.
+NOISY_FLOOR = 0.15
 
 ADVICE = {
     "failed_round": "The variant failed in a later round, so its time is from fewer rounds. "

@@ -1,5 +1,6 @@
 """Ratios, bounds and failures in words, for the report and the terminal alike."""
 
+import math
 from collections.abc import Mapping
 
 CAUSES = {
@@ -21,6 +22,13 @@ BOUND_NAMES = {
 
 def times(ratio: float) -> str:
     return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:#.3g}×"
+
+
+def percent(share: float) -> str:
+    """With enough digits that a small share never reads as 0%."""
+    if share >= 0.095 or share <= 0:
+        return f"{share:.0%}"
+    return f"{share:.{max(-math.floor(math.log10(share)) - 2, 1)}%}"
 
 
 def causes(statuses: Mapping[str, int]) -> str:

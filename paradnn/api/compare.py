@@ -9,6 +9,7 @@ from paradnn.analysis.names import public_table
 from paradnn.analysis.sides import Where, check_prices, choose_sides
 from paradnn.analysis.speedup import SIDES
 from paradnn.api.common import Runs, open_runs
+from paradnn.errors import InputError
 from paradnn.store.platforms import Results
 
 
@@ -19,6 +20,7 @@ def compare(
     where: Where | None = None,
     prices: Mapping[str, float] | None = None,
     ignore: str | Iterable[str] = (),
+    predict: bool = False,
 ) -> pd.DataFrame:
     """One row per variant that finished on both sides, with its `speedup` and `verdict`.
 
@@ -26,7 +28,8 @@ def compare(
     `attrs["summary"]` holds the statistics, the failures, the warnings, and the `regressions` that
     fail `--gate`. `where` maps a column to a value for both sides, or to a pair of values, one for
     each. `prices` are dollars per hour, by platform name, `baseline` or `other`. Pairs may differ
-    in the axes of `ignore`.
+    in the axes of `ignore`. With `predict`, the summary's `predicted` has the speedup on the
+    variants that only one side tried, with the opposite side's times predicted.
     """
     results = [
         side if isinstance(side, pd.DataFrame) else open_runs([side]) for side in (baseline, other)
@@ -34,8 +37,15 @@ def compare(
     notices = [notice for side in results if isinstance(side, Results) for notice in side.notices]
     sides = choose_sides(results, where or {}, notices)
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+    if predict and ignored:
+        raise InputError("--predict fills in the very same variants. Leave out it or --ignore.")
     names = dict.fromkeys([*SIDES, *(side.name for side in sides)])
     pairs, summary = compare_sides(*sides, check_prices(prices, list(names)), notices, ignored)
+    if predict:
+        # Imported late, since it loads scikit-learn.
+        from paradnn.analysis.prediction.filled import filled_speedup
+
+        summary["predicted"] = filled_speedup(sides[0].table, sides[1].table)
     pairs = public_table(pairs)
     pairs.attrs["summary"] = summary
     return pairs

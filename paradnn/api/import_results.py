@@ -32,6 +32,8 @@ def import_results(
     decimal: str | None = None,
     map: Mapping[str, str] | None = None,
     skip_bad: bool = False,
+    credit: str | None = None,
+    caveat: str | None = None,
 ) -> pd.DataFrame:
     """Add an original ParaDnn file, a CSV table or a DataFrame to the run folder `out`.
 
@@ -54,6 +56,8 @@ def import_results(
         decimal=decimal,
         maps=map or {},
         skip_bad=skip_bad,
+        credit=credit and encodable(credit),
+        caveat=caveat and encodable(caveat).rstrip(". "),
     )
     files = convert(text, path, options, announce)
     make_folder(Path(out))

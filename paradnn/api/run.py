@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # What a budget keeps back for the end of a run, as timed on two cores.
-TABLE_SECONDS = 0.8
+TABLE_SECONDS = 1.5
 REPORT_SECONDS = 1.5
 REPORT_SECONDS_PER_FAMILY = 1.3
 
@@ -77,8 +77,8 @@ def run(
     """Measure a sweep (by default `quick`) into the folder `out`, resuming what that holds.
 
     Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the
-    page's path, or None) and `unmeasured` (a count by platform). Durations are seconds
-    or text such as `"30m"`. docs/running.md explains each argument.
+    page's path, or None), and by platform `unmeasured` (a count) and `placement` (sentences that
+    set it beside the reference runs). Durations are seconds or text such as `"30m"`. docs/running.md explains each argument.
     """
     started = time.monotonic()
     plan_launch(device)
@@ -95,7 +95,11 @@ def run(
         started=started,
     )
     target = _parse_share(target_error, adaptive)
-    title, variants = _variants(sweep, like, sample, seed, time_allowed)
+    title, variants, has_ladders = _variants(sweep, like, sample, seed, time_allowed)
+    if has_ladders and adaptive:
+        raise InputError(
+            f"--adaptive: {title} has ladders, which set their own order. Leave it out."
+        )
     folder = Path("results", title) if out is None else Path(out)
     if folder.suffix.lower() == ".zip":
         raise InputError(f"{folder}: a run cannot write into a zip. Use --resume-from {folder}.")
@@ -108,6 +112,7 @@ def run(
     request = Request(
         sweep=title,
         variants=part.of(variants) if part else variants,
+        has_ladders=has_ladders,
         folder=folder,
         name=name,
         device=device,
@@ -139,16 +144,16 @@ def run(
 
 def _variants(
     sweep: SweepLike | None, like: RunPath | None, sample: int | None, seed: int, budget: Budget
-) -> tuple[str, list[Variant]]:
-    """The run's name for its sweep, and the variants in the order in which to measure them."""
+) -> tuple[str, list[Variant], bool]:
+    """The run's name for its sweep, the variants in order, and whether they are ladders."""
     seconds = min(budget.timeout, budget.total or budget.timeout)
     if like is None:
         grids = open_sweep("quick" if sweep is None else sweep, seconds)
-        return grids.name, list(sampled(grids, sample, seed))
+        return grids.name, list(sampled(grids, sample, seed)), grids.has_ladders
     check_sample(sample)
     named = None if sweep is None else open_sweep(sweep, seconds)
     variants = like_another_run(open_runs([like]), str(like), named, announce)
-    return named.name if named else f"like-{locate(like).name}", variants[:sample]
+    return named.name if named else f"like-{locate(like).name}", variants[:sample], False
 
 
 def _parse_share(error: str | float | None, adaptive: bool) -> float | None:
@@ -177,15 +182,25 @@ def _check(name: str | None, rounds: int, loop: str, compile_jobs: int | None) -
 
 def _conclude(runs: list[PlatformRun], folder: Path, report: bool) -> "pd.DataFrame":
     # Imported late, so that bad input is refused at once and the parent is small while it times.
+    from paradnn.analysis.axes import finished
     from paradnn.analysis.names import public_table
+    from paradnn.analysis.placement import placing_sentences
     from paradnn.analysis.table import to_table
 
-    table = public_table(to_table(run.results() for run in runs))
+    platforms = [run.results() for run in runs]
+    internal = to_table(platforms)
+    table = public_table(internal)
+    placement = {
+        platform.name: placing_sentences(platform, rows)
+        for platform in platforms
+        if len(finished(rows := internal[internal["platform"] == platform.name]))
+    }
     page = None
     if report and len(table):
         from paradnn.reporting.page import write_report
 
         page = str(write_report(read_runs([folder]), folder / "report", {}))
-    unmeasured = {run.platform.name: len(run.variants) - len(run.results().records) for run in runs}
+    unmeasured = {run.platform.name: run.unmeasured() for run in runs}
     table.attrs |= {"out": str(folder), "report": page, "unmeasured": unmeasured}
+    table.attrs["placement"] = placement
     return table

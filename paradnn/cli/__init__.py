@@ -23,8 +23,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _VERBS = (
-    "run plan export report compare import predict recommend pack profile probe doctor "
-    "check-accelerator"
+    "run score plan export report compare import predict recommend pack profile probe "
+    "doctor check-accelerator"
 )
 for _verb in _VERBS.split():
     _name = "import_results" if _verb == "import" else _verb.replace("-", "_")

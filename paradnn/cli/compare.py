@@ -41,6 +41,9 @@ def compare(
         list[str] | None,
         Option(metavar="AXIS", help="Pair variants that differ in this axis. Repeatable."),
     ] = None,
+    predict: Annotated[
+        bool, Option("--predict", help="Also predict what only one side tried, as a figure apart.")
+    ] = False,
 ) -> None:
     """Give the speedup of OTHER: the step time of BASELINE over its own."""
     from paradnn.analysis.export import plain_rows
@@ -55,7 +58,12 @@ def compare(
     for column, value in options.assignments(where, "--where", "dtype=bfloat16"):
         wanted.setdefault(column, []).append(value)
     pairs = paradnn.compare(
-        baseline, other, where=wanted, prices=options.prices(price), ignore=ignore or ()
+        baseline,
+        other,
+        where=wanted,
+        prices=options.prices(price),
+        ignore=ignore or (),
+        predict=predict,
     )
     summary = pairs.attrs.pop("summary")
     if format == "table":

@@ -42,6 +42,12 @@ def import_results(
     skip_bad: Annotated[
         bool, Option("--skip-bad", help="Leave out the rows that cannot be read.")
     ] = False,
+    credit: Annotated[
+        str | None, Option(metavar="TEXT", help="Who measured it and when, and its licence.")
+    ] = None,
+    caveat: Annotated[
+        str | None, Option(metavar="TEXT", help="What to say beside every comparison with it.")
+    ] = None,
 ) -> None:
     """Turn another tool's results into a run."""
     table = paradnn.import_results(
@@ -57,6 +63,8 @@ def import_results(
         decimal=decimal,
         map=dict(options.assignments(map, "--map", "step_seconds=duration/100")),
         skip_bad=skip_bad,
+        credit=credit,
+        caveat=caveat,
     )
     from paradnn.analysis.names import internal_table
 

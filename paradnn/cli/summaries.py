@@ -25,6 +25,7 @@ def run_summary(table: pd.DataFrame) -> str:
 def _run_lines(table: pd.DataFrame) -> Iterator[str]:
     for platform, unmeasured in table.attrs["unmeasured"].items():
         yield from _platform_lines(platform, table[table["platform"] == platform], unmeasured)
+        yield from table.attrs["placement"].get(platform, ())
     yield f"Results: {table.attrs['out']}"
     if table.attrs["report"]:
         yield f"Report:  {table.attrs['report']}"
@@ -99,7 +100,24 @@ def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:
             )
     if summary["neither"]:
         yield f"Finished on neither: {summary['neither']:,}."
+    if "predicted" in summary:
+        yield from _predicted_lines(summary["predicted"])
     yield from (f"Note: {warning}" for warning in summary["warnings"])
+
+
+def _predicted_lines(predicted: dict[str, Any]) -> Iterator[str]:
+    if predicted["matched"]:
+        yield (
+            f"\nPredicted speedup, not measured: {times(predicted['geomean'])} "
+            f"({times(predicted['geomean_low'])} to {times(predicted['geomean_high'])}) on "
+            f"{counted(predicted['matched'], 'variant')} that only one side tried. The baseline is "
+            f"predicted on {predicted['predicted_on_baseline']:,} and the other on "
+            f"{predicted['predicted_on_other']:,}, which alone allows ±"
+            f"{predicted['prediction_error']:.0%}."
+        )
+    else:
+        yield "\nNo speedup is predicted: neither side has a gap inside the range that it measured."
+    yield from (f"  {note}" for note in predicted["notes"])
 
 
 def _speedup_row(name: str, group: dict[str, Any]) -> tuple[Any, ...]:

@@ -45,6 +45,12 @@ def chip_of_kind(device_kind: str | None) -> Chip | None:
     return next((chip for chip in catalogue() if device_kind in chip.kinds), None)
 
 
+def chip_named(name: str | None) -> Chip | None:
+    """The chip with this name or `device_kind`, in any letter case."""
+    wanted = " ".join(str(name).lower().split())
+    return next((c for c in catalogue() if wanted in map(str.lower, (c.name, *c.kinds))), None)
+
+
 class Peak(NamedTuple):
     """A rate of one JAX device, and where it comes from."""
 

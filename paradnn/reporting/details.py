@@ -143,6 +143,7 @@ def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
         if header.imported_from
         else f"measured by paradnn {header.paradnn_version} on {header.created[:10]}, "
         f"timing method {header.timing_method}",
+        "Credit": header.credit or "",
         "Runs": ", ".join(platform.runs),
         "Device": device.kind or "unknown",
         "Chips used": ", ".join(f"{n:g}" for n in sorted(rows["chips"].dropna().unique())),

@@ -6,6 +6,7 @@ from collections import Counter
 
 from paradnn.runner import resume
 from paradnn.runner.calibration import CEILING_SECONDS, Calibration, formats_of, measure_ceilings
+from paradnn.runner.ladders import LadderQueue
 from paradnn.runner.progress import Display
 from paradnn.runner.pruning import Pruner
 from paradnn.runner.queue import Queue
@@ -58,10 +59,12 @@ class PlatformRun:
             and record.status == "oom"
             and not self.pruner.smaller_failure(record.variant)
         }
-        self.queue = self._first_queue(
-            [variant for variant in self.variants if variant.key in again]
-        )
-        self._introduce()
+        pending = [variant for variant in self.variants if variant.key in again]
+        self._ladders = None
+        if request.has_ladders:
+            self._ladders = LadderQueue(self.variants, pending, self.platform, display.drop)
+        self.queue = self._first_queue(pending)
+        self._introduce(len(self.variants) - len(pending))
 
     def _ceilings(self, worker: Worker) -> Ceilings:
         """A platform keeps its first ceilings, or its utilisations would not be comparable."""
@@ -84,6 +87,8 @@ class PlatformRun:
         return None
 
     def _first_queue(self, pending: list[Variant]) -> Queue:
+        if self._ladders is not None:
+            return self._ladders
         if not self.request.adaptive:
             return Queue(pending)
         # Imported late, since it loads scikit-learn.
@@ -91,11 +96,14 @@ class PlatformRun:
 
         return AdaptiveQueue(pending, self.platform, self.request, self.display.announce)
 
-    def _introduce(self) -> None:
-        device, total = self.calibration.device, len(self.variants)
+    def _introduce(self, recorded: int) -> None:
+        device, total = self.calibration.device, counted(len(self.variants), "variant")
+        to_measure = len(self.queue)
+        if self._ladders is not None:
+            total, to_measure = f"ladders of up to {total}", self._ladders.unmeasured()
         self.display.announce(
-            f"{self.request.sweep} on {self.platform.name}: {counted(total, 'variant')}, "
-            f"{total - len(self.queue):,} already recorded in {self.request.folder}."
+            f"{self.request.sweep} on {self.platform.name}: {total}, "
+            f"{recorded:,} already recorded in {self.request.folder}."
         )
         if (device.count or 1) > 1 and device.backend == "cpu":
             self.display.announce(
@@ -112,7 +120,7 @@ class PlatformRun:
             )
         if self.request.overlap and device.backend == "cpu":
             self.display.announce("--overlap is ignored on a CPU, whose steps need its cores.")
-        self.display.expect(len(self.queue), self.request.budget.left)
+        self.display.expect(to_measure, self.request.budget.left)
 
     @property
     def last_round(self) -> int:
@@ -131,6 +139,12 @@ class PlatformRun:
         self._folder.add_record(self.calibration.header, self.platform, marked)
         if record.role == "variant" and self.round == 1:
             self.pruner.learn(record)
+
+    def unmeasured(self) -> int:
+        """How many variants the same command could still add."""
+        if self._ladders is not None:
+            return self._ladders.unmeasured()
+        return len(self.variants) - len(self.results().records)
 
     def results(self) -> Platform:
         """The records of this sweep alone, earlier ones included."""

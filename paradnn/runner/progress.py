@@ -73,6 +73,10 @@ class Display:
         self._total += variants
         self._budget_left = budget_left
 
+    def drop(self, variants: int) -> None:
+        """Take from the work to do."""
+        self._total -= variants
+
     def working_on(self, what: Variant | str) -> None:
         self._bar.update(self._task, description=str(what))
         self._draw()

@@ -49,6 +49,8 @@ class Shard:
 class Request:
     sweep: str
     variants: list[Variant]
+    # Whether each model's batch sizes are climbed, and not all measured.
+    has_ladders: bool
     folder: Path
     name: str | None
     device: str

@@ -2,7 +2,7 @@
 
 Families take turns, and so do the grids of one family. Within a grid each axis shows all of its
 values before it repeats one, and among those it prefers the value that has least often met the
-values already chosen for the other axes.
+values already chosen for the other axes. A ladder gives its smallest batches first.
 """
 
 import itertools
@@ -50,6 +50,9 @@ def _take_turns(streams: Iterable[Iterator[_T]]) -> Iterator[_T]:
 
 
 def _grid_order(grid: Grid, seed: int) -> Iterator[Variant]:
+    if grid.ladder is not None:
+        yield from sorted(grid, key=lambda variant: variant["batch_size"])
+        return
     # NumPy freezes RandomState's streams, so every machine draws the same sample and runs pair up.
     random = np.random.RandomState(zlib.crc32(f"{seed} {grid.family}".encode()))
     size = math.prod(grid.shape)

@@ -5,7 +5,7 @@ import math
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,8 @@ class Grid:
     # An axis that is derived from the others has the one value None.
     values: dict[str, Sequence[Value | None]]
     plugin: Plugin | None = None
+    # Its name, if it is a ladder: one model, whose batch sizes are climbed.
+    ladder: str | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,6 +75,10 @@ class Sweep:
     def __iter__(self) -> Iterator[Variant]:
         return distinct(itertools.chain.from_iterable(self.grids))
 
+    @property
+    def has_ladders(self) -> bool:
+        return any(grid.ladder is not None for grid in self.grids)
+
 
 def distinct(variants: Iterable[Variant]) -> Iterator[Variant]:
     """`variants` without repeats, as overlapping grids make them."""
@@ -86,7 +92,8 @@ def distinct(variants: Iterable[Variant]) -> Iterator[Variant]:
 def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
     """Check a sweep. `describe` loads a plug-in family, which runs the user's code."""
     if not isinstance(source, str | os.PathLike):
-        document = source if isinstance(source, Mapping) and "grid" in source else {"grid": source}
+        is_whole = isinstance(source, Mapping) and ("grid" in source or set(source) == {"ladder"})
+        document: Any = source if is_whole else {"grid": source}
         return _Parser(Path(), describe).sweep("sweep", document, "the sweep")
     path = Path(source)
     if not os.path.exists(path) or os.path.isdir(path):
@@ -113,20 +120,16 @@ class _Parser:
         self._notices: list[str] = []
 
     def sweep(self, name: str, document: Mapping[str, Any], place: str) -> Sweep:
-        if strays := [key for key in document if key != "grid"]:
+        if document.keys() == {"grid", "ladder"}:
+            raise InputError(f"{place}: has both grids and ladders. Put each kind in its own file.")
+        if strays := [key for key in document if key not in ("grid", "ladder")]:
             raise InputError(
                 f"{place}: {strays[0]!r} is outside a grid. Put it under a [[grid]] line."
             )
-        tables: Any = document.get("grid")
-        tables = [tables] if isinstance(tables, Mapping) else tables
-        listed = tables and isinstance(tables, list | tuple)
-        if not listed or not all(isinstance(table, Mapping) for table in tables):
-            raise InputError(f"{place}: no grid. Start each one with a [[grid]] line.")
-        grids = tuple(
-            self._grid(filled, f"{place}, grid {number}")
-            for number, table in enumerate(tables, 1)
-            for filled in self._with_configs(table, f"{place}, grid {number}")
-        )
+        if "ladder" in document:
+            grids = tuple(self._ladders(document["ladder"], place))
+        else:
+            grids = tuple(self._grids(document.get("grid"), place))
         total = sum(math.prod(grid.shape) for grid in grids)
         if total > MAX_VARIANTS:
             raise InputError(
@@ -134,6 +137,23 @@ class _Parser:
                 "Use fewer values or larger steps."
             )
         return Sweep(name, grids, tuple(dict.fromkeys(self._notices)))
+
+    def _grids(self, tables: Any, place: str) -> Iterator[Grid]:
+        tables = [tables] if isinstance(tables, Mapping) else tables
+        listed = tables and isinstance(tables, list | tuple)
+        if not listed or not all(isinstance(table, Mapping) for table in tables):
+            raise InputError(f"{place}: no grid. Start each one with a [[grid]] line.")
+        for number, table in enumerate(tables, 1):
+            for filled in self._with_configs(table, f"{place}, grid {number}"):
+                yield self._grid(filled, f"{place}, grid {number}")
+
+    def _ladders(self, tables: Any, place: str) -> Iterator[Grid]:
+        named = tables and isinstance(tables, Mapping)
+        if not named or not all(isinstance(table, Mapping) for table in tables.values()):
+            raise InputError(f"{place}: a ladder needs a name. Start each one with [ladder.NAME].")
+        for name, table in tables.items():
+            for filled in self._with_configs(table, f"{place}, ladder {name}"):
+                yield replace(self._grid(filled, f"{place}, ladder {name}"), ladder=name)
 
     def _with_configs(self, table: Mapping[str, Any], place: str) -> Iterator[Mapping[str, Any]]:
         """A grid of `llm` once for each `config`, which gives the axes that it does not."""

@@ -127,6 +127,9 @@ class Header(_Line):
     created: str = Field(default_factory=now)
     platform: str
     imported_from: str | None = None
+    # Of imported results: whose they are, and what anyone who compares with them should know.
+    credit: str | None = None
+    caveat: str | None = None
     sweep: str | None = None
     device: Device = Device()
     host: dict[str, str | int] = {}

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -146,8 +146,12 @@ def _as_one(path: Path, wanted: list[RunSource], found: list[RunSource]) -> RunS
 
 def pack_run(source: RunSource) -> bytes:
     """A zip of the run's results, profiles, probes and report."""
+    return zipped({encodable(name): source.read(name) for name in source.names(*_PACKED)})
+
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name in source.names(*_PACKED):
-            archive.writestr(encodable(name), source.read(name))
+        for name, content in files.items():
+            archive.writestr(name, content)
     return buffer.getvalue()

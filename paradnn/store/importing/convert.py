@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from paradnn.errors import InputError, suggest
-from paradnn.hardware.catalogue import Chip, Peak, bandwidth_peak, catalogue
+from paradnn.hardware.catalogue import Chip, Peak, bandwidth_peak, catalogue, chip_named
 from paradnn.spec.axes import COMMON_AXES, Value
 from paradnn.store.importing.entry import Entry, ImportOptions, Notes, parse_axis
 from paradnn.store.importing.original import read_original
@@ -108,7 +108,7 @@ def _platform(
 ) -> ResultsFile:
     first = entries[0]
     hardware = _one_hardware(entries, options.hardware)
-    chip = _find_chip(hardware)
+    chip = chip_named(hardware)
     if options.hardware and not chip:
         notes.notices.append(
             f"{hardware!r} is not in the catalogue, so its peak is unknown unless --peak-tflops "
@@ -136,6 +136,8 @@ def _platform(
     header = Header(
         platform=name,
         imported_from=path.name,
+        credit=options.credit,
+        caveat=options.caveat,
         device=Device(
             backend=chip.backend if chip else None,
             kind=hardware if not chip or hardware in chip.kinds else chip.name,
@@ -158,17 +160,12 @@ def _one_hardware(entries: list[Entry], given: str | None) -> str | None:
         hardware = hardware or stated
         if stated in (None, hardware):
             continue
-        chip = _find_chip(stated)
-        if chip == _find_chip(hardware) if chip else given:
+        chip = chip_named(stated)
+        if chip == chip_named(hardware) if chip else given:
             continue
         remedy = "Leave out --hardware" if given else "Give each kind a platform of its own"
         raise InputError(f"{entry.place}: the hardware is {stated}, not {hardware}. {remedy}.")
     return hardware
-
-
-def _find_chip(hardware: str | None) -> Chip | None:
-    wanted = " ".join(str(hardware).lower().split())
-    return next((c for c in catalogue() if wanted in map(str.lower, (c.name, *c.kinds))), None)
 
 
 def _utilisation_hints(records: list[Record], chip: Chip | None) -> Iterator[str]:

@@ -24,6 +24,8 @@ class ImportOptions:
     # For each of our columns, the file's column, with at most one operation.
     maps: Mapping[str, str] = field(default_factory=dict)
     skip_bad: bool = False
+    credit: str | None = None
+    caveat: str | None = None
 
 
 @dataclass

@@ -1,0 +1,49 @@
+"""Write the table of reference runs in docs/results.md from the runs themselves."""
+
+import re
+from pathlib import Path
+
+from paradnn.analysis.axes import finished
+from paradnn.analysis.reference_check import shortcomings
+from paradnn.analysis.score import best_rungs, scores
+from paradnn.analysis.table import to_table
+from paradnn.analysis.validity import measured_noise_floor
+from paradnn.resources import reference_runs
+from paradnn.store.platforms import read_runs
+from paradnn.units import si
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/results.md"
+HEADINGS = ("Name", "Platform", "Software", "Sweep", "Finished", "Best rate", "Score", "Noise")
+HEADINGS += ("Falls short",)
+
+
+def cells(name, platform):
+    table, header = to_table([platform]), platform.header
+    score = scores(best_rungs(table), [platform.name]).iloc[0]
+    floor = measured_noise_floor(platform)
+    return (
+        f"`{name}`",
+        platform.name,
+        "imported" if header.imported_from else f"jax {header.software['jax']}",
+        f"`{header.sweep}`" if header.sweep else "",
+        f"{len(finished(table)):,}",
+        si(table["flops_per_second"].max(), "FLOP/s"),
+        si(score["score"], "FLOP/s") if score["complete"] else "",
+        f"±{floor:.0%}" if floor else "",
+        ", ".join(dict.fromkeys(found.kind for found in shortcomings(platform))),
+    )
+
+
+def table():
+    rows = [HEADINGS]
+    for name, folder in reference_runs().items():
+        rows += [cells(name, platform) for platform in read_runs([folder]).platforms]
+    lines = [f"| {' | '.join(cell.replace('|', '/') for cell in row)} |\n" for row in rows]
+    lines.insert(1, "|---" * len(HEADINGS) + "|\n")
+    return "".join(lines)
+
+
+if __name__ == "__main__":
+    old = r"(?m)^\| Name \| Platform \|.*\n(?:\|.*\n)*"
+    text = re.sub(old, lambda _: table(), PAGE.read_text(encoding="utf-8"))
+    PAGE.write_text(text, encoding="utf-8")

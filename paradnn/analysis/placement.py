@@ -1,0 +1,203 @@
+"""Where a platform stands among the reference runs, and whether its chip is healthy."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from paradnn.analysis import score
+from paradnn.analysis.axes import as_text, finished
+from paradnn.analysis.export import plain_rows
+from paradnn.analysis.scaling import is_virtual
+from paradnn.analysis.speedup import geometric_mean
+from paradnn.analysis.table import to_table
+from paradnn.analysis.validity import NOISY_FLOOR, noise_floor
+from paradnn.analysis.wording import times
+from paradnn.hardware.catalogue import chip_named
+from paradnn.resources import reference_runs
+from paradnn.store.platforms import Platform, group_by_platform
+from paradnn.store.reader import ResultsFile, read_folder
+from paradnn.store.records import Header
+from paradnn.units import counted
+
+# Two sound machines with one kind of chip differ by up to this factor, noise aside.
+HEALTHY_WITHIN = 1.2
+FEW_VARIANTS = 5
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A platform's speedup over one reference platform, whose records are mostly in `run`."""
+
+    reference: str
+    run: str
+    speedup: float
+    # Such as "17 shared variants".
+    basis: str
+    caveats: tuple[str, ...]
+
+    def __str__(self) -> str:
+        text = f"{times(self.speedup)} the speed of {self.reference} ({self.run}) on {self.basis}"
+        return f"{text}: {'; '.join(self.caveats)}." if self.caveats else f"{text}."
+
+
+@dataclass(frozen=True)
+class Placement:
+    standings: list[Standing]
+    health: list[str]
+
+    def sentences(self) -> list[str]:
+        nothing = (
+            "It shares no finished variant with a reference run. "
+            f"This command would: paradnn run {score.SUITE}"
+        )
+        return [*(list(map(str, self.standings)) or [nothing]), *self.health]
+
+
+@cache
+def _reference_files() -> list[ResultsFile]:
+    return [file for folder in reference_runs().values() for file in read_folder(folder, [])]
+
+
+def place(platform: Platform, table: pd.DataFrame) -> Placement:
+    """`table` has the platform's rows. A reference run is not set beside itself."""
+    own = {header.origin for header in platform.headers}
+    files = [file for file in _reference_files() if file.header.origin not in own]
+    ids = set(table["variant_id"])
+    wanted = ids | score.rung_ids() if ids & score.rung_ids() else ids
+    standings, health = [], []
+    for reference in group_by_platform(files):
+        records = {key: record for key, record in reference.records.items() if key[0] in wanted}
+        theirs = to_table([replace(reference, records=records)])
+        run = _run_with_most(reference, files, ids)
+        if standing := _standing(platform, table, reference, theirs, run):
+            standings.append(standing)
+        if _is_same_chip(platform.header, reference.header):
+            health += _health(platform, table, reference, theirs, run)
+    return Placement(sorted(standings, key=lambda standing: -standing.speedup), health)
+
+
+def placing_sentences(platform: Platform, table: pd.DataFrame) -> list[str]:
+    """Its score if it set out to get one, and then its placement."""
+    best, sentences = score.best_rungs(table), place(platform, table).sentences()
+    has_run_suite = any(header.sweep == score.SUITE for header in platform.headers)
+    if len(best) == len(score.workloads()) or (has_run_suite and len(best)):
+        (row,) = plain_rows(score.scores(best, [platform.name]))
+        sentences.insert(0, score.headline(row))
+    return sentences
+
+
+def _run_with_most(reference: Platform, files: list[ResultsFile], ids: set[str]) -> str:
+    def shared(run: str) -> int:
+        records = (record for file in files if file.run == run for record in file.records)
+        return sum(r.variant_id in ids and r.status == "ok" for r in records)
+
+    return max(reference.runs, key=shared)
+
+
+def _fastest(table: pd.DataFrame) -> pd.DataFrame:
+    """Each variant once, in its fastest dtype and device count."""
+    done = finished(table[~is_virtual(table)]).sort_values("step_seconds")
+    return done.drop_duplicates("variant_id").set_index("variant_id")
+
+
+def _climbed(table: pd.DataFrame) -> pd.DataFrame:
+    best = score.best_rungs(table)
+    return best[best["ended_by"] != score.UNFINISHED].set_index("workload")
+
+
+def _standing(
+    platform: Platform, table: pd.DataFrame, reference: Platform, theirs: pd.DataFrame, run: str
+) -> Standing | None:
+    """On the workloads that both climbed to the end, or else on the variants that both finished."""
+    here, there = _climbed(table).align(_climbed(theirs), join="inner", axis="index")
+    if len(here):
+        ratios, few = here["rate"] / there["rate"], False
+        basis = f"{counted(len(here), 'shared workload')} of {score.SUITE}, at their best batches"
+    else:
+        here, there = _fastest(table).align(_fastest(theirs), join="inner", axis="index")
+        ratios, few = there["step_seconds"] / here["step_seconds"], len(here) < FEW_VARIANTS
+        basis = counted(len(here), "shared variant")
+    if here.empty:
+        return None
+    caveats = [*_setup_caveats(here, there), *_platform_caveats(platform, reference)]
+    if few:
+        caveats.append("too few to speak for other models")
+    return Standing(reference.name, run, geometric_mean(ratios), basis, tuple(caveats))
+
+
+def _setup_caveats(here: pd.DataFrame, there: pd.DataFrame) -> Iterator[str]:
+    ours, theirs = (" or ".join(as_text(s["dtype"], "unknown").unique()) for s in (here, there))
+    yield f"both in {ours}" if ours == theirs else f"{ours} against {theirs}"
+    ours, theirs = (
+        " or ".join(f"{n:g}" for n in side["chips"].dropna().unique()) for side in (here, there)
+    )
+    if ours and theirs and ours != theirs:
+        yield f"{ours} {'chip' if ours == '1' else 'chips'} against {theirs}"
+
+
+def _platform_caveats(platform: Platform, reference: Platform) -> Iterator[str]:
+    here, there = platform.header, reference.header
+    if there.caveat:
+        yield there.caveat
+    elif here.imported_from or there.imported_from:
+        yield "the software and the timing method may differ"
+    else:
+        if here.timing_method != there.timing_method:
+            yield "timed by different methods"
+        if (ours := here.software.get("jax")) != (theirs := there.software.get("jax")):
+            yield f"jax {ours} against {theirs}"
+    floor = max(noise_floor(side) or 0 for side in (platform, reference))
+    if floor > NOISY_FLOOR:
+        yield f"noise of ±{floor:.0%}"
+
+
+def _is_same_chip(here: Header, there: Header) -> bool:
+    if chip := chip_named(here.device.kind):
+        return chip == chip_named(there.device.kind)
+    return here.device.kind is not None and here.hardware_facts() == there.hardware_facts()
+
+
+def _health(
+    platform: Platform, table: pd.DataFrame, reference: Platform, theirs: pd.DataFrame, run: str
+) -> Iterator[str]:
+    """Nothing is said if the two have neither work nor ceilings in common."""
+    ratios = dict(_like_for_like(platform, table, reference, theirs))
+    if not ratios:
+        return
+    floors = [noise_floor(side) or 0 for side in (platform, reference)]
+    least = np.exp(-np.hypot(np.log(HEALTHY_WITHIN), np.hypot(*np.log1p(floors))))
+    figures = ", ".join(f"{times(ratio)} {what}" for what, ratio in ratios.items())
+    if min(ratios.values()) < least:
+        yield (
+            f"It is slower than the same chip should be: beside {run} it has {figures}. Check for "
+            "throttling, a power limit and other programs, and run `paradnn doctor`."
+        )
+    else:
+        yield (
+            f"It looks healthy: beside the same chip in {run} it has {figures}. "
+            f"A fault would show below {times(least)}."
+        )
+
+
+def _like_for_like(
+    platform: Platform, table: pd.DataFrame, reference: Platform, theirs: pd.DataFrame
+) -> Iterator[tuple[str, float]]:
+    setup = ["variant_id", "dtype", "devices"]
+    seconds = [
+        finished(side)
+        .dropna(subset=setup)
+        .astype({"devices": int})
+        .set_index(setup)["step_seconds"]
+        for side in (theirs, table)
+    ]
+    if len(speedups := seconds[0].div(seconds[1]).dropna()):
+        yield f"the speed on {counted(len(speedups), 'variant')}", geometric_mean(speedups)
+    ours, known = platform.matmul_ceilings(), reference.matmul_ceilings()
+    if formats := ours.keys() & known.keys():
+        fastest = max(sorted(formats), key=known.__getitem__)
+        yield f"the {fastest} matmul rate", ours[fastest] / known[fastest]
+    if (here := platform.header.ceilings) and (there := reference.header.ceilings):
+        yield "the bandwidth", here.bytes_per_second / there.bytes_per_second
