@@ -17,6 +17,7 @@ with tempfile.TemporaryDirectory() as name:
 
     # By way of the source archive, so that it is checked too.
     call(sys.executable, "-m", "build", "--outdir", folder, CHECKOUT)
+    assert next(folder.glob("*.whl")).stat().st_size < 5 * 10**6
     call(sys.argv[1], "-m", "venv", "env")
     call("env/bin/pip", "install", "--quiet", *folder.glob("*.whl"))
     paradnn = folder / "env/bin/paradnn"
@@ -25,6 +26,8 @@ with tempfile.TemporaryDirectory() as name:
     assert "1 of 1 variant ok" in call(paradnn, "run", "--sample", "1", "--device", "cpu")
     assert "Roofline" in (folder / "results/quick/report/index.html").read_text()
     assert "geomean" in call(paradnn, "compare", "cpu-paper-fc", "cpu-paper-fc")
+    assert "The score is" in call(paradnn, "score", "cpu-core", "v100-published")
+    assert "estimated" in call(paradnn, "predict", "--sweep", "quick", "--on", "t4")
     call(paradnn, "families", "new", "Net")
     call(paradnn, "families", "check", "net.toml")
     assert "No problems" in call(paradnn, "doctor", "--device", "cpu")

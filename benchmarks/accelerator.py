@@ -1,4 +1,4 @@
-"""About 20 minutes on a GPU, in stages of under nine minutes, the most valuable first.
+"""About 35 minutes on a GPU, in stages of under nine minutes, the most valuable first.
 
 Each stage leaves OUT/STAGE.zip with its logs and its run. The zip is rewritten after every step, so
 a machine that vanishes loses only the step that it was in. `paradnn report` takes it as a RUN.
@@ -36,6 +36,35 @@ def check(folder, device, options):
     yield "check", 250, paradnn("check-accelerator", *device, "--out", folder, *ending)
     tests = CHECKOUT / "tests/test_device.py"
     yield "tests", 120, ["-m", "pytest", "-m", "device", "-p", "no:cacheprovider", tests]
+
+
+def core(folder, device, options):
+    """The run to ship as a reference, and the estimate that it puts to the test."""
+    amount = ["--sample", 1] if options.rehearse else ["--budget", "480s"]
+    yield "run", 490, paradnn("run", "core", *amount, *device, "--out", folder, "--no-report")
+    yield "score", 15, paradnn("score", folder)
+    yield "estimate", 15, benchmark("estimate_check", folder)
+
+
+def sharing(folder, device, options):
+    """Jobs side by side, and then whether a running one is recognised."""
+    jobs = ["--sample", 1, "--window", "0.2s"] if options.rehearse else ["--sample", 2, "--jobs", 3]
+    place = [*device, "--out", folder, "--no-report"]
+    yield "colocate", 200, paradnn("colocate", "quick", *jobs, *place)
+    sweep, amount = "telemetry", ["--budget", "270s"]
+    if options.rehearse:
+        sweep, amount = folder / "two-families.toml", ["--max-sampling", "0.3s"]
+        fc = 'family = "fc"\nlayers = 1\nnodes = 8\ninput_size = 8\noutput_size = 8'
+        rnn = 'family = "rnn"\ncell = "basic"\nlayers = 1\nembedding_size = 8\nlength = 2\nvocab_size = 8'
+        batches = "batch_size = { from = 1, to = 9, step = 1 }"
+        sweep.write_text("\n".join(f"[[grid]]\n{axes}\n{batches}" for axes in (fc, rnn)))
+    yield "telemetry", 280, paradnn("run", sweep, *amount, *place)
+    job = [sys.executable, *paradnn("run", "quick", *device, "--out", folder / ".watched")]
+    yield (
+        "identify",
+        45,
+        paradnn("identify", folder, "--seconds", 2 if options.rehearse else 20, "--", *job),
+    )
 
 
 def sweeps(folder, device, options):
@@ -90,7 +119,7 @@ def ab(folder, device, options):
     yield "formulation-gains", 50, benchmark("formulation_gains", *device, *gains)
 
 
-STAGES = {"check": check, "sweeps": sweeps, "llm": llm, "ab": ab, "speed": speed}
+STAGES = {stage.__name__: stage for stage in (check, core, sweeps, sharing, llm, ab, speed)}
 
 
 def run_step(arguments, seconds, log, device):

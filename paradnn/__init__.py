@@ -7,9 +7,11 @@ from paradnn.errors import InputError, ParadnnError, RunError
 from paradnn.version import __version__
 
 if TYPE_CHECKING:
+    from paradnn.api.colocate import colocate
     from paradnn.api.compare import compare
     from paradnn.api.doctor import doctor
     from paradnn.api.export import export
+    from paradnn.api.identify import identify
     from paradnn.api.import_results import import_results
     from paradnn.api.load import load, reference_runs
     from paradnn.api.pack import pack
@@ -27,9 +29,11 @@ __all__ = [
     "ParadnnError",
     "RunError",
     "__version__",
+    "colocate",
     "compare",
     "doctor",
     "export",
+    "identify",
     "import_results",
     "load",
     "pack",
@@ -47,8 +51,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """A verb is imported on first use, so that a worker imports no pandas or matplotlib."""
-    if name == "figures":
-        return import_module("paradnn.figures")
+    if name in ("figures", "hardware"):
+        return import_module(f"paradnn.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'paradnn' has no attribute {name!r}")
     module = "load" if name == "reference_runs" else name
@@ -56,4 +60,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "figures"]
+    return [*__all__, "figures", "hardware"]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from paradnn.hardware import software
+from paradnn.reporting.inline import frame
 from paradnn.store.source import called, find_runs
 
 KAGGLE_INPUT = Path("/kaggle/input")
@@ -43,10 +44,8 @@ def storage(name: str, drive: bool = True) -> dict[str, Any]:
 
 
 def show(page: str | Path, height: int = 900) -> None:
-    """Show a report in the notebook, in a frame that keeps its styles and script to itself."""
-    document = html.escape(Path(page).read_text(encoding="utf-8"))
-    frame = f'<iframe sandbox="allow-scripts" width="100%" height="{height}" srcdoc="{document}">'
-    _display(f"<div>{frame}</iframe></div>")
+    """Show a report in the notebook."""
+    _display(frame(Path(page), height))
 
 
 def download(file: str | Path) -> None:

@@ -99,6 +99,14 @@ class StepProfile:
     perfetto_trace: bytes
 
 
+class Pace(NamedTuple):
+    """A job's mean and 99th-percentile step within a window, and how many steps that touched."""
+
+    step_seconds: float
+    p99_seconds: float
+    steps: int
+
+
 class Check(NamedTuple):
     """`passed` is None where there is nothing to check against."""
 
@@ -218,3 +226,24 @@ class RunProbe(Task[ProbePoint]):
 @dataclass(frozen=True)
 class ProfileStep(Task[StepProfile]):
     job: Job
+
+
+@dataclass(frozen=True)
+class Hold(Task[Measurement]):
+    """Compile a job, put its arrays on the device and warm it up, for `RunHeld`."""
+
+    slot: int
+    job: Job
+
+
+@dataclass(frozen=True)
+class RunHeld(Task[list[Pace]]):
+    """Step the held jobs of some slots, each on a thread, from now until `stop`.
+
+    The times are those of `time.monotonic`, which all processes of a machine share.
+    """
+
+    slots: tuple[int, ...]
+    opens: float
+    closes: float
+    stop: float

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from paradnn.spec.variant import Variant
 
 
 def traced(of):
-    return vars(count_costs(of, build_model(of)).costs)
+    return vars(replace(count_costs(of, build_model(of)).costs, forward=None))
 
 
 @pytest.mark.parametrize(("axes", "params", "infer", "train"), REFERENCE_COUNTS)
@@ -26,7 +27,7 @@ def test_reference_counts(axes, params, infer, train):
     for mode, flops in (("infer", infer), ("train", train)):
         found = traced(of := variant(*axes, mode=mode))
         assert (found["params"], found["flops"]) == (params, flops)
-        assert found == vars(closed_form(of))
+        assert found == vars(replace(closed_form(of), forward=None))
 
 
 few, some = st.integers(1, 2), st.integers(1, 40)
@@ -94,7 +95,7 @@ def assert_closed_form_is_the_trace(of):
 def by_operation(work):
     """Like operations together, since a closed form lists them once with their repeats."""
     found = Counter()
-    for kind, flops, moved, launches, _ in work:
+    for kind, flops, moved, launches, *_ in work:
         each = (flops // launches, moved // launches) if launches else "joined"
         found[kind, each] += launches or moved
     return +found
@@ -113,7 +114,7 @@ def shapes(forward):
 @pytest.mark.parametrize("family", [name for name, row in FAMILIES.items() if row.closed_form])
 def test_every_closed_form_equals_the_trace_of_its_example(family):
     of = Variant.example(family).having(dtype="float32")
-    assert traced(of) == vars(closed_form(of))
+    assert traced(of) == vars(replace(closed_form(of), forward=None))
 
 
 def test_bytes_by_hand():

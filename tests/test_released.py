@@ -18,6 +18,9 @@ RELEASED = json.loads((DATA / "interface-0.1.0.json").read_text())
 # The default loop became `auto`, since the host's loop timed the host on short steps.
 RELEASED["commands"]["paradnn run"]["--loop"][0] = "auto"
 next(each for each in RELEASED["functions"]["paradnn.run"] if each[0] == "loop")[2] = "'auto'"
+# With --on, these two need no run.
+for verb in ("predict", "recommend"):
+    RELEASED["commands"][f"paradnn {verb}"]["runs"][1] = False
 FORMAT_1 = DATA / "format-1"
 
 

@@ -1,94 +1,91 @@
-import os
-import re
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from helpers import CEILINGS, record, variant, write_run
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import paradnn
 from paradnn import figures
-from paradnn.analysis.axes import with_series
-from paradnn.analysis.scaling import is_virtual, recomputation, scaling
+from paradnn.analysis.scaling import recomputation, scaling
 from paradnn.analysis.sensitivity import sensitivity
 from paradnn.analysis.speedup import comparisons
 from paradnn.costs.closed_forms import closed_form
+from paradnn.figures import style
 from paradnn.reporting.findings import findings
+from paradnn.reporting.study import Study
 from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
+from paradnn.store.platforms import read_runs
 from paradnn.store.records import Device
-
-HOSTILE = "=<script>alert(1)</script> $\\frac$ *x*"
 
 
 def fc(nodes, batch=64, **common):
     return variant("fc", 4, nodes, 8, 8, batch, **common)
 
 
-@pytest.mark.slow
-def test_the_published_report_reaches_the_papers_conclusion(published_runs):
-    summary = paradnn.report(*published_runs).with_name("summary.md").read_text().lower()
-    assert "large batches (batch_size) favour tpu" in summary
-    assert "wide layers (nodes) favour v100" in summary
-    assert "the lead changes with batch_size" in summary
-    assert re.search(
-        r"memory-bound \(.*(large nodes and small batch_size|small batch_size and large nodes)",
-        summary,
-    )
-    assert "220 variants did not fit" in summary
+def summary_of(*runs):
+    """The verdict and each topic, without drawing anything."""
+    found = findings(Study(read_runs(runs), {}))
+    topics = {topic.title: " ".join(topic.sentences) for topic in found.topics}
+    return {"alerts": " ".join(found.alerts), "verdict": " ".join(found.verdict)} | topics
 
 
-@pytest.mark.slow
-def test_in_a_browser_it_is_quiet_offline_sortable_and_keeps_names_as_text(chromium):
-    from playwright.sync_api import sync_playwright
+def test_the_papers_conclusion_leads_in_any_order_of_the_runs():
+    runs = ["cpu-paper-fc", "tpu-v2-published", "v100-published"]
+    summary = summary_of(*runs)
+    assert list(summary.items()) == list(summary_of(*reversed(runs)).items())
+    verdict = summary["verdict"]
+    assert verdict.startswith(
+        "TPU v2 board is 2.78× as fast as V100 on 176 shared variants, bfloat16 against float16"
+    )
+    assert "It wins 136 and loses 40; at most, V100 is 4.72× as fast" in verdict
+    assert "Wide layers (nodes) favour V100; large batches (batch_size) favour TPU" in verdict
+    assert "the lead changes with batch_size" in verdict
+    assert "Where TPU v2 board loses, it is memory-bound" in verdict
+    assert "220 variants did not fit" in summary["TPU v2 board"]
+    assert " ".join(summary.values()).count("36,000 examples/s") == 1
+    assert "noise floor is ±18%" in summary["alerts"]
 
-    write_run(
-        "a",
-        [record(fc(n), n / 100) for n in range(1, 31)] + [record(fc(99), "oom", detail=HOSTILE)],
-        HOSTILE,
-    )
-    write_run("b", [record(fc(n), 0.1) for n in range(1, 5)], "_under")
-    path = paradnn.report("a", "b", prices={HOSTILE: 1, "_under": 2}).resolve()
-    with sync_playwright() as playwright:
-        flags = [
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-            "--disable-quic",
-        ]
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=flags, env=dict(os.environ)
-        )
-        page, events = browser.new_page(), []
-        for kind in ("console", "pageerror", "dialog"):
-            page.on(kind, lambda event: events.append(event))
-        page.on(
-            "request",
-            lambda r: r.url == path.as_uri() or r.url.startswith("data:") or events.append(r),
-        )
-        page.goto(path.as_uri())
-        assert HOSTILE in page.inner_text("h1")
-        assert page.inner_text("#count") == "1–25 of 35"
-        for _ in range(2):
-            page.click("#table th >> text=step time")
-        assert "300 ms" in page.inner_text("#table tbody tr >> nth=0")
-        page.fill("#filter", "script nodes>=28")
-        assert page.locator("#table tbody tr").count() == 4
-        page.fill("#filter", "oom")
-        assert page.inner_text("#table tbody td >> nth=-1") == HOSTILE
-        assert not events
-        browser.close()
-    folder = path.parent / "figures"
-    assert (
-        {f.stem for f in folder.glob("*.png")}
-        == {f.stem for f in folder.glob("*.svg")}
-        == {f.stem for f in folder.glob("*.csv")}
-    )
-    assert pd.read_csv(folder / "roofline-overlaid.csv")["series"][0] == f"'{HOSTILE}"
-    assert "$\\frac$" in (folder / "roofline-overlaid.svg").read_text()
-    assert "<script>" not in path.with_name("summary.md").read_text()
+
+def test_the_published_winner_map_shows_where_the_gpu_wins():
+    chart = figures.winner_map(paradnn.load("cpu-paper-fc", "v100-published", "tpu-v2-published"))
+    cell = chart.data.set_index(["nodes", "batch_size"]).loc["8192", "1024"]
+    assert (cell["winner"], cell["lead"]) == ("V100", pytest.approx(2.7, abs=0.05))
+    assert "held fixed at layers 4" in chart.caption
+
+
+def test_a_sampled_heat_map_is_adjusted_for_the_axes_that_it_does_not_show():
+    """The rate goes with the nodes and the layers, and not with the batch."""
+    random, sizes = np.random.default_rng(0), (1, 2, 4, 8)
+    variants = [
+        variant("fc", int(layers), 64 * n, 8, 8, 16 * b)
+        for n in sizes
+        for b in sizes
+        for layers in b + random.choice(40, 2, replace=False)
+    ]
+    records = [
+        record(v, closed_form(v).flops / (1e6 * v["nodes"] * v["layers"] ** 0.1)) for v in variants
+    ]
+    chart = figures.heat_map(paradnn.load(write_run("a", records)), axes=["nodes", "batch_size"])
+    assert "adjusted" in chart.caption
+    by_nodes = chart.data.groupby("nodes")["utilization"]
+    np.testing.assert_allclose(by_nodes.min(), by_nodes.max())
+
+
+def test_maps_of_utilisation_share_one_scale_and_name_a_measured_ceiling():
+    for rate in (8e7, 8e10):
+        variants = [fc(n) for n in (8, 16, 32)]
+        records = [record(v, closed_form(v).flops / rate, peak_source="measured") for v in variants]
+        figure = figures.heat_map(paradnn.load(write_run(f"at{rate}", records))).figure
+        panel, _, bar, _ = figure.axes
+        assert bar.get_ylim() == (0, 1)
+        assert panel.get_title() == "Share of the measured ceiling"
+        assert {text.get_text() for text in panel.texts} == {"0.08%" if rate < 1e9 else "80%"}
+
+
+def test_thirty_platforms_have_thirty_colours():
+    assert len(set(style.colours(range(30)).values())) == 30
 
 
 @pytest.mark.parametrize(
@@ -96,8 +93,8 @@ def test_in_a_browser_it_is_quiet_offline_sortable_and_keeps_names_as_text(chrom
     [
         ([[record(fc(8), 0.1)]], "1 of 1 variant finished"),
         ([[record(fc(8), "oom"), record(fc(9), "crashed")]] * 2, "0 of 2 variants finished"),
-        ([[record(fc(8), 0.1)], [record(fc(9), 0.1)]], "No variant finished on both"),
-        ([[record(fc(8), 0.1, peak_flops_per_second=None)]], "The peak is unknown"),
+        ([[record(fc(8), 0.1)], [record(fc(9), 0.1)]], "No variant finished on two platforms"),
+        ([[record(fc(8), 0.1, peak_flops_per_second=None)]], "There is no map of fc on r0"),
         ([[]], "No variant has been recorded"),
     ],
 )
@@ -223,12 +220,6 @@ def test_scaling_pipelines_recomputation_and_feeding_by_hand():
     assert not Path("report/figures/scaling.png").exists()
 
 
-def summary_of(*runs):
-    table = with_series(paradnn.load(*runs))
-    paired = list(comparisons(table[~is_virtual(table)]))
-    return {topic.title: " ".join(topic.sentences) for topic in findings(table, paired, {}, {})}
-
-
 def test_each_family_is_paired_with_a_series_that_finished_it():
     rnn = variant("rnn", "gru", 1, 8, 2, 4, 8)
     write_run("none", [record(fc(8), "crashed")])
@@ -257,8 +248,8 @@ def test_the_overall_winner_is_no_virtual_device_and_leads_by_more_than_the_nois
     )
     for name, seconds in (("a", 1.0), ("b", 1.01), ("c", 0.5)):
         write_run(name, [record(fc(8), seconds)])
-    assert "a and b lead, within the noise" in summary_of("v", "a", "b")["Overall"]
-    assert "c is the fastest of 3, 2.00×" in summary_of("v", "a", "c")["Overall"]
+    assert summary_of("v", "a", "b")["verdict"].startswith("a and b tie on 1 shared variant")
+    assert summary_of("v", "a", "c")["verdict"].startswith("c is 2.00× as fast as a on 1 shared")
     assert "virtual" in paradnn.report("v", "a").read_text()
 
 

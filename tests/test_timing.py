@@ -13,6 +13,7 @@ import paradnn
 from paradnn import stats
 from paradnn.engine.timing.conditions import Sampler
 from paradnn.engine.timing.timer import Rules, time_steps
+from paradnn.hardware import telemetry
 from paradnn.protocol import Failure
 from paradnn.store.records import Conditions
 
@@ -126,10 +127,9 @@ def test_energy_needs_a_long_window_in_which_both_methods_agree(seconds, counted
         {"thermal": 0.5},
         1,
     )
-    assert {name: s["mean"] for name, s in found.series.items()} == {
-        "power_watts": 480,
-        "clock_hertz": 1e9,
-    }
+    means = {name: s["mean"] for name, s in found.series.items() if name not in telemetry.SERIES}
+    assert means == {"power_watts": 480, "clock_hertz": 1e9}
+    assert ("cpu_cores" in found.series) == telemetry.is_supported()
     write_run("run", [record(variant("fc", 1, 8, 8, 8, 10), 0.1, conditions=found)])
     assert paradnn.load("run")["joules_per_example"].fillna(0)[0] == (watts or 0) / 100
 

@@ -27,12 +27,18 @@ def axes_of(table: pd.DataFrame) -> list[str]:
     """The axis columns that hold any value. The common axes come last, so they mark the end."""
     names = list(table.columns)
     end = max(names.index(name) for name in COMMON_AXES if name in names) + 1
-    return [name for name in names[:end] if name not in NOT_AXES and table[name].notna().any()]
+    return [name for name in names[:end] if name not in NOT_AXES and _has_value(table[name])]
+
+
+def _has_value(column: pd.Series) -> bool:
+    # The first row mostly settles it, and a column of words is slow to scan.
+    return len(column) > 0 and (pd.notna(column.iloc[0]) or bool(column.notna().any()))
 
 
 def varying_axes(table: pd.DataFrame) -> list[str]:
     """The workload's axes that take more than one value."""
-    return [a for a in axes_of(table) if a not in PLATFORM_AXES and table[a].nunique() > 1]
+    workload = (axis for axis in axes_of(table) if axis not in PLATFORM_AXES)
+    return [axis for axis in workload if pd.notna(table[axis].unique()).sum() > 1]
 
 
 def is_numeric(column: pd.Series) -> bool:

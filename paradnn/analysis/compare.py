@@ -182,17 +182,6 @@ def _side(side: Side, price: float | None) -> dict[str, Any]:
 
 def setup_differences(comparison: Comparison) -> Iterator[str]:
     """The precisions and chips and formulations in which the pairs differ, and unequal models."""
-    pairs = comparison.pairs
-    differs = [
-        (pairs[f"baseline_{n}"] != pairs[f"other_{n}"])
-        & pairs[[f"baseline_{n}", f"other_{n}"]].notna().all(axis=1)
-        for n in ("params", "flops")
-    ]
-    if unequal := int((differs[0] | differs[1]).sum()):
-        yield (
-            f"In {counted(unequal, 'pair')} the parameter or FLOP counts differ: "
-            "one name stands for two models."
-        )
     for column, noun in (("dtype", "precision"), ("chips", "number of chips")):
         here, there = (
             comparison.pairs[f"{side}_{column}"].map(
@@ -208,6 +197,22 @@ def setup_differences(comparison: Comparison) -> Iterator[str]:
                 f"{' or '.join(here[unlike].unique())} on {comparison.baseline}, "
                 f"{' or '.join(there[unlike].unique())} on {comparison.other}."
             )
+    yield from model_differences(comparison)
+
+
+def model_differences(comparison: Comparison) -> Iterator[str]:
+    """Where the two sides did not run the same program."""
+    pairs = comparison.pairs
+    differs = [
+        (pairs[f"baseline_{n}"] != pairs[f"other_{n}"])
+        & pairs[[f"baseline_{n}", f"other_{n}"]].notna().all(axis=1)
+        for n in ("params", "flops")
+    ]
+    if unequal := int((differs[0] | differs[1]).sum()):
+        yield (
+            f"In {counted(unequal, 'pair')} the parameter or FLOP counts differ: "
+            "one name stands for two models."
+        )
     yield from _formulation_differences(comparison)
 
 

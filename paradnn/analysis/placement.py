@@ -1,6 +1,6 @@
 """Where a platform stands among the reference runs, and whether its chip is healthy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -14,7 +14,7 @@ from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.speedup import geometric_mean
 from paradnn.analysis.table import to_table
 from paradnn.analysis.validity import NOISY_FLOOR, noise_floor
-from paradnn.analysis.wording import times
+from paradnn.analysis.wording import against, times
 from paradnn.hardware.catalogue import chip_named
 from paradnn.resources import reference_runs
 from paradnn.store.platforms import Platform, group_by_platform
@@ -35,12 +35,16 @@ class Standing:
     run: str
     speedup: float
     # Such as "17 shared variants".
-    basis: str
+    count: str
+    # The platform's first.
+    dtypes: tuple[str, str]
     caveats: tuple[str, ...]
 
     def __str__(self) -> str:
-        text = f"{times(self.speedup)} the speed of {self.reference} ({self.run}) on {self.basis}"
-        return f"{text}: {'; '.join(self.caveats)}." if self.caveats else f"{text}."
+        return (
+            f"It has {times(self.speedup)} the speed of {self.reference} ({self.run}) on "
+            f"{self.count}: {'; '.join([against(*self.dtypes), *self.caveats])}."
+        )
 
 
 @dataclass(frozen=True)
@@ -61,18 +65,27 @@ def _reference_files() -> list[ResultsFile]:
     return [file for folder in reference_runs().values() for file in read_folder(folder, [])]
 
 
-def place(platform: Platform, table: pd.DataFrame) -> Placement:
-    """`table` has the platform's rows. A reference run is not set beside itself."""
-    own = {header.origin for header in platform.headers}
+def is_reference(platform: Platform) -> bool:
+    shipped = {file.header.origin for file in _reference_files()}
+    return all(header.origin in shipped for header in platform.headers)
+
+
+def place(platform: Platform, table: pd.DataFrame, beside: Sequence[Platform] = ()) -> Placement:
+    """`table` has the platform's rows. The platform itself and those `beside` it are left out."""
+    own = {header.origin for each in (platform, *beside) for header in each.headers}
     files = [file for file in _reference_files() if file.header.origin not in own]
+    known = {record.variant_id for file in files for record in file.records} | score.rung_ids()
+    table = table[table["variant_id"].isin(known)]
     ids = set(table["variant_id"])
+    climbed = _climbed(table)
     wanted = ids | score.rung_ids() if ids & score.rung_ids() else ids
-    standings, health = [], []
+    standings: list[Standing] = []
+    health: list[str] = []
     for reference in group_by_platform(files):
         records = {key: record for key, record in reference.records.items() if key[0] in wanted}
         theirs = to_table([replace(reference, records=records)])
         run = _run_with_most(reference, files, ids)
-        if standing := _standing(platform, table, reference, theirs, run):
+        if records and (standing := _standing(platform, table, climbed, reference, theirs, run)):
             standings.append(standing)
         if _is_same_chip(platform.header, reference.header):
             health += _health(platform, table, reference, theirs, run)
@@ -82,11 +95,20 @@ def place(platform: Platform, table: pd.DataFrame) -> Placement:
 def placing_sentences(platform: Platform, table: pd.DataFrame) -> list[str]:
     """Its score if it set out to get one, and then its placement."""
     best, sentences = score.best_rungs(table), place(platform, table).sentences()
-    has_run_suite = any(header.sweep == score.SUITE for header in platform.headers)
-    if len(best) == len(score.workloads()) or (has_run_suite and len(best)):
+    if score.is_attempted(platform, best):
         (row,) = plain_rows(score.scores(best, [platform.name]))
         sentences.insert(0, score.headline(row))
-    return sentences
+    return [*sentences, *filter(None, [noise_warning(platform)])]
+
+
+def noise_warning(platform: Platform) -> str | None:
+    floor = noise_floor(platform) or 0
+    if floor <= NOISY_FLOOR:
+        return None
+    return (
+        f"{platform.name} is noisy: its noise floor is ±{floor:.0%}, so smaller differences mean "
+        "nothing. Close other programs, or measure with --rounds 3, before you quote it."
+    )
 
 
 def _run_with_most(reference: Platform, files: list[ResultsFile], ids: set[str]) -> str:
@@ -109,28 +131,33 @@ def _climbed(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _standing(
-    platform: Platform, table: pd.DataFrame, reference: Platform, theirs: pd.DataFrame, run: str
+    platform: Platform,
+    table: pd.DataFrame,
+    climbed: pd.DataFrame,
+    reference: Platform,
+    theirs: pd.DataFrame,
+    run: str,
 ) -> Standing | None:
     """On the workloads that both climbed to the end, or else on the variants that both finished."""
-    here, there = _climbed(table).align(_climbed(theirs), join="inner", axis="index")
+    here, there = climbed.align(_climbed(theirs), join="inner", axis="index")
     if len(here):
         ratios, few = here["rate"] / there["rate"], False
-        basis = f"{counted(len(here), 'shared workload')} of {score.SUITE}, at their best batches"
+        basis = f"{counted(len(here), 'shared workload')} of {score.SUITE}"
     else:
         here, there = _fastest(table).align(_fastest(theirs), join="inner", axis="index")
         ratios, few = there["step_seconds"] / here["step_seconds"], len(here) < FEW_VARIANTS
         basis = counted(len(here), "shared variant")
     if here.empty:
         return None
-    caveats = [*_setup_caveats(here, there), *_platform_caveats(platform, reference)]
+    caveats = [*_chip_counts(here, there), *_platform_caveats(platform, reference)]
     if few:
         caveats.append("too few to speak for other models")
-    return Standing(reference.name, run, geometric_mean(ratios), basis, tuple(caveats))
-
-
-def _setup_caveats(here: pd.DataFrame, there: pd.DataFrame) -> Iterator[str]:
     ours, theirs = (" or ".join(as_text(s["dtype"], "unknown").unique()) for s in (here, there))
-    yield f"both in {ours}" if ours == theirs else f"{ours} against {theirs}"
+    speedup = geometric_mean(ratios)
+    return Standing(reference.name, run, speedup, basis, (ours, theirs), tuple(caveats))
+
+
+def _chip_counts(here: pd.DataFrame, there: pd.DataFrame) -> Iterator[str]:
     ours, theirs = (
         " or ".join(f"{n:g}" for n in side["chips"].dropna().unique()) for side in (here, there)
     )
@@ -149,9 +176,8 @@ def _platform_caveats(platform: Platform, reference: Platform) -> Iterator[str]:
             yield "timed by different methods"
         if (ours := here.software.get("jax")) != (theirs := there.software.get("jax")):
             yield f"jax {ours} against {theirs}"
-    floor = max(noise_floor(side) or 0 for side in (platform, reference))
-    if floor > NOISY_FLOOR:
-        yield f"noise of ±{floor:.0%}"
+    if (floor := noise_floor(reference) or 0) > NOISY_FLOOR:
+        yield f"that run's noise is ±{floor:.0%}"
 
 
 def _is_same_chip(here: Header, there: Header) -> bool:

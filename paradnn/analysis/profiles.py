@@ -24,7 +24,7 @@ _PROFILED_KINDS = {
 
 def modelled_times(work: Iterable[Work], speeds: Speeds) -> list[ModelledTime]:
     seconds: dict[tuple[str, str], float] = {("idle", "(idle)"): speeds.call_seconds or 0}
-    for kind, flops, moved, launches, layer in work:
+    for kind, flops, moved, launches, layer, *_ in work:
         place = _PROFILED_KINDS[kind], layer
         seconds[place] = seconds.get(place, 0) + speeds.seconds(flops, moved, launches)
     return [ModelledTime(kind=k, layer=layer, seconds=s) for (k, layer), s in seconds.items()]

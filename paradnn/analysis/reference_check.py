@@ -56,7 +56,7 @@ def shortcomings(platform: Platform, private_words: Iterable[str] = ()) -> list[
 def _gaps(platform: Platform, table: pd.DataFrame) -> Iterator[str]:
     for sweep in dict.fromkeys(header.sweep for header in platform.headers):
         if sweep not in shipped_sweeps():
-            yield f"Others cannot run its sweep, {sweep}. Share a run of `paradnn run {score.SUITE}`."
+            yield f"Others cannot run its sweep, {sweep}. Share a run of {score.SUITE} instead."
         elif sweep == score.SUITE:
             best = score.best_rungs(table)
             climbed = set(best.loc[best["ended_by"] != score.UNFINISHED, "workload"])
@@ -81,7 +81,8 @@ def _noise(platform: Platform, table: pd.DataFrame) -> Iterator[str]:
         yield f"Its noise floor is ±{floor:.0%}, and the limit is ±{MOST_NOISE:.0%}. {remedy}"
     is_shared = finished(table)["warnings"].str.contains("shared_cores|shared_gpu")
     if is_shared.mean() > MOST_SHARED:
-        yield f"Another process used the device during {counted(is_shared.sum(), 'variant')}. {remedy}"
+        variants = counted(is_shared.sum(), "variant")
+        yield f"Another process used the device during {variants}. {remedy}"
 
 
 def _free_text(platform: Platform) -> Iterator[tuple[str, str | None]]:

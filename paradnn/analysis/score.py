@@ -14,12 +14,14 @@ from paradnn.spec.ladder import End, climb
 from paradnn.spec.sweep import read_sweep
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
+from paradnn.store.platforms import Platform
 from paradnn.units import si
 
 SUITE = "core"
 # Scores are always worked out anew from the records, so two of them never differ in version.
 VERSION = 1
 UNFINISHED = "unfinished"
+_SPEEDUP_COLUMNS = ("speedup", "speedup_low", "speedup_high")
 _BEST_COLUMNS = [
     *("platform", "workload", "family", "mode", "batch_size", "dtype", "devices", "chips"),
     *("rate", "rate_low", "rate_high", "utilization", "bound", "ended_by", "noise_floor"),
@@ -58,11 +60,13 @@ def best_rungs(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _best_of_each(records: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    finished_ids = set(finished(records)["variant_id"])
     for name, rungs in workloads().items():
-        tried = records[records["variant_id"].isin([rung.id for rung in rungs])]
-        done = finished(tried)
-        if done.empty:
+        ids = [rung.id for rung in rungs]
+        if finished_ids.isdisjoint(ids):
             continue
+        tried = records[records["variant_id"].isin(ids)]
+        done = finished(tried)
         # Masked FLOPs count too, unlike in `flops_per_second`, so that all do the same work.
         best = done.iloc[np.argmax(numbers(done["flops"]) / numbers(done["step_seconds"]))]
         yield {column: best.get(column) for column in _BEST_COLUMNS[2:]} | {
@@ -102,18 +106,21 @@ def mean_rate(best: pd.DataFrame) -> Interval:
     return Interval(mean, mean / factor, mean * factor)
 
 
-def shared_speedup(baseline: pd.DataFrame, other: pd.DataFrame) -> tuple[Interval, int] | None:
-    """The other's mean rate over the baseline's on the workloads of both, and their count."""
-    shared = set(baseline["workload"]) & set(other["workload"])
-    if not shared:
-        return None
-    here, there = (mean_rate(side[side["workload"].isin(shared)]) for side in (baseline, other))
+def speedup(baseline: pd.DataFrame, other: pd.DataFrame) -> Interval:
+    """The other's mean rate over the baseline's. Both have the same workloads."""
+    here, there = mean_rate(baseline), mean_rate(other)
     ratio = there.value / here.value
     reaches = [np.log(side.high / side.value) for side in (here, there) if side.high]
     if not reaches:
-        return Interval(ratio, None, None), len(shared)
+        return Interval(ratio, None, None)
     factor = float(np.exp(np.linalg.norm(reaches)))
-    return Interval(ratio, ratio / factor, ratio * factor), len(shared)
+    return Interval(ratio, ratio / factor, ratio * factor)
+
+
+def is_attempted(platform: Platform, best: pd.DataFrame) -> bool:
+    """Whether a platform set out to get a score, and has not just met some rungs by chance."""
+    has_run_suite = any(header.sweep == SUITE for header in platform.headers)
+    return len(best) == len(workloads()) or (has_run_suite and len(best) > 0)
 
 
 def groups() -> dict[str, list[str]]:
@@ -133,10 +140,13 @@ def scores(best: pd.DataFrame, platforms: list[str]) -> pd.DataFrame:
     rows = []
     for name, own in by_platform.items():
         row = {"platform": name, **_score_columns(own)}
-        shared = shared_speedup(by_platform[baseline], own) if name != baseline else None
-        speedup, count = shared or ((None, None, None), None)
-        row |= {"baseline": baseline if shared else None, "shared_workloads": count}
-        row |= dict(zip(("speedup", "speedup_low", "speedup_high"), speedup, strict=True))
+        shared = set(own["workload"]) & set(by_platform[baseline]["workload"])
+        if shared and name != baseline:
+            sides = (side[side["workload"].isin(shared)] for side in (by_platform[baseline], own))
+            row |= {"baseline": baseline, "shared_workloads": len(shared)}
+            row |= dict(zip(_SPEEDUP_COLUMNS, speedup(*sides), strict=True))
+        else:
+            row |= dict.fromkeys(("baseline", "shared_workloads", *_SPEEDUP_COLUMNS))
         rows.append(row | {"detail": " ".join(_caveats(own)) or None})
     table = pd.DataFrame(rows)
     figures = [column for column in table if column.startswith(("score", "speedup"))]

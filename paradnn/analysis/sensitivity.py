@@ -23,7 +23,7 @@ def sensitivity(table: pd.DataFrame, target: str) -> pd.DataFrame:
     and the result is empty when there are too few variants. The largest weight comes first.
     """
     table = table[numbers(table[target]) > 0]
-    terms = _separable(_terms(table)) if len(table) and not _is_named(table) else {}
+    terms = _separable(axis_terms(table)) if len(table) and not _is_named(table) else {}
     outcome = np.log(numbers(table[target]))
     if not terms or len(table) < len(terms) + SPARE_VARIANTS or np.ptp(outcome) < 1e-9:
         return pd.DataFrame(columns=COLUMNS)
@@ -62,7 +62,8 @@ def _standardised(values: Any) -> Any:
     return (values - values.mean()) / values.std()
 
 
-def _terms(table: pd.DataFrame) -> dict[tuple[str, str], Any]:
+def axis_terms(table: pd.DataFrame) -> dict[tuple[str, str], Any]:
+    """Standardised columns for a regression, by their axis and their own name."""
     terms = {}
     for axis in varying_axes(table):
         column = table[axis]

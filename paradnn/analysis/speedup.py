@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Comparison:
     rows: pd.DataFrame
     noise: pd.Series | None = None
 
-    @property
+    @cached_property
     def pairs(self) -> pd.DataFrame:
         """The variants that finished on both sides."""
         return self.rows[self.rows["speedup"].notna()]

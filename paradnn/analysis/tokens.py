@@ -6,7 +6,7 @@ import pandas as pd
 
 from paradnn.analysis.axes import describe_row, varying_axes
 from paradnn.analysis.speedup import SIDES, geometric_mean
-from paradnn.analysis.wording import times
+from paradnn.analysis.wording import percent, times
 from paradnn.spec.open_models import SHAPE_AXES, open_model_name
 from paradnn.units import counted, duration, si
 
@@ -48,7 +48,7 @@ def token_findings(members: pd.DataFrame) -> Iterator[str]:
         text = f"{MODE_NAMES[mode].capitalize()} reaches {si(best['tokens_per_second'])} tokens/s"
         text += _where(best, rows)
         if mode == "decode" and pd.notna(best["bandwidth_utilization"]):
-            text += f", at {best['bandwidth_utilization']:.0%} of the bandwidth"
+            text += f", at {percent(best['bandwidth_utilization'])} of the bandwidth"
         for column, words in LATENCIES.items():
             if rows[column].notna().any():
                 quickest = rows.loc[rows[column].idxmin()]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from paradnn.analysis.axes import finished, numbers
 from paradnn.analysis.cells import Cells
+from paradnn.analysis.validity import LEAST_NOISE_FLOOR
 
 # A change of lead is reported only with this many variants on each side of it.
 FEWEST_PER_SIDE = 2
@@ -21,12 +22,12 @@ def winners(table: pd.DataFrame, cells: Cells) -> pd.DataFrame:
     columns = ["series", "variant_id", "status", "step_seconds", "noise_floor"]
     found = []
     for (column, row), cell in cells.place(table[columns]).groupby(["_column", "_row"]):
-        if outcome := contest(cell):
+        if outcome := _contest(cell):
             found.append({"_column": column, "_row": row, **outcome})
     return pd.DataFrame(found, columns=["_column", "_row", "winner", "lead", "clear", "variants"])
 
 
-def contest(cell: pd.DataFrame) -> dict[str, Any] | None:
+def _contest(cell: pd.DataFrame) -> dict[str, Any] | None:
     """One row of `winners`, for any variants."""
     done = finished(cell)
     if done.empty:
@@ -43,12 +44,11 @@ def contest(cell: pd.DataFrame) -> dict[str, Any] | None:
     times = times.dropna()
     if times.empty:
         return None
-    ranked = np.log(times).mean().sort_values()
+    ranked = np.log(times).mean().sort_values(kind="stable")
     lead = float(ranked.iloc[1] - ranked.iloc[0])
-    floors = done.groupby("series")["noise_floor"].max().fillna(0)[ranked.index[:2]]
+    floors = done.groupby("series")["noise_floor"].max().fillna(LEAST_NOISE_FLOOR)[ranked.index[:2]]
     clear = lead > float(np.hypot(*np.log1p(floors)))
-    names = {"winner": ranked.index[0], "runner_up": ranked.index[1]}
-    return names | {"lead": np.exp(lead), "clear": clear, "variants": len(times)}
+    return {"winner": ranked.index[0], "lead": np.exp(lead), "clear": clear, "variants": len(times)}
 
 
 class Crossover(NamedTuple):

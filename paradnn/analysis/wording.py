@@ -24,6 +24,11 @@ def times(ratio: float) -> str:
     return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:#.3g}×"
 
 
+def against(first: str, second: str) -> str:
+    """The precisions of a ratio's two sides."""
+    return f"both in {first}" if first == second else f"{first} against {second}"
+
+
 def percent(share: float) -> str:
     """With enough digits that a small share never reads as 0%."""
     if share >= 0.095 or share <= 0:

@@ -24,6 +24,10 @@ def check_name(name: str | None) -> None:
         raise InputError(f"--name: {encodable(name)} is not UTF-8 text. Type it again in UTF-8.")
 
 
+def listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 def flattened(runs: Iterable[Runs]) -> list[RunPath]:
     paths: list[RunPath] = []
     for run in runs:

@@ -8,7 +8,7 @@ from paradnn.analysis.compare import compare_sides
 from paradnn.analysis.names import public_table
 from paradnn.analysis.sides import Where, check_prices, choose_sides
 from paradnn.analysis.speedup import SIDES
-from paradnn.api.common import Runs, open_runs
+from paradnn.api.common import Runs, listed, open_runs
 from paradnn.errors import InputError
 from paradnn.store.platforms import Results
 
@@ -36,7 +36,7 @@ def compare(
     ]
     notices = [notice for side in results if isinstance(side, Results) for notice in side.notices]
     sides = choose_sides(results, where or {}, notices)
-    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+    ignored = listed(ignore)
     if predict and ignored:
         raise InputError("--predict fills in the very same variants. Leave out it or --ignore.")
     names = dict.fromkeys([*SIDES, *(side.name for side in sides)])

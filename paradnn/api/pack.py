@@ -74,4 +74,4 @@ def _records_of(shared: Platform) -> bytes:
     """Written anew, so that it holds nothing but what was checked."""
     header = shared.header.having(user_peak_flops_per_second=shared.user_peaks())
     records = [record for key in shared.records for record in shared.rounds(key)]
-    return b"".join(map(encode, [header, *shared.references, *records]))
+    return b"".join([encode(header), *map(encode, [*shared.references, *records])])

@@ -1,13 +1,17 @@
 """`report`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from paradnn.analysis.sides import check_prices
-from paradnn.api.common import Runs, open_runs
+from paradnn.analysis.table import to_table
+from paradnn.api.common import Runs, listed, open_runs
+from paradnn.hardware.catalogue import find_chips
+from paradnn.reporting.inline import ReportPath
 from paradnn.reporting.page import write_report
 from paradnn.spec.sweep import SweepLike
+from paradnn.workers.cpu_tasks import open_sweep
 
 
 def report(
@@ -15,17 +19,20 @@ def report(
     out: str | os.PathLike[str] = "report",
     prices: Mapping[str, float] | None = None,
     predict: SweepLike | None = None,
+    on: str | Iterable[str] = (),
 ) -> Path:
     """Write `out/index.html`, with a summary and the figures beside it, and return its path.
 
-    Speedups are over the first platform. `prices` are dollars per hour, by platform name.
+    A notebook shows that path as the page. `prices` are dollars per hour, by platform name.
     `predict` is a sweep whose predictions fill the gaps in the heat maps and winner maps.
+    `on` names chips whose estimates get a figure of their own.
     """
     results = open_runs(runs)
     checked = check_prices(prices, [platform.name for platform in results.platforms])
-    predicted = None
+    chips, predicted = find_chips(listed(on)), None
     if predict is not None:
-        from paradnn.api.predict import predict_sweep
+        from paradnn.api.predict import Candidates
 
-        predicted = predict_sweep(results, predict)
-    return write_report(results, Path(out), checked, predicted)
+        candidates = Candidates(results, to_table(results.platforms), [], {})
+        predicted = candidates.predict(list(open_sweep(predict)))
+    return ReportPath(write_report(results, Path(out), checked, predicted, chips))

@@ -78,7 +78,8 @@ def run(
 
     Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the
     page's path, or None), and by platform `unmeasured` (a count) and `placement` (sentences that
-    set it beside the reference runs). Durations are seconds or text such as `"30m"`. docs/running.md explains each argument.
+    set it beside the reference runs). Durations are seconds or text such as `"30m"`.
+    docs/running.md explains each argument.
     """
     started = time.monotonic()
     plan_launch(device)

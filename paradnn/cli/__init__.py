@@ -23,12 +23,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _VERBS = (
-    "run score plan export report compare import predict recommend pack profile probe "
-    "doctor check-accelerator"
+    "run score plan export report compare import predict recommend hardware pack profile probe "
+    "colocate identify doctor check-accelerator"
 )
 for _verb in _VERBS.split():
     _name = "import_results" if _verb == "import" else _verb.replace("-", "_")
-    app.command(_verb)(guarded(getattr(import_module(f"paradnn.cli.{_name}"), _name)))
+    _module = import_module(f"paradnn.cli.{_name}")
+    app.command(_verb, cls=getattr(_module, "Command", None))(guarded(getattr(_module, _name)))
 app.add_typer(families.app, name="families")
 
 

@@ -19,6 +19,13 @@ PredictedSweep = Annotated[str, Option("--sweep", metavar="SWEEP", help="The var
 Runs = Annotated[
     list[str], Argument(metavar="RUN...", help="Run folders, or the names of reference runs.")
 ]
+OptionalRuns = Annotated[
+    list[str] | None, Argument(metavar="[RUN]...", help="Runs to learn from, or reference runs.")
+]
+On = Annotated[
+    list[str] | None,
+    Option(metavar="CHIP", help="Estimate this chip, such as T4, h100, v5e or all. Repeatable."),
+]
 Device = Annotated[str, Option(metavar="auto|cpu|gpu|tpu", help="Where to measure.")]
 Name = Annotated[str | None, Option(metavar="PLATFORM", help="The platform's name in reports.")]
 Out = Annotated[
@@ -41,7 +48,11 @@ PeakTflops = Annotated[
 PeakGbs = Annotated[float | None, Option(metavar="RATE", help="One chip's bandwidth in GB/s.")]
 Prices = Annotated[
     list[str] | None,
-    Option("--price", metavar="PLATFORM=DOLLARS", help="A platform's price per hour. Repeatable."),
+    Option(
+        "--price",
+        metavar="PLATFORM=DOLLARS",
+        help="A platform's or a chip's price per hour. Repeatable.",
+    ),
 ]
 
 

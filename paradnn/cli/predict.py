@@ -5,9 +5,14 @@ from paradnn.cli import options
 
 
 def predict(
-    runs: options.Runs, sweep: options.PredictedSweep, format: options.TableFormat = "table"
+    sweep: options.PredictedSweep,
+    runs: options.OptionalRuns = None,
+    format: options.TableFormat = "table",
+    on: options.On = None,
+    price: options.Prices = None,
 ) -> None:
-    """Predict step times, with 90% intervals, from what runs have measured."""
+    """Predict step times with 90% intervals, from what runs have measured or for any chip."""
     from paradnn.cli.tables import print_table
 
-    print_table(paradnn.predict(runs, sweep=sweep), format)
+    table = paradnn.predict(runs or (), sweep=sweep, on=on or (), prices=options.prices(price))
+    print_table(table.dropna(axis="columns", how="all") if format == "table" else table, format)

@@ -9,19 +9,22 @@ from paradnn.cli import options
 
 
 def recommend(
-    runs: options.Runs,
     sweep: options.PredictedSweep,
+    runs: options.OptionalRuns = None,
     by: Annotated[
         str, Option(metavar="throughput|cost|energy", help="What to rank by.")
     ] = "throughput",
     price: options.Prices = None,
     format: options.TableFormat = "table",
+    on: options.On = None,
 ) -> None:
-    """Rank the platforms of some runs for your model."""
+    """Rank the platforms of some runs, and any chips, for your model."""
     from paradnn.cli.summaries import recommendation_summary
     from paradnn.cli.tables import print_table
 
-    table = paradnn.recommend(runs, sweep=sweep, by=by, prices=options.prices(price))
+    table = paradnn.recommend(
+        runs or (), sweep=sweep, by=by, prices=options.prices(price), on=on or ()
+    )
     if format == "table":
         print(recommendation_summary(table, by.lower()))
     else:

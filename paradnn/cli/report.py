@@ -17,6 +17,7 @@ def report(
         str | None,
         Option(metavar="SWEEP", help="Fill the maps' gaps with predictions of this sweep."),
     ] = None,
+    on: options.On = None,
 ) -> None:
-    """Write one page on one or more runs. Speedups are over the first."""
-    print(paradnn.report(runs, out=out, prices=options.prices(price), predict=predict))
+    """Write one page that compares the platforms of one or more runs."""
+    print(paradnn.report(runs, out=out, prices=options.prices(price), predict=predict, on=on or ()))

@@ -1,6 +1,5 @@
 """What `run` and `compare` print for people."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -10,12 +9,15 @@ import pandas as pd
 from paradnn.analysis.axes import finished
 from paradnn.analysis.export import plain_rows
 from paradnn.analysis.names import internal_table
+from paradnn.analysis.prediction.recommend import GOALS
 from paradnn.analysis.tokens import token_findings
 from paradnn.analysis.validity import ADVICE
 from paradnn.analysis.wording import causes, times
 from paradnn.cli.tables import aligned
 from paradnn.spec.variant import Variant
-from paradnn.units import counted, si
+from paradnn.units import counted, duration, si
+
+MOST_NAMED = 4
 
 
 def run_summary(table: pd.DataFrame) -> str:
@@ -138,23 +140,35 @@ def recommendation_summary(table: pd.DataFrame, goal: str) -> str:
 
 
 def _ranking_lines(model: str, rows: pd.DataFrame, goal: str) -> Iterator[str]:
-    # Imported late: it loads scikit-learn, which the end of a budgeted run has no time for.
-    from paradnn.analysis.prediction.recommend import GOALS
-
     rate = GOALS[goal]
     low, high = f"{rate}_low", f"{rate}_high"
-    yield f"{model}, by predicted {goal}:"
-    heading = ("platform", "dtype", "devices", "rank", rate.replace("_per_", "/"), "90% interval")
-    lines: list[tuple[Any, ...]] = [(*heading, "at batch", "90% from", "largest that fits", "")]
-    for row in plain_rows(rows):
-        figures = (si(row[rate]), f"{si(row[low])} to {si(row[high])}") if row[rate] else ("", "")
-        note = row["detail"] or ("extrapolated" if row["extrapolated"] else "")
-        if row["tokens_per_second"]:
-            note = f"{si(row['tokens_per_second'])} tokens/s {note}"
-        largest = f"≥{row['largest_batch']}" if row["larger_may_fit"] else row["largest_batch"]
-        setup = (row[name] for name in ("platform", "dtype", "devices", "rank"))
-        lines.append((*setup, *figures, row["batch_size"], row["efficient_batch"], largest, note))
-    yield aligned(list(zip(*lines, strict=True)))
-    for first, second in itertools.pairwise(plain_rows(rows[rows["rank"].notna()])):
-        if second[high] >= first[low]:
-            yield f"The intervals cannot separate {first['platform']} from {second['platform']}."
+    yield f"{model}, by {goal}:"
+    lines = [_ranking_cells(row, rate) for row in plain_rows(rows)]
+    columns = [[name, *(line[name] for line in lines)] for name in lines[0]]
+    yield aligned([column for column in columns if any(column[1:])])
+    ranked = plain_rows(rows[rows["rank"].notna()])
+    if rivals := [row["platform"] for row in ranked[1:] if row[high] >= ranked[0][low]]:
+        named = ", ".join(rivals[:MOST_NAMED])
+        if len(rivals) > MOST_NAMED:
+            named += f" and {len(rivals) - MOST_NAMED} more"
+        yield f"The intervals cannot separate {ranked[0]['platform']} from {named}."
+
+
+def _ranking_cells(row: dict[str, Any], rate: str) -> dict[str, Any]:
+    def figure(name: str) -> str:
+        return si(row[name]) if row[name] else ""
+
+    cells = {name: row[name] for name in ("platform", "rank", "basis", "dtype", "devices")}
+    cells[rate.replace("_per_", "/")] = figure(rate)
+    cells["90% interval"] = row[rate] and f"{figure(f'{rate}_low')} to {figure(f'{rate}_high')}"
+    cells |= {"tokens/s": figure("tokens_per_second")}
+    cells.setdefault("examples/dollar", figure("examples_per_dollar"))
+    largest = f"≥{row['largest_batch']}" if row["larger_may_fit"] else row["largest_batch"]
+    return cells | {
+        "step": row["step_seconds"] and duration(row["step_seconds"]),
+        "bound": row["bound"],
+        "at batch": row["batch_size"],
+        "90% from": row["efficient_batch"],
+        "largest that fits": largest,
+        "": row["detail"] or ("extrapolated" if row["extrapolated"] else ""),
+    }

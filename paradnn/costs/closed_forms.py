@@ -185,9 +185,9 @@ def closed_form(
     return total_costs(variant, forward, execution, with_work) if forward else Costs()
 
 
-def state_bytes(variant: Variant) -> int:
+def state_bytes(variant: Variant, forward: ForwardPass | None = None) -> int:
     """The weights, optimizer state and cache on one device: a floor on a step's memory."""
-    if (forward := forward_pass(variant)) is None:
+    if (forward := forward or forward_pass(variant)) is None:
         return 0
     bits = weight_bits(variant, _WELL_FUSED) if variant["quantization"] == "none" else 8
     slots = OPTIMIZER_SLOTS[variant["optimizer"]] if variant["mode"] == "train" else 0

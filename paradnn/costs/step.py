@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from paradnn.costs.operations import Array, ForwardPass, Kind, Operation
+from paradnn.costs.operations import Array, ForwardPass, Kind, Operation, Shape
 from paradnn.number_formats import number_format
 from paradnn.spec.variant import Variant
 
@@ -26,6 +26,10 @@ class Work(NamedTuple):
     bytes: int
     launches: int
     layer: str = ""
+    # Of matmuls: their shape, the dimension of it that holds the examples, and their number format.
+    shape: Shape | None = None
+    batch_dimension: int = 0
+    precision: str | None = None
 
 
 class Execution(NamedTuple):
@@ -91,7 +95,12 @@ def _operation_work(
         flops -= masked_flops(operation, flops)
     has_joined = kind == Kind.ELEMENTWISE and not operation.results
     count = passes * repeats
-    yield Work(kind, flops * count, (read + written) * count, 0 if has_joined else count, layer)
+    shape, precision = operation.shape, operation.precision
+    split = 0 if not shape or shape[0] > 1 else 1
+    launches = 0 if has_joined else count
+    yield Work(
+        kind, flops * count, (read + written) * count, launches, layer, shape, split, precision
+    )
 
     learned = [array for array in operation.operands if array.has_gradient] if training else []
     if kind == Kind.ATTENTION and not fused and operation.results[0].is_scores:
@@ -99,12 +108,18 @@ def _operation_work(
         yield Work(Kind.ELEMENTWISE, 0, SOFTMAX_PASSES * written * count, count, layer)
     if not learned:
         return
-    if operation.shape:
+    if shape:
         # Each gradient is a matmul of the result's gradient with the other operand.
         extra = written if operation.has_activation else 0
+        batch, rows, inner, columns = shape
         for array in learned:
             moved = read - size(array) + written + size(array, 8 * MASTER_BYTES) + extra
-            yield Work(kind, flops * repeats, moved * repeats, repeats, layer)
+            # The second operand's gradient sums over the rows, so they become its inner dimension.
+            turned, own_split = (batch, inner, rows, columns), 2 * split
+            if array is operation.operands[0]:
+                turned, own_split = (batch, rows, columns, inner), split
+            amounts = flops * repeats, moved * repeats, repeats
+            yield Work(kind, *amounts, layer, turned, own_split, precision)
             extra = 0
     elif has_joined:
         yield Work(kind, 0, read * repeats, 0, layer)

@@ -1,7 +1,7 @@
 """A step's costs as a record holds them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from paradnn.costs.operations import ForwardPass, Kind
 from paradnn.costs.step import (
@@ -31,6 +31,8 @@ class Costs:
     tokens: int | None = None
     # The number format that most of its FLOPs run in, where that is not up to its dtype.
     precision: str | None = None
+    # The operations behind these, for estimates. No record holds them.
+    forward: ForwardPass | None = field(default=None, compare=False, repr=False)
 
 
 def total_costs(
@@ -63,13 +65,14 @@ def total_costs(
         groups,
         forward.tokens,
         precision,
+        forward,
     )
 
 
 def group_work(work: Iterable[Work]) -> tuple[WorkGroup, ...]:
     """Operations of one kind and much the same intensity have the same bound, so they add up."""
     groups: dict[tuple[Kind, int], list[int]] = {}
-    for kind, flops, moved, launches, _ in work:
+    for kind, flops, moved, launches, *_ in work:
         if moved or flops:
             octave = (flops // max(moved, 1)).bit_length()
             sums = groups.setdefault((kind, octave), [0, 0, 0])

@@ -16,6 +16,7 @@ from paradnn.engine.step.compiling import Report, compile_for_tpu
 from paradnn.engine.timing.ceilings import matmul_ceiling, measure_ceilings
 from paradnn.engine.timing.measure import losses, measure, measure_reference
 from paradnn.engine.timing.probes import run_probe
+from paradnn.engine.timing.together import HeldSteps
 from paradnn.engine.tracing.counting import count_costs
 from paradnn.engine.tracing.model import build_model
 from paradnn.engine.tracing.plugins import describe
@@ -30,6 +31,7 @@ class Engine:
 
     def __init__(self, report: Report) -> None:
         self._report, self._compiler = report, Compiler(report)
+        self._held = HeldSteps(self._compiler, report)
         self._tasks_done = 0
 
     def perform(self, task: Task[Result]) -> Result | Failure:
@@ -70,6 +72,10 @@ class Engine:
                 return run_probe(name, size, dtype)
             case protocol.ProfileStep(job):
                 return profile(job, self._report)
+            case protocol.Hold():
+                return self._held.hold(task)
+            case protocol.RunHeld():
+                return self._held.run(task)
         raise NotImplementedError(f"the engine has no code for {task}")
 
     def _free_memory(self) -> None:

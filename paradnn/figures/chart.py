@@ -34,11 +34,12 @@ class Chart:
         self.figure.savefig(buffer, format=format, metadata=undated)
         return buffer.getvalue()
 
+    @styled()
     def save(self, stem: str | os.PathLike[str]) -> bytes:
         """Write STEM.png, STEM.svg, STEM.pdf and STEM.csv, and return the PNG."""
         png = self.render()
         # The layout is half of the cost of drawing, and the other formats can reuse it.
-        self.figure.set_layout_engine("none")
+        self.figure.set_layout_engine(None)
         Path(f"{stem}.png").write_bytes(png)
         for format in ("svg", "pdf"):
             Path(f"{stem}.{format}").write_bytes(self.render(format))

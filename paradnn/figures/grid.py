@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch, Rectangle
 
-from paradnn.analysis.axes import axes_of, varying_axes
+from paradnn.analysis.axes import axes_of
 from paradnn.analysis.cells import Cells
 from paradnn.analysis.names import internal_table
 from paradnn.analysis.prediction.workloads import COSTS
@@ -53,10 +53,10 @@ def with_predictions(
     return both, np.arange(len(both)) >= len(table)
 
 
-def panel_size(cells: Cells, beside: float = 0.0) -> tuple[float, float]:
-    """Inches for one panel, with `beside` more for a colour bar."""
+def panel_size(cells: Cells, beside: float = 0.0, lines: int = 1) -> tuple[float, float]:
+    """Inches for one panel, with `beside` more for a colour bar and `lines` of text in a cell."""
     width = max(CELL_INCHES * len(cells.x_labels), 2.6) + 1.2 + beside
-    return width, max(0.3 * len(cells.y_labels), 1.7) + 1.2
+    return width, max((0.18 + 0.12 * lines) * len(cells.y_labels), 1.7) + 1.2
 
 
 def frame(axes: Axes, cells: Cells) -> None:
@@ -100,13 +100,12 @@ def key(look: dict[str, Any], label: str) -> tuple[Patch, str]:
     return Patch(**look), label
 
 
-def other_axes_note(table: pd.DataFrame, cells: Cells, how: str) -> str:
-    """A caption's sentences on the axes that the grid does not show, and on merged values."""
-    others = [axis for axis in varying_axes(table) if axis not in (cells.x, cells.y)]
-    note = "No other axis varies."
-    if others:
-        note = (
-            f"A cell is {how} over whichever values of {', '.join(others)} were measured there, "
-            "and in a sampled run those differ from cell to cell."
-        )
-    return f"{note} Neighbouring values are merged, to fill the grid." if cells.merged else note
+def merging_note(cells: Cells) -> str:
+    return " Neighbouring values are merged, to fill the grid." if cells.merged else ""
+
+
+def cell_table(cells: Cells, summary: pd.DataFrame, filled: Any) -> pd.DataFrame:
+    """A map's data. `attrs["cells"]` counts the distinct cells among its `filled` rows."""
+    data = cells.label(summary)
+    data.attrs["cells"] = len(summary.loc[filled, ["_column", "_row"]].drop_duplicates())
+    return data

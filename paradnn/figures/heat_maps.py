@@ -6,13 +6,15 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import LogNorm, PowerNorm
 from matplotlib.ticker import PercentFormatter
 
 from paradnn.analysis.axes import axes_of
 from paradnn.analysis.cells import Cells, make_cells, summarise
+from paradnn.analysis.confounding import control_values
 from paradnn.analysis.names import internal_column
 from paradnn.analysis.sensitivity import leading_axes
+from paradnn.analysis.wording import percent
 from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, pick
@@ -48,8 +50,11 @@ def heat_map(
     chosen = list(axes) if axes else leading_axes(table, values[0])
     both, guessed = grid.with_predictions(table, predicted)
     cells = make_cells(both, chosen, counts=~both["inferred"] | (both["status"] == "oom"))
-    summary = summarise(table, cells.of(~guessed), values).assign(predicted=False)
-    if guessed.any():
+    control = control_values(table, cells.of(~guessed), [v for v in values if (table[v] > 0).any()])
+    kept = control.keeps(table)
+    summary = summarise(control.table[kept], cells.of(~guessed).of(kept), values)
+    summary = summary.assign(predicted=False)
+    if (guessed := guessed & control.keeps(both)).any():
         guesses = summarise(both[guessed], cells.of(guessed), values).assign(
             predicted=True, finished=0
         )
@@ -61,39 +66,44 @@ def heat_map(
     size = grid.panel_size(cells, beside=1.0)
     figure, panels = style.panels(len(values), f"{family} on {platform}", size)
     for panel, value in zip(panels, values, strict=True):
-        _draw(panel, cells, summary, value)
+        _draw(panel, cells, summary, value, (table["peak_source"] == "measured").any())
     keys = [grid.key(grid.OUT_OF_MEMORY, "out of memory"), grid.key(grid.FAILED, "other failure")]
     if summary["predicted"].any():
         keys.append(grid.key(grid.PREDICTED, "~ predicted"))
     style.legend(figure, [*keys, grid.key(grid.UNMEASURED, "not measured")])
 
-    caption = grid.other_axes_note(table, cells, "the median")
+    caption = f"A cell is the median of its variants. {control.note}{grid.merging_note(cells)}"
     if ((summary["finished"] > 0) & (summary["out_of_memory"] > 0)).any():
         caption += " A * marks a cell in which some variants ran out of memory."
     if rates[:1] == ["flops_per_second"]:
         caption += " The peak is unknown, so the achieved rate stands in for utilisation."
-    return Chart(figure, cells.label(summary), caption)
+    filled = (summary["examples_per_second"] > 0) | (summary["out_of_memory"] > 0)
+    return Chart(figure, grid.cell_table(cells, summary, filled), caption)
 
 
-def _draw(axes: Axes, cells: Cells, summary: pd.DataFrame, value: str) -> None:
+def _draw(axes: Axes, cells: Cells, summary: pd.DataFrame, value: str, has_ceiling: bool) -> None:
     grid.frame(axes, cells)
     title, unit = _TITLES[value]
+    if value == "utilization" and has_ceiling:
+        title, unit = "Share of the measured ceiling", "share of the measured ceiling (%)"
     axes.set_title(title)
     known = summary.loc[summary[value] > 0, value]
     share = value == "utilization"
     if len(known):
         low, high = known.min() / 1.3, known.max() * 1.3
-        norm = Normalize(0, known.max()) if share else LogNorm(low, high)
+        # Every map of utilisation has this one scale. Its square root keeps low shares apart.
+        norm = PowerNorm(0.5, 0, 1) if share else LogNorm(low, high)
         scale = ScalarMappable(norm, mpl.colormaps[style.SEQUENTIAL])
         bar = axes.figure.colorbar(scale, ax=axes, label=unit)
         if share:
-            bar.ax.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
+            bar.set_ticks([0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1])
+            bar.ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=""))
         else:
             style.log_ticks(bar.ax.yaxis, low, high)
     for cell in summary.to_dict("records"):
         place = axes, cell["_column"], cell["_row"]
         if cell[value] > 0:
-            text = _percent(cell[value]) if share else si(cell[value]).replace(" ", "")
+            text = percent(cell[value]) if share else si(cell[value]).replace(" ", "")
             if cell["out_of_memory"]:
                 text += "*"
             if cell["predicted"]:
@@ -102,7 +112,3 @@ def _draw(axes: Axes, cells: Cells, summary: pd.DataFrame, value: str) -> None:
                 grid.paint(*place, text, facecolor=scale.to_rgba(cell[value]))
         elif not cell["finished"]:
             grid.paint(*place, **(grid.OUT_OF_MEMORY if cell["out_of_memory"] else grid.FAILED))
-
-
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}" if share >= 0.001 else "<0.1%"

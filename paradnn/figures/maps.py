@@ -4,17 +4,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from paradnn.analysis.axes import varying_axes, with_series
 from paradnn.analysis.cells import make_cells, summarise
-from paradnn.analysis.sensitivity import leading_axes
-from paradnn.analysis.speedup import comparisons
+from paradnn.analysis.confounding import control_leads
+from paradnn.analysis.pairs import all_pairs, by_rank, compare_pair, dtypes_of, ranking
+from paradnn.analysis.sensitivity import leading_axes, sensitivity
 from paradnn.analysis.winners import winners
+from paradnn.analysis.wording import times
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw, pick
 
 _FITS: dict[str, Any] = {"facecolor": style.PALETTE[0]}
 _PARTLY: dict[str, Any] = {"facecolor": style.PALETTE[1]}
+_TIE = "#bbbbbb"
+MOST_TRIED_PAIRS = 6
 
 
 def _without_skipped(table: pd.DataFrame) -> pd.DataFrame:
@@ -38,48 +43,84 @@ def winner_map(
     everything, guessed = grid.with_predictions(table, predicted)
     both = everything[guessed | (everything["variant_id"].isin(contested["variant_id"]))]
     guessed = guessed[both.index] if predicted is not None else np.zeros(len(both), dtype=bool)
+    names = table["series"].unique().tolist()
     if both["series"].nunique() < 2:
-        raise NothingToDraw(f"No {family} variant was tried on two platforms.")
-    largest = sorted((comparison.pairs for comparison in comparisons(table)), key=len)[-1:]
-    axes = [axis for pairs in largest for axis in leading_axes(pairs, "speedup")]
-    axes += varying_axes(both)
-    cells = make_cells(both, list(dict.fromkeys(axes))[:2])
-    won = winners(contested, cells.of(~guessed)).assign(predicted=False)
-    if guessed.any():
+        raise NothingToDraw(
+            f"No {family} variant was tried on two of {', '.join(names)}. "
+            "Measure the same ones on each, with paradnn run --like."
+        )
+    cells = make_cells(both, list(dict.fromkeys([*_deciding_axes(table), *varying_axes(both)]))[:2])
+    measured = cells.of(~guessed)
+    control = control_leads(contested, measured)
+    kept = control.keeps(contested)
+    contested, measured = control.table[kept], measured.of(kept)
+    won = winners(contested, measured).assign(predicted=False)
+    if (guessed := guessed & control.keeps(both)).any():
         guesses = winners(both[guessed], cells.of(guessed)).assign(predicted=True)
         won = pd.concat([part for part in (won, guesses) if len(part)] or [won]).drop_duplicates(
             ["_column", "_row"]
         )
     if won.empty:
-        raise NothingToDraw(f"No {family} variant that two platforms tried was finished.")
+        raise NothingToDraw(
+            f"No {family} variant that two of {', '.join(names)} tried was finished. "
+            "The failures say why."
+        )
 
-    width, height = grid.panel_size(cells)
-    figure, (panel,) = style.panels(1, f"Fastest platform for {family}", (width, height + 0.3))
+    title = f"{' or '.join(map(style.short, names))}?" if len(names) == 2 else "Fastest platform"
+    size = grid.panel_size(cells, beside=1.0, lines=2)
+    figure, (panel,) = style.panels(1, f"{family}: {title}", size)
     grid.frame(panel, cells)
-    for cell in (
-        summarise(contested, cells.of(~guessed), []).query("finished == 0").to_dict("records")
-    ):
+    for cell in summarise(contested, measured, []).query("finished == 0").to_dict("records"):
         grid.paint(panel, cell["_column"], cell["_row"], **grid.FAILED)
-    for cell in won.to_dict("records"):
-        text = "only" if np.isnan(cell["lead"]) else f"{cell['lead']:.1f}×"
-        colour = palette[cell["winner"]] if cell["clear"] else style.FAINT
-        text = text if cell["clear"] else "tie"
-        if cell["predicted"]:
-            grid.paint_predicted(panel, cell["_column"], cell["_row"], text, colour)
-        else:
-            grid.paint(panel, cell["_column"], cell["_row"], text, facecolor=colour)
-    entries = [grid.key({"facecolor": palette[n]}, n) for n in both["series"].unique()]
-    if won["predicted"].any():
-        entries.append(grid.key(grid.PREDICTED, "~ predicted"))
-    blanks = [grid.key(grid.FAILED, "none finished"), grid.key(grid.UNMEASURED, "not compared")]
-    style.legend(figure, entries + blanks)
+    _paint_winners(panel, won, palette)
+    style.legend(figure, _winner_keys(won, palette, dtypes_of(table)))
     caption = (
-        "A number is the winner's lead over the runner-up, on the variants that the cell's "
-        "platforms all finished. “only”: the others failed there. “tie”: within the noise floor, "
-        "or for predictions, their intervals. "
+        "A cell has the winner's lead over the runner-up, and the number of variants behind it. "
+        "“only”: the others failed there. “tie”: within the noise floor, or for predictions, their "
+        f"intervals. {control.note}{grid.merging_note(cells)}"
     )
-    note = grid.other_axes_note(both, cells, "a geometric mean")
-    return Chart(figure, cells.label(won), caption + note)
+    return Chart(figure, grid.cell_table(cells, won, won["winner"].notna()), caption)
+
+
+def _deciding_axes(table: pd.DataFrame) -> list[str]:
+    """Those that move the speedup of the leaders, or else of the next pair that shares enough."""
+    pairs = all_pairs(table)
+    for pair in by_rank(pairs, ranking(table, pairs))[:MOST_TRIED_PAIRS]:
+        if len(weights := sensitivity(compare_pair(table, pair).pairs, "speedup")):
+            return list(weights["axis"])
+    return []
+
+
+def _paint_winners(panel: Axes, won: pd.DataFrame, palette: dict[str, str]) -> None:
+    for cell in won.to_dict("records"):
+        text = "only" if np.isnan(cell["lead"]) else times(cell["lead"])
+        text, colour = (text, palette[cell["winner"]]) if cell["clear"] else ("tie", _TIE)
+        place = panel, cell["_column"], cell["_row"]
+        if cell["predicted"]:
+            grid.paint_predicted(*place, text, colour)
+        else:
+            grid.paint(*place, f"{text}\nn={cell['variants']}", facecolor=colour)
+
+
+def _winner_keys(
+    won: pd.DataFrame, palette: dict[str, str], dtypes: dict[str, str]
+) -> list[tuple[Any, str]]:
+    """Of many platforms, only those that win somewhere have a key."""
+    winning = set(won.loc[won["clear"].astype(bool), "winner"])
+    keys = [
+        grid.key({"facecolor": palette[name]}, name if dtype in name else f"{name}, {dtype}")
+        for name, dtype in dtypes.items()
+        if name in winning or len(dtypes) <= len(style.PALETTE)
+    ]
+    if not won["clear"].all():
+        keys.append(grid.key({"facecolor": _TIE}, "tie"))
+    if won["predicted"].any():
+        keys.append(grid.key(grid.PREDICTED, "~ predicted"))
+    return [
+        *keys,
+        grid.key(grid.FAILED, "none finished"),
+        grid.key(grid.UNMEASURED, "not compared"),
+    ]
 
 
 @style.styled()
@@ -100,7 +141,7 @@ def fit_map(table: pd.DataFrame, family: str | None = None) -> Chart:
     for panel, name in zip(panels, names, strict=True):
         mine = (table["series"] == name).to_numpy()
         summary = summarise(table[mine], cells.of(mine), [])
-        data.append(cells.label(summary).assign(series=name))
+        data.append(summary.assign(series=name))
         grid.frame(panel, cells)
         panel.set_title(style.short(name))
         for cell in summary.to_dict("records"):
@@ -119,5 +160,9 @@ def fit_map(table: pd.DataFrame, family: str | None = None) -> Chart:
         "not measured": grid.UNMEASURED,
     }
     style.legend(figure, [grid.key(look, label) for label, look in keys.items()])
-    note = grid.other_axes_note(table, cells, "a count")
-    return Chart(figure, pd.concat(data), f"Variants that finished, of those tried. {note}")
+    caption = "Variants that finished, of those tried."
+    if others := [axis for axis in varying_axes(table) if axis not in (cells.x, cells.y)]:
+        caption += f" These are plain counts, over every {' and '.join(others)} that was tried."
+    counts = pd.concat(data, ignore_index=True)
+    data_table = grid.cell_table(cells, counts, counts["series"].notna())
+    return Chart(figure, data_table, caption + grid.merging_note(cells))

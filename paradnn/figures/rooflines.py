@@ -36,7 +36,10 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
     points = finished(table).reset_index(drop=True)
     points = points[(numbers(points["flops"]) > 0) & (numbers(points["bytes"]) > 0)]
     if points.empty:
-        raise NothingToDraw("No finished variant has known FLOPs and bytes, which need its dtype.")
+        raise NothingToDraw(
+            f"There is no roofline of {', '.join(table['series'].unique())}: no finished variant "
+            "has known FLOPs and bytes. Finish some, or import them with --dtype."
+        )
     points = points.assign(
         intensity=numbers(points["flops"]) / numbers(points["bytes"]),
         bound=points["bound"].fillna("unknown"),
@@ -49,11 +52,16 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
     if color is not None:
         labels, fills = by_axis(points, color := require_axis(color, points))
 
+    # Colours alone cannot tell so many platforms apart, so the markers no longer show the bound.
+    is_crowded = overlaid and color is None and len(palette) > len(style.PALETTE)
+    own_markers = style.markers(palette)
+
     def draw(axes: Axes, rows: pd.DataFrame, x: str, y: str) -> None:
         for (label, bound), group in rows.groupby(
             [labels[rows.index].rename("_label"), "bound"], sort=False
         ):
-            style.scatter(axes, group[x], group[y], color=fills[label], marker=_MARKERS[bound])
+            marker = own_markers[label] if is_crowded else _MARKERS[bound]
+            style.scatter(axes, group[x], group[y], color=fills[label], marker=marker)
 
     roofs = {name: _roofs(rows) for name, rows in points.groupby("series", sort=False)}
     every_roof = [roof for found in roofs.values() for roof in found.values()]
@@ -82,15 +90,17 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
     entries = [
         (Line2D([], [], color=palette[name], linewidth=4), name) for name in names if overlaid
     ]
+    if is_crowded:
+        entries = [(style.dot(palette[name], own_markers[name]), name) for name in names]
     if color is not None:
         entries += [(style.dot(fill), f"{color} {label}") for label, fill in fills.items()]
     for bound, marker in _MARKERS.items():
-        if (points["bound"] == bound).any():
+        if not is_crowded and (points["bound"] == bound).any():
             handle = style.dot(style.GREY if overlaid or color else fills[bound], marker)
             entries.append((handle, BOUND_NAMES.get(bound, "bound unknown")))
     for roof, dashes in _ROOFS.items():
         if any(roof in found for found in roofs.values()):
-            label = "peak" if roof == "peak" else "measured"
+            label = "peak" if roof == "peak" else "measured ceiling"
             if not overlaid:
                 rate, bandwidth = roofs[names[0]][roof]
                 label += f": {si(rate, 'FLOP/s')}" + (
@@ -108,7 +118,9 @@ def _frame_utilisations(axes: Axes, percent: pd.DataFrame) -> None:
         style.log_scale(axes, which, [100, *percent[name].agg(["min", "max"])], "%")
     axes.axhline(100, color=style.INK, linewidth=1.2)
     axes.axvline(100, color=style.INK, linewidth=1.2)
-    axes.set(title="Utilisation of the peaks", xlabel="Bandwidth", ylabel="Arithmetic")
+    has_ceiling = (percent["peak_source"] == "measured").any()
+    axes.set_title("Share of the peak or measured ceiling" if has_ceiling else "Share of the peak")
+    axes.set(xlabel="Bandwidth", ylabel="Arithmetic")
 
 
 def _roofs(rows: pd.DataFrame) -> dict[str, tuple[float, float]]:
@@ -141,4 +153,5 @@ def _caption(roofs: dict[str, dict[str, tuple[float, float]]]) -> str:
     )
     if unknown := [name for name, found in roofs.items() if not found]:
         caption += f" No roof is drawn for {', '.join(unknown)}: the peak is unknown."
+        caption += " Give it with --peak-tflops."
     return caption

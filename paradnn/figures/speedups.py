@@ -1,19 +1,20 @@
-"""Speedups over the first platform: against model size, and their distribution."""
+"""Speedups of one platform over another: against model size, and their distribution."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from paradnn.analysis.axes import axes_of, numbers, with_series
-from paradnn.analysis.compare import setup_differences
+from paradnn.analysis.axes import as_text, axes_of, numbers, with_series
 from paradnn.analysis.sensitivity import leading_axes
 from paradnn.analysis.speedup import Comparison, comparisons, geometric_mean
+from paradnn.analysis.wording import against
 from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw
 from paradnn.figures.colouring import by_axis, require_axis
 from paradnn.figures.landmarks import mark_landmarks
 from paradnn.spec.families import LANDMARKS
+from paradnn.units import counted
 
 
 def _paired(table: pd.DataFrame) -> list[Comparison]:
@@ -47,25 +48,33 @@ def draw_speedup_by_size(comparison: Comparison, color: str | None = None) -> Ch
     if pairs.empty:
         raise NothingToDraw(
             f"No variant of known size finished on both {comparison.baseline} and "
-            f"{comparison.other}."
+            f"{comparison.other}. Import them with a params column."
         )
     color = color and require_axis(color, pairs)
     families = list(pairs.groupby("family", sort=False))
-    title = f"{style.short(comparison.other)} over {style.short(comparison.baseline)}"
-    figure, panels = style.panels(len(families), title, (4.4, 3.6))
+    figure, panels = style.panels(len(families), pair_label(comparison), (4.4, 3.6))
     for axes, (family, rows) in zip(panels, families, strict=True):
         style.log_scale(axes, "x", numbers((pairs if family == LANDMARKS else rows)["params"]))
         style.log_scale(axes, "y", [1, *pairs["speedup"].agg(["min", "max"])], "×")
         axes.axhline(1, color=style.INK, linewidth=0.8)
         chosen = [color] if color in axes_of(rows) else leading_axes(rows, "speedup", 1)
         _coloured_points(axes, rows, [] if family == LANDMARKS else chosen)
-        axes.set(title=style.short(family), xlabel="Parameters (count)", ylabel="Speedup (×)")
+        axes.set(xlabel="Parameters (count)", ylabel="Speedup (×)")
+        axes.set_title(f"{style.short(family)}\n{counted(len(rows), 'variant')}, {_dtypes(rows)}")
         if family == LANDMARKS:
             mark_landmarks(axes, pairs, "params", "speedup")
     caption = f"Above the line {comparison.other} is faster, and below it {comparison.baseline}."
     shown = ["variant_id", "family", *axes_of(pairs), "params", "speedup", "speedup_per_chip"]
-    caption = " ".join([caption, *setup_differences(comparison)])
     return Chart(figure, pairs[[*shown, "verdict"]], caption)
+
+
+def pair_label(comparison: Comparison) -> str:
+    return f"{style.short(comparison.other, 30)} over {style.short(comparison.baseline, 30)}"
+
+
+def _dtypes(pairs: pd.DataFrame) -> str:
+    sides = (as_text(pairs[f"{side}_dtype"], "unknown") for side in ("other", "baseline"))
+    return against(*(" or ".join(side.unique()) for side in sides))
 
 
 def _coloured_points(axes: Axes, rows: pd.DataFrame, chosen: list[str]) -> None:
@@ -88,12 +97,15 @@ def _coloured_points(axes: Axes, rows: pd.DataFrame, chosen: list[str]) -> None:
         )
 
 
-@style.styled()
 def speedup_distribution(table: pd.DataFrame) -> Chart:
-    """A box per family and platform."""
+    """A box per family and platform, of its speedups over the first platform."""
+    return draw_speedup_distribution(table, _paired(table))
+
+
+@style.styled()
+def draw_speedup_distribution(table: pd.DataFrame, found: list[Comparison]) -> Chart:
     table = with_series(table)
-    palette = style.colours(table["series"])
-    found = _paired(table)
+    palette = style.colours((c.other, c.baseline) for c in found)
     groups = [
         (family, comparison, numbers(rows["speedup"]))
         for comparison in found
@@ -114,7 +126,9 @@ def speedup_distribution(table: pd.DataFrame) -> Chart:
     for place, box in enumerate(data.to_dict("records")):
         width = box["upper_quartile"] - box["lower_quartile"]
         axes.hlines(place, box["min"], box["max"], color=style.GREY, zorder=1)
-        axes.barh(place, width, 0.6, box["lower_quartile"], color=palette[box["other"]])
+        axes.barh(
+            place, width, 0.6, box["lower_quartile"], color=palette[box["other"], box["baseline"]]
+        )
         axes.vlines(box["median"], place - 0.3, place + 0.3, color=style.INK)
         axes.plot(box["geomean"], place, marker="D", color="white", mec=style.INK, markersize=5)
     labels = [f"{style.short(family, 20)} (n={len(speedups):,})" for family, _, speedups in groups]
@@ -122,7 +136,10 @@ def speedup_distribution(table: pd.DataFrame) -> Chart:
     axes.set(ylim=(len(groups) - 0.4, -0.6), xlabel="Speedup (×)")
     axes.axvline(1, color=style.INK, linewidth=0.8)
     entries = [
-        grid.key({"facecolor": palette[c.other]}, f"{c.other} over {c.baseline}") for c in found
+        grid.key(
+            {"facecolor": palette[c.other, c.baseline]}, f"{pair_label(c)} ({_dtypes(c.pairs)})"
+        )
+        for c in found
     ]
     style.legend(figure, entries)
     caption = (

@@ -1,30 +1,47 @@
 """One look for every figure."""
 
+import itertools
 import math
 import textwrap
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from paradnn.figures import fonts
 from paradnn.units import si
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+# For more names than that. Neighbours differ in hue, and a marker tells the rest apart.
+WIDE_PALETTE = tuple(
+    to_hex(mpl.colormaps[name](number))
+    for name, numbers in (
+        ("tab20", range(0, 20, 2)),
+        ("tab20b", (*range(0, 20, 4), *range(2, 20, 4))),
+        ("tab20", range(1, 20, 2)),
+        ("tab20b", (*range(1, 20, 4), *range(3, 20, 4))),
+    )
+    for number in numbers
+)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 SEQUENTIAL = "viridis"
 INK, GREY, FAINT = "#222222", "#777777", "#e4e4e4"
 PANELS_PER_ROW = 3
 LABEL_LENGTH = 44
+LEGEND_LINE_INCHES = 0.19
 # Beyond this many points a vector file holds them as an image.
 VECTOR_POINTS = 500
+# Beyond this many, those that would cover each other are drawn once.
+DISTINCT_POINTS = 1000
 
 _SETTINGS: Any = {
     # A `$` in a user's name is a dollar sign.
@@ -32,8 +49,8 @@ _SETTINGS: Any = {
     "text.usetex": False,
     "font.size": 9,
     "axes.titlesize": 10,
-    "figure.titlesize": 11,
-    "figure.titleweight": "bold",
+    # A bold title would need a second font in each PDF, which takes a third of its time.
+    "figure.titlesize": 12,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -51,16 +68,16 @@ _SETTINGS: Any = {
 @contextmanager
 def styled() -> Iterator[None]:
     """The style, whatever the caller's own settings. Also a decorator."""
-    with mpl.rc_context(), warnings.catch_warnings():
+    with mpl.rc_context():
         mpl.rcdefaults()
         mpl.rcParams.update(_SETTINGS)
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        mpl.rcParams["font.family"] = [*fonts.families(), "sans-serif"]
         yield
 
 
 def short(text: object, length: int = LABEL_LENGTH) -> str:
     """Printable text of bounded length. The end stays, since it often tells two names apart."""
-    plain = "".join(c if c.isprintable() else " " for c in str(text))
+    plain = fonts.drawable("".join(c if c.isprintable() else " " for c in str(text)))
     if len(plain) <= length:
         return plain
     return f"{plain[: length * 3 // 5]}…{plain[-(length * 2 // 5 - 1) :]}"
@@ -71,7 +88,13 @@ def wrapped(text: object, width: int) -> str:
 
 
 def colours(names: Iterable[Any]) -> dict[Any, str]:
-    return {name: PALETTE[n % len(PALETTE)] for n, name in enumerate(dict.fromkeys(names))}
+    distinct = dict.fromkeys(names)
+    palette = PALETTE if len(distinct) <= len(PALETTE) else WIDE_PALETTE
+    return dict(zip(distinct, itertools.cycle(palette)))
+
+
+def markers(names: Iterable[Any]) -> dict[Any, str]:
+    return dict(zip(dict.fromkeys(names), itertools.cycle(MARKERS)))
 
 
 def panels(
@@ -92,12 +115,15 @@ def panels(
 def legend(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
     """A legend under the panels, where it covers no data."""
     if entries:
-        labels = [short(label, 2 * LABEL_LENGTH) for _, label in entries]
+        labels = [short(label, 2 * LABEL_LENGTH + 8) for _, label in entries]
         fits = int(figure.get_figwidth() / (0.075 * max(map(len, labels)) + 0.6))
         # matplotlib drops a label that starts with an underscore.
         labels = [f" {label}" if label.startswith("_") else label for label in labels]
         handles = [handle for handle, _ in entries]
         figure.legend(handles, labels, loc="outside lower center", ncols=max(fits, 1))
+        # The figure has room for two lines of it.
+        lines = math.ceil(len(labels) / max(fits, 1))
+        figure.set_figheight(figure.get_figheight() + LEGEND_LINE_INCHES * max(lines - 2, 0))
 
 
 def dot(colour: Any, marker: str = "o") -> Line2D:
@@ -108,14 +134,23 @@ def scatter(axes: Axes, x: Any, y: Any, **style: Any) -> None:
     """Points that get smaller and fainter as they get more."""
     many = len(x) > VECTOR_POINTS
     size, alpha = (2.5, 0.45) if many else (4.5, 0.8)
+    if len(x) > DISTINCT_POINTS:
+        x, y = _distinct_places(np.column_stack([x, y]).astype(float)).T
     axes.plot(x, y, linestyle="", markersize=size, alpha=alpha, mew=0, rasterized=many, **style)
+
+
+def _distinct_places(points: Any) -> Any:
+    """One of the points that lie within 2% of each other, which no logarithmic axis tells apart."""
+    points = points[(points > 0).all(axis=1)]
+    squares = np.round(np.log(points) / 0.02) @ (1, 2**20)
+    return points[np.unique(squares, return_index=True)[1]]
 
 
 def log_ticks(axis: Axis, low: float, high: float, suffix: str = "") -> None:
     """Plain labels on a logarithmic axis, as many as its range has room for."""
     decades = math.log10(high / low)
     steps = (1,) if decades > 2.3 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 5, 7)
-    axis.set_major_locator(LogLocator(subs=steps, numticks=8 if decades > 2.3 else 12))
+    axis.set_major_locator(LogLocator(subs=steps, numticks=6 if decades > 2.3 else 12))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(
         FuncFormatter(lambda v, _: f"{v:g}{suffix}" if suffix else si(v).replace(" ", ""))

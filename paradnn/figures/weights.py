@@ -7,15 +7,15 @@ import pandas as pd
 
 from paradnn.analysis import sensitivity as regression
 from paradnn.analysis.axes import finished, with_series
-from paradnn.analysis.speedup import comparisons
+from paradnn.analysis.speedup import Comparison, comparisons
 from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw
+from paradnn.figures.speedups import pair_label
 
 _TARGETS = ("utilization", "speedup")
 
 
-@style.styled()
 def sensitivity(
     table: pd.DataFrame, of: Literal["utilization", "speedup"] = "utilization"
 ) -> Chart:
@@ -26,11 +26,21 @@ def sensitivity(
     if of not in _TARGETS:
         raise InputError(f"of={of!r} is unknown. {suggest(of, _TARGETS)}")
     table = with_series(table)
-    palette = style.colours(table["series"])
     if of == "speedup":
-        groups = [(c.other, f"{c.other} over {c.baseline}", c.pairs) for c in comparisons(table)]
-    else:
-        groups = [(n, n, rows) for n, rows in finished(table).groupby("series", sort=False)]
+        return draw_speedup_weights(list(comparisons(table)))
+    groups = [(n, n, rows) for n, rows in finished(table).groupby("series", sort=False)]
+    return _draw(groups, of, table["series"].unique().tolist())
+
+
+def draw_speedup_weights(found: list[Comparison]) -> Chart:
+    groups = [(c.other, pair_label(c), c.pairs) for c in found]
+    return _draw(groups, "speedup", [label for _, label, _ in groups])
+
+
+@style.styled()
+def _draw(groups: list[tuple[str, str, pd.DataFrame]], of: str, labels: list[str]) -> Chart:
+    """A group is a series, its label and its rows. `labels` are all that need a colour."""
+    palette = style.colours(labels)
     # A series has one peak, so the weights of its rate are those of its utilisation.
     target = "speedup" if of == "speedup" else "flops_per_second"
     fits = [
@@ -40,7 +50,10 @@ def sensitivity(
         if len(fit := regression.sensitivity(members, target))
     ]
     if not fits:
-        raise NothingToDraw("No family has enough finished variants for a regression.")
+        raise NothingToDraw(
+            f"No family has enough finished variants for a regression on {', '.join(labels)}. "
+            "Run a sweep that varies each axis on its own, such as paper-fc."
+        )
     data = pd.concat(fits, ignore_index=True)
 
     noun = "speedup" if of == "speedup" else "utilisation"
@@ -48,10 +61,10 @@ def sensitivity(
     height = 1.2 + 0.16 * max(len(rows) + rows["term"].nunique() for _, rows in families)
     figure, panels = style.panels(len(families), f"What moves the {noun}", (3.9, height))
     for axes, (family, rows) in zip(panels, families, strict=True):
-        terms, names = rows["term"].unique().tolist(), rows["series"].unique().tolist()
+        terms, names = rows["term"].unique().tolist(), rows["label"].unique().tolist()
         thickness = 0.8 / len(names)
         for number, name in enumerate(names):
-            fit = rows[rows["series"] == name]
+            fit = rows[rows["label"] == name]
             places = np.array([terms.index(term) for term in fit["term"]]) - 0.4
             places += thickness * (number + 0.5)
             whiskers = {"xerr": fit["high"] - fit["weight"], "error_kw": {"linewidth": 0.8}}
@@ -62,8 +75,7 @@ def sensitivity(
         axes.grid(True, axis="x")
         axes.locator_params(axis="x", nbins=5)
         axes.set(title=style.short(family), xlabel="Weight (standard deviations)")
-    labels = data[["series", "label"]].drop_duplicates().to_numpy()
-    style.legend(figure, [grid.key({"facecolor": palette[name]}, text) for name, text in labels])
+    style.legend(figure, [grid.key({"facecolor": palette[n]}, n) for n in data["label"].unique()])
 
     low, high = (f"{share:.0%}" for share in data["r_squared"].agg(["min", "max"]))
     caption = (
@@ -72,4 +84,4 @@ def sensitivity(
         f"The fits explain {low if low == high else f'{low} to {high}'} of the variance. "
         "Axes that are constant, or that moved together, are left out."
     )
-    return Chart(figure, data.drop(columns="label"), caption)
+    return Chart(figure, data, caption)

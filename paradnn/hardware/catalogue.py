@@ -1,8 +1,10 @@
 """Published peak rates, and the choice of the peak that utilisation is measured against."""
 
+import itertools
 import math
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -27,11 +29,25 @@ class Chip:
     memory_gb: float
     bandwidth_gbs: float
     sources: list[str]
+    # For estimates. `board` is `hbm`, `gddr` or `low-power`: such cards hold their rates alike.
+    architecture: str
+    board: str
+    # Streaming multiprocessors, compute units or matrix units.
+    cores: int
+    # What it can send to the other chips of its host.
+    link_gbs: float
+    # What people call it, where that would otherwise fit several chips.
+    short_name: str = ""
     note: str = ""
 
     @property
     def backend(self) -> str:
-        return "tpu" if self.name.startswith("TPU") else "gpu"
+        return {"TPU": "tpu", "CPU": "cpu"}.get(self.architecture, "gpu")
+
+    @property
+    def bytes_per_second(self) -> float:
+        """Of one JAX device."""
+        return self.bandwidth_gbs * GIGA / self.devices_per_chip
 
 
 @cache
@@ -49,6 +65,42 @@ def chip_named(name: str | None) -> Chip | None:
     """The chip with this name or `device_kind`, in any letter case."""
     wanted = " ".join(str(name).lower().split())
     return next((c for c in catalogue() if wanted in map(str.lower, (c.name, *c.kinds))), None)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.lower())
+
+
+def chips_called(name: str) -> list[Chip]:
+    """The chips with known rates that a name as people type it could mean."""
+    rated, words = [chip for chip in catalogue() if chip.tflops], _words(name)
+    if words == ["all"]:
+        return rated
+    if exact := [c for c in rated if c == chip_named(name) or words == _words(c.short_name) != []]:
+        return exact
+
+    def fits(full_name: str) -> bool:
+        own = _words(full_name)
+        # Spaces may be left out, as in rtx4090.
+        joined = {"".join(own[a:b]) for a, b in itertools.combinations(range(len(own) + 1), 2)}
+        return bool(words) and set(words) <= joined
+
+    return [chip for chip in rated if any(map(fits, (chip.name, *chip.kinds)))]
+
+
+def find_chips(names: Iterable[str], flag: str = "--on") -> list[Chip]:
+    """Each name is one chip, or `all`."""
+    found = []
+    for name in names:
+        matches = chips_called(name)
+        if not matches:
+            known = [chip.name for chip in chips_called("all")]
+            raise InputError(f"{flag}: unknown chip {name!r}. {suggest(name, ['all', *known])}")
+        if len(matches) > 1 and _words(name) != ["all"]:
+            listed = ", ".join(chip.name for chip in matches)
+            raise InputError(f"{flag}: {name!r} could be any of {listed}. Name one of them.")
+        found += [chip for chip in matches if chip not in found]
+    return found
 
 
 class Peak(NamedTuple):

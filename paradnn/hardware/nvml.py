@@ -1,7 +1,9 @@
 """Readings of an NVIDIA GPU through NVML. Whatever a card or driver cannot give is None."""
 
 import ctypes
+import os
 import uuid
+from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -55,21 +57,35 @@ def visible_uuids(visible: str | None) -> list[str]:
     ]
 
 
+def is_mps_running() -> bool:
+    """The control daemon of NVIDIA's Multi-Process Service keeps this socket while it runs."""
+    return Path(os.getenv("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps", "control").exists()
+
+
+def has_mig(visible: str | None) -> bool:
+    """Whether a GPU that this value of CUDA_VISIBLE_DEVICES leaves is split into instances."""
+    is_named = "MIG-" in (visible or "")
+    return is_named or any(not Gpu(found).has_whole_card for found in visible_uuids(visible))
+
+
 class Gpu:
     def __init__(self, gpu_uuid: str) -> None:
         _ask("nvmlInit")
         self._handle = _ask("nvmlDeviceGetHandleByUUID", gpu_uuid)
         # Power and energy are the whole card's, which a MIG slice shares with others.
         is_split = (self._get("MigMode") or [None])[0] == pynvml.NVML_DEVICE_MIG_ENABLE
-        self._has_whole_card = not is_split and not gpu_uuid.startswith("MIG-")
+        self.has_whole_card = not is_split and not gpu_uuid.startswith("MIG-")
 
     def _get(self, what: str, *arguments: object) -> Any:
         return self._handle and _ask(f"nvmlDeviceGet{what}", self._handle, *arguments)
 
     def readings(self) -> dict[str, float]:
         """In SI base units, but for the temperature."""
+        busy = self._get("UtilizationRates")
         raw = {
-            "power_watts": (self._get("PowerUsage") if self._has_whole_card else None, 1e-3),
+            "gpu_utilization": (busy and busy.gpu, 0.01),
+            "gpu_memory_utilization": (busy and busy.memory, 0.01),
+            "power_watts": (self._get("PowerUsage") if self.has_whole_card else None, 1e-3),
             "clock_hertz": (self._get("ClockInfo", pynvml.NVML_CLOCK_SM), 1e6),
             "memory_clock_hertz": (self._get("ClockInfo", pynvml.NVML_CLOCK_MEM), 1e6),
             "temperature_celsius": (self._get("Temperature", pynvml.NVML_TEMPERATURE_GPU), 1),
@@ -78,7 +94,7 @@ class Gpu:
 
     def joules(self) -> float | None:
         """The energy counter, which Volta and later have."""
-        millijoules = self._get("TotalEnergyConsumption") if self._has_whole_card else None
+        millijoules = self._get("TotalEnergyConsumption") if self.has_whole_card else None
         return None if millijoules is None else millijoules / 1000
 
     def throttle_reasons(self) -> list[str] | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from paradnn.analysis.axes import describe_row, is_numeric, numbers, varying_axes
-from paradnn.analysis.wording import BOUND_NAMES
+from paradnn.analysis.wording import BOUND_NAMES, percent
 from paradnn.units import counted, duration
 
 # A bound is tied to an axis if that is typically this many times as large or small there.
@@ -45,6 +45,20 @@ def explain_bounds(rated: pd.DataFrame, sweep: str | None) -> Iterator[str]:
             _unexplained(rows, rated, sweep) if bound == "unexplained" else _explained(bound, rows)
         )
         yield f"{BOUND_NAMES[bound].capitalize()}{scope}: {cause}"
+
+
+def usual_bound(rows: pd.DataFrame) -> str | None:
+    """The commonest bound of some variants, as a clause."""
+    bound = next(iter(rows["bound"].mode()), None)
+    if bound is None:
+        return None
+    bounded = rows[rows["bound"] == bound]
+    scope = f"{len(bounded):,} of {counted(len(rows), 'variant')}"
+    if bound == "unexplained":
+        return f"its arithmetic and memory do not explain its time ({scope})"
+    kind = next(iter(bounded["largest_kind"].mode()), None)
+    cause = f", mostly by {_SUBJECTS[kind]}" if kind and bound != "overhead" else ""
+    return f"it is {BOUND_NAMES[bound]}{cause} ({scope})"
 
 
 def _where(rows: pd.DataFrame, rated: pd.DataFrame) -> str:
@@ -92,13 +106,14 @@ def _explained(bound: str, rows: pd.DataFrame) -> str:
         if share >= NEAR_THE_ROOF
         else "Larger matmuls come closer to the roof, and paradnn profile shows which fall short."
     )
-    return f"{cause}, and arithmetic at the roof would take {share:.0%} of the step. {advice}"
+    return f"{cause}, and arithmetic at the roof would take {percent(share)} of the step. {advice}"
 
 
 def _unexplained(rows: pd.DataFrame, rated: pd.DataFrame, sweep: str | None) -> str:
     parts = rows[["compute_seconds", "memory_seconds", "overhead_seconds"]].sum(axis="columns")
     slowest = rows.loc[rows["step_seconds"].idxmax()]
-    cause = f"the modelled parts come to {(parts / rows['step_seconds']).median():.0%} of the step."
+    share = percent((parts / rows["step_seconds"]).median())
+    cause = f"the modelled parts come to {share} of the step."
     if slowest["imported"]:
         example = describe_row(slowest, varying_axes(rated))
         return (

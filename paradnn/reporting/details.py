@@ -5,13 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from paradnn.analysis.axes import axes_of
-from paradnn.analysis.compare import SECONDS_PER_HOUR
+from paradnn.analysis.axes import axes_of, finished
 from paradnn.analysis.export import plain_values
 from paradnn.analysis.scaling import recomputation
-from paradnn.analysis.speedup import Comparison
-from paradnn.analysis.tokens import model_names
 from paradnn.analysis.validity import ADVICE, FEWEST_REFERENCES, noise_floor
+from paradnn.analysis.wording import percent
 from paradnn.number_formats import matmul_format
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
@@ -19,67 +17,26 @@ from paradnn.units import counted, duration, si
 
 LISTED_FAILURES = 10
 LISTED_TRADEOFFS = 40
-# Column: its heading, and how the page's script writes its numbers.
-_MEASURES = {
-    "status": ("status", None),
-    "params": ("parameters", "si"),
-    "step_seconds": ("step time", "seconds"),
-    "examples_per_second": ("examples/s", "si"),
-    "tokens_per_second": ("tokens/s", "si"),
-    "time_to_first_token": ("first token", "seconds"),
-    "time_per_output_token": ("per output token", "seconds"),
-    "flops_per_second": ("FLOP/s", "si"),
-    "utilization": ("utilisation", "percent"),
-    "bandwidth_utilization": ("bandwidth used", "percent"),
-    "speedup": ("speedup", "times"),
-    "verdict": ("verdict", None),
-    "examples_per_dollar": ("examples/$", "si"),
-    "joules_per_example": ("J/example", "si"),
-    "memory_bytes": ("memory (B)", "si"),
-    "bound": ("bound", None),
-    "warnings": ("warnings", None),
-    "detail": ("detail", None),
-}
+LISTED_VARIANTS = 100
+_SOURCES = {"measured": "the measured ceiling, since no peak is published", "user": "as given"}
 
 
-def variant_columns(
-    table: pd.DataFrame, comparisons: list[Comparison], prices: Mapping[str, float]
-) -> list[dict[str, Any]]:
-    """The variants by column. Repeated values are stored once, which keeps the page small."""
-    axes = axes_of(table)
-    if comparisons:
-        speedups = pd.concat(
-            c.pairs[["variant_id", "speedup", "verdict"]].assign(series=c.other)
-            for c in comparisons
-        )
-        table = table.merge(speedups, how="left", on=["series", "variant_id"])
-    per_hour = table["series"].map(prices).astype(float)
-    table = table.assign(
-        examples_per_dollar=table["examples_per_second"] * SECONDS_PER_HOUR / per_hour,
-        _open_model=model_names(table),
+def listed_variants(table: pd.DataFrame) -> list[tuple[str, ...]]:
+    """For a reader without JavaScript: each series' share of the rows, its highest rates first."""
+    done = finished(table).sort_values("flops_per_second", ascending=False, kind="stable")
+    listed = done.groupby("series").head(
+        max(LISTED_VARIANTS // max(done["series"].nunique(), 1), 1)
     )
-    names: dict[str, tuple[str, str | None]] = {
-        "series": ("platform", None),
-        "family": ("family", None),
-        "_open_model": ("open model", None),
-    }
-    # With several families most axis columns are blank, so the main figures come before them.
-    names |= {
-        name: _MEASURES[name] for name in ("status", "step_seconds", "utilization", "speedup")
-    }
-    columns = []
-    for name, (title, style) in (names | {a: (a, None) for a in axes} | _MEASURES).items():
-        if name not in table or table[name].replace("", None).isna().all():
-            continue
-        column: dict[str, Any] = {"title": title, "style": style}
-        if style:
-            values = plain_values(table[name])
-            column["values"] = [value and float(f"{value:.4g}") for value in values]
-        else:
-            codes, distinct = pd.factorize(table[name])
-            column |= {"codes": codes.tolist(), "levels": plain_values(pd.Series(distinct))}
-        columns.append(column)
-    return columns
+    axes = axes_of(listed)
+    return [
+        (
+            row["series"],
+            str(_variant(row, axes)),
+            duration(row["step_seconds"]),
+            percent(row["utilization"]) if row["utilization"] > 0 else "",
+        )
+        for _, row in listed.sort_index().iterrows()
+    ]
 
 
 def failure_groups(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -135,8 +92,10 @@ def warning_counts(table: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
-def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
-    """What is known of a platform, as text. `rows` are its variants."""
+def platform_facts(
+    platform: Platform, rows: pd.DataFrame, prices: Mapping[str, float]
+) -> dict[str, str]:
+    """What is known of a platform, as text. `rows` are its variants, and `prices` by series."""
     header, device, ceilings = platform.header, platform.header.device, platform.header.ceilings
     facts = {
         "Source": f"imported from {header.imported_from}"
@@ -144,7 +103,7 @@ def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
         else f"measured by paradnn {header.paradnn_version} on {header.created[:10]}, "
         f"timing method {header.timing_method}",
         "Credit": header.credit or "",
-        "Runs": ", ".join(platform.runs),
+        "Runs": ", ".join(sorted(platform.runs)),
         "Device": device.kind or "unknown",
         "Chips used": ", ".join(f"{n:g}" for n in sorted(rows["chips"].dropna().unique())),
         "Memory per device": si(device.memory_bytes, "B") if device.memory_bytes else "",
@@ -168,6 +127,8 @@ def platform_facts(platform: Platform, rows: pd.DataFrame) -> dict[str, str]:
         facts["Host"] = f"{header.host.get('cpu')}, {cores}, {header.host.get('system')}"
     facts["Software"] = ", ".join(f"{name} {v}" for name, v in header.software.items()) or "unknown"
     facts["Settings"] = " ".join(f"{name}={value}" for name, value in header.settings.items())
+    if price := next((prices[name] for name in rows["series"].unique() if name in prices), None):
+        facts["Price"] = f"${price:g} per hour, as given"
     return {name: text for name, text in facts.items() if text}
 
 
@@ -184,6 +145,8 @@ def _peaks(rows: pd.DataFrame) -> list[str]:
         if arithmetic and arithmetic != dtype:
             line += f" {'emulated in' if emulated else 'run as'} {arithmetic}"
         lines.append(
-            f"{line}: {si(peak, 'FLOP/s')} ({source})" if peak else f"{line}: peak unknown"
+            f"{line}: {si(peak, 'FLOP/s')} ({_SOURCES.get(source, source)})"
+            if peak
+            else f"{line}: peak unknown"
         )
     return lines

@@ -1,29 +1,25 @@
 """Writing a report folder: index.html, summary.md and figures/."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import pandas as pd
 
-from paradnn.analysis.axes import with_series
-from paradnn.analysis.compare import noise_notes, stack_differences
-from paradnn.analysis.scaling import is_virtual
-from paradnn.analysis.speedup import comparisons
-from paradnn.analysis.table import to_table
 from paradnn.analysis.wording import CAUSES
 from paradnn.errors import InputError
-from paradnn.reporting import details
+from paradnn.figures.fonts import drawable
+from paradnn.hardware.catalogue import Chip
+from paradnn.reporting import details, explorer, overview
 from paradnn.reporting.findings import findings
-from paradnn.reporting.sections import draw_sections, plan_sections
-from paradnn.resources import shipped_sweeps
+from paradnn.reporting.pictures import drawing
+from paradnn.reporting.sections import VERDICT, plan_sections
+from paradnn.reporting.study import Study
 from paradnn.store.files import write_whole
 from paradnn.store.platforms import Results
 from paradnn.version import __version__
-
-# The names of the figures written here last time, so that a new report removes just those.
-_MANIFEST = ".written"
 
 
 def _markdown_text(text: object) -> str:
@@ -42,7 +38,6 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters["text"] = _markdown_text
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 
@@ -51,10 +46,11 @@ def write_report(
     folder: Path,
     prices: Mapping[str, float],
     predicted: pd.DataFrame | None = None,
+    chips: Sequence[Chip] = (),
 ) -> Path:
     """Write the report of `results`, and return its page. `prices` are per hour, by platform."""
     try:
-        return _write(results, folder, prices, predicted)
+        return _write(Study(results, prices, chips), folder, predicted)
     except OSError as error:
         raise InputError(
             f"{folder}: cannot write the report: {error.strerror}. "
@@ -62,65 +58,39 @@ def write_report(
         ) from None
 
 
-def _write(
-    results: Results, folder: Path, prices: Mapping[str, float], predicted: pd.DataFrame | None
-) -> Path:
-    table = with_series(to_table(results.platforms))
-    paired = list(comparisons(table[~is_virtual(table)]))
-    series = table.drop_duplicates("series").set_index("series")["platform"]
-    series_prices = series.map(prices).dropna().to_dict()
-    first, *others = results.platforms
-    notices = [
-        *results.notices,
-        *(note for other in others for note in stack_differences(first, other)),
-        *(note for platform in results.platforms if paired for note in noise_notes(platform)),
-    ]
-
-    figures = folder / "figures"
-    figures.mkdir(parents=True, exist_ok=True)
-    _remove_stale(figures)
-    sections = draw_sections(plan_sections(table, paired, results, predicted), figures)
-    stems = [picture.stem for section in sections for picture in section.pictures]
-    (figures / _MANIFEST).write_text("\n".join(stems))
-
-    content = {
-        "version": __version__,
-        "names": [platform.name for platform in results.platforms],
-        "variants": len(table),
-        "topics": findings(table, paired, series_prices, _sweeps(results)),
-        "notices": list(dict.fromkeys(notices)),
-        "sections": sections,
-        "columns": details.variant_columns(table, paired, series_prices),
-        "failures": details.failure_groups(table),
-        "tradeoffs": details.tradeoffs(table),
-        "predictions": [] if predicted is None else predicted.attrs["notes"],
-        "causes": CAUSES,
-        "warnings": details.warning_counts(table),
-        "platforms": {
-            p.name: details.platform_facts(p, table[table["platform"] == p.name])
-            for p in results.platforms
-        },
-        "prices": prices,
-        "has_cpu": any(p.header.device.backend == "cpu" for p in results.platforms),
-    }
+def _write(study: Study, folder: Path, predicted: pd.DataFrame | None) -> Path:
+    with drawing(plan_sections(study, predicted), folder / "figures", only_one=VERDICT) as sections:
+        content = _content(study, predicted)
+    content["lead_pictures"] = sections.pop(VERDICT).pictures
+    content["sections"] = [each for each in sections.values() if each.pictures or each.gaps]
     templates = _templates()
     for name in ("summary.md", "index.html"):
         write_whole(folder / name, templates.get_template(name).render(content).encode())
     return folder / "index.html"
 
 
-def _sweeps(results: Results) -> dict[str, str]:
-    """What to type for each platform's sweep, if it ran just one. A header has only its name."""
-    found = {}
-    for platform in results.platforms:
-        name, *others = {header.sweep for header in platform.headers}
-        if name and not others and not name.startswith("like-"):
-            found[platform.name] = name if name in shipped_sweeps() else f"{name}.toml"
-    return found
-
-
-def _remove_stale(figures: Path) -> None:
-    manifest = figures / _MANIFEST
-    for stem in re.findall(r"[a-z0-9-]+", manifest.read_text()) if manifest.exists() else ():
-        for suffix in ("png", "svg", "pdf", "csv"):
-            (figures / f"{stem}.{suffix}").unlink(missing_ok=True)
+def _content(study: Study, predicted: pd.DataFrame | None) -> dict[str, Any]:
+    """All that the templates need, but for the figures."""
+    table, names = study.table, [platform.name for platform in study.platforms]
+    return {
+        "version": __version__,
+        "names": names,
+        "latin_names": {name: drawable(name) for name in names if drawable(name) != name},
+        "variants": len(table),
+        "findings": findings(study),
+        "matrix": overview.matrix(study),
+        "scores": overview.score_table(study),
+        "listed": details.listed_variants(table),
+        "failures": details.failure_groups(table),
+        "tradeoffs": details.tradeoffs(table),
+        "predictions": [] if predicted is None else predicted.attrs["notes"],
+        "causes": CAUSES,
+        "warnings": details.warning_counts(table),
+        "platforms": {
+            p.name: details.platform_facts(p, study.platform_rows(p), study.prices)
+            for p in study.platforms
+        },
+        "has_cpu": any(p.header.device.backend == "cpu" for p in study.platforms),
+        "data": explorer.packed_data(study),
+        **explorer.assets(),
+    }

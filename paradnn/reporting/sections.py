@@ -1,11 +1,7 @@
-"""Which figures a report has, and saving them."""
+"""Which figures a report has."""
 
-import base64
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 
@@ -14,140 +10,201 @@ from paradnn.analysis.axes import finished
 from paradnn.analysis.probes import probe_table
 from paradnn.analysis.profiles import operation_table
 from paradnn.analysis.scaling import is_virtual
-from paradnn.analysis.speedup import Comparison
-from paradnn.figures.speedups import draw_speedup_by_size
-from paradnn.store.platforms import Results
+from paradnn.analysis.wording import against
+from paradnn.figures import Chart, NothingToDraw
+from paradnn.figures.ratios import Ratio, draw_ratios, ratios_over
+from paradnn.figures.sharing import interference, throughput_by_jobs
+from paradnn.figures.speedups import draw_speedup_by_size, draw_speedup_distribution
+from paradnn.figures.weights import draw_speedup_weights
+from paradnn.reporting.estimated import draw_estimates
+from paradnn.reporting.pictures import Plan
+from paradnn.reporting.study import MOST_DRAWN, Study
+from paradnn.units import counted
 
-# The words of a figure's file name, and how to draw it.
-Plan = tuple[tuple[str, ...], Callable[[], figures.Chart]]
-
-
-@dataclass(frozen=True)
-class Picture:
-    stem: str
-    title: str
-    caption: str
-    png_base64: str
-
-
-@dataclass
-class Section:
-    """`gaps` says why a figure is missing."""
-
-    title: str
-    pictures: list[Picture] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-
-    @property
-    def anchor(self) -> str:
-        return slug(self.title)
+VERDICT = "Verdict"
+FEWEST_CELLS = 3
+MOST_DRAWN_PAIRS = 3
+MOST_BARS = 10
+# A map opens the page if its family has this share of the leading pair's variants.
+MAIN_FAMILY_SHARE = 0.5
 
 
-def slug(*words: str) -> str:
-    parts = (re.sub(r"[^a-z0-9]+", "-", word.lower()).strip("-")[:40] for word in words)
-    return "-".join(filter(None, parts))
-
-
-def plan_sections(
-    table: pd.DataFrame,
-    comparisons: list[Comparison],
-    results: Results,
-    predicted: pd.DataFrame | None,
-) -> dict[str, list[Plan]]:
-    names = table["series"].unique().tolist()
-    families = table["family"].unique().tolist()
-    real = table[~is_virtual(table)]
-    several = bool(comparisons)
-
-    def rooflines() -> Iterator[Plan]:
-        if len(names) > 1:
-            yield ("roofline", "overlaid"), partial(figures.roofline, table)
-        for name in names:
-            yield ("roofline", name), partial(figures.roofline, table, name)
-
-    def heat_maps() -> Iterator[Plan]:
-        for family in families:
-            for name in table.loc[table["family"] == family, "series"].unique():
-                yield (
-                    ("heat-map", family, name),
-                    partial(figures.heat_map, table, family, name, predicted=predicted),
-                )
-
-    def weights() -> Iterator[Plan]:
-        if names:
-            yield ("sensitivity", "utilization"), partial(figures.sensitivity, table, "utilization")
-        if several:
-            yield ("sensitivity", "speedup"), partial(figures.sensitivity, real, "speedup")
-
-    def speedups() -> Iterator[Plan]:
-        for comparison in comparisons:
-            yield ("speedup", comparison.other), partial(draw_speedup_by_size, comparison)
-        if several:
-            yield ("speedup-distribution",), partial(figures.speedup_distribution, real)
-
-    def maps() -> Iterator[Plan]:
-        for family in families:
-            if several and (real["family"] == family).any():
-                yield ("winner-map", family), partial(figures.winner_map, real, family, predicted)
-            yield ("fit-map", family), partial(figures.fit_map, table, family)
-
-    def spread() -> Iterator[Plan]:
-        done = finished(table)
-        several_counts = done.groupby("platform")["devices"].transform("nunique") > 1
-        is_pipeline = done.loc[several_counts, "parallelism"] == "pipeline"
-        if not is_pipeline.all():
-            yield ("scaling",), partial(figures.scaling, table)
-        if is_pipeline.any():
-            yield ("pipeline-efficiency",), partial(figures.pipeline_efficiency, table)
-
-    def serving() -> Iterator[Plan]:
-        if table["time_per_output_token"].notna().any():
-            yield ("serving",), partial(figures.serving, table)
-
-    def energy() -> Iterator[Plan]:
-        if table["joules_per_example"].notna().any():
-            yield ("energy",), partial(figures.energy, table)
-
-    def profiles() -> Iterator[Plan]:
-        for profile in results.profiles:
-            words = ("profile", profile.record.family, profile.record.variant_id[:8])
-            yield words, partial(figures.profile, operation_table(profile))
-
-    def probes() -> Iterator[Plan]:
-        if results.probes:
-            yield ("probes",), partial(figures.probes, probe_table(results.probes))
-
+def plan_sections(study: Study, predicted: pd.DataFrame | None) -> dict[str, list[Plan]]:
     planned = {
-        "Rooflines": rooflines(),
-        "Serving": serving(),
-        "Heat maps": heat_maps(),
-        "Sensitivity": weights(),
-        "Speedups": speedups(),
-        "What wins and what fits" if several else "What fits": maps(),
-        "Scaling": spread(),
-        "Energy": energy(),
-        "Profiles": profiles(),
-        "Probes": probes(),
+        VERDICT: _lead(study, predicted),
+        "What wins where": _winner_maps(study, predicted),
+        "Speedups": _speedups(study),
+        "Estimated chips": _estimates(study),
+        "Rooflines": _rooflines(study),
+        "Serving": _serving(study.table),
+        "Heat maps": _heat_maps(study, predicted),
+        "Sensitivity": _weights(study),
+        "What fits": _fit_maps(study),
+        "Scaling": _scaling(study.table),
+        "Sharing": _sharing(study),
+        "Energy": _energy(study.table),
+        "Profiles": _profiles(study),
+        "Probes": _probes(study),
     }
-    return {title: found for title, plans in planned.items() if (found := list(plans))}
+    return {title: list(plans) for title, plans in planned.items()}
 
 
-def draw_sections(planned: dict[str, list[Plan]], folder: Path) -> list[Section]:
-    """Draw each figure into `folder`, under a name of its own."""
-    sections, stems = [], set[str]()
-    for title, plans in planned.items():
-        sections.append(section := Section(title))
-        for words, draw in plans:
-            try:
-                chart = draw()
-            except figures.NothingToDraw as gap:
-                if str(gap) not in section.gaps:
-                    section.gaps.append(str(gap))
-                continue
-            stem = slug(*words)
-            while stem in stems:
-                stem += "-2"
-            stems.add(stem)
-            png = base64.b64encode(chart.save(folder / stem)).decode()
-            section.pictures.append(Picture(stem, chart.figure.get_suptitle(), chart.caption, png))
-    return sections
+def _lead(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
+    """The candidates for the opening picture, the best first."""
+    if study.table.empty:
+        yield from _sharing(study)
+    elif study.pairs:
+        pair = study.pairs[0]
+        sizes = study.comparisons[pair].pairs["family"].value_counts()
+        if len(study.series) <= MOST_DRAWN and sizes.iloc[0] >= MAIN_FAMILY_SHARE * pair.count:
+            both = study.table[study.table["series"].isin([pair.faster, pair.slower])]
+            yield _winner_map(both, sizes.index[0], predicted)
+        yield ("ranking",), partial(_ranking, study)
+    elif len(study.platforms) == 1 and study.placements:
+        ((name, placement),) = study.placements.items()
+        ratios = [
+            Ratio(each.reference, 1 / each.speedup, f"{each.count}, {against(*each.dtypes[::-1])}")
+            for each in placement.standings
+        ]
+        if ratios:
+            caption = "Each reference run is set beside this platform on the work that they share."
+            yield ("references",), partial(draw_ratios, name, ratios, caption)
+    yield from _rooflines(study)
+
+
+def _ranking(study: Study) -> Chart:
+    """Over the series that shares variants with the most others."""
+    baseline = max(
+        [study.pairs[0].slower, *study.series],
+        key=lambda name: sum(pair.has(name) for pair in study.pairs),
+    )
+    ratios = sorted(ratios_over(baseline, study.pairs), key=lambda ratio: -ratio.speed)
+    caption = "A bar is the geometric mean over the shared variants."
+    if len(ratios) > MOST_BARS:
+        caption += f" These are the fastest {MOST_BARS} of {len(ratios)}. The matrix has them all."
+    return draw_ratios(baseline, ratios[:MOST_BARS], caption)
+
+
+def _estimates(study: Study) -> Iterator[Plan]:
+    if study.chips and study.series:
+        yield ("estimates",), partial(draw_estimates, study)
+
+
+def _map_of(subject: str, remedy: str, draw: Callable[[], Chart]) -> Chart:
+    """One or two cells make no map."""
+    chart = draw()
+    if chart.data.attrs["cells"] < FEWEST_CELLS:
+        cells = counted(chart.data.attrs["cells"], "cell")
+        raise NothingToDraw(f"There is no map of {subject}, which would fill {cells}. {remedy}")
+    return chart
+
+
+def _winner_map(table: pd.DataFrame, family: str, predicted: pd.DataFrame | None) -> Plan:
+    names = table.loc[table["family"] == family, "series"].unique()
+    subject = f"{family} on {' and '.join(names[:MOST_DRAWN])}"
+    draw = partial(figures.winner_map, table, family, predicted)
+    remedy = "Measure the same sizes on each, with paradnn run --like."
+    return ("winner-map", family), partial(_map_of, subject, remedy, draw)
+
+
+def _winner_maps(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
+    real = study.table[~is_virtual(study.table)]
+    for family, rows in real.groupby("family", sort=False):
+        if rows["series"].nunique() > 1:
+            yield _winner_map(real, family, predicted)
+
+
+def _speedups(study: Study) -> Iterator[Plan]:
+    for pair, comparison in list(study.comparisons.items())[:MOST_DRAWN_PAIRS]:
+        if pair.count >= FEWEST_CELLS:
+            words = ("speedup", pair.faster, "over", pair.slower)
+            yield words, partial(draw_speedup_by_size, comparison)
+    if any(pair.count >= FEWEST_CELLS for pair in study.comparisons):
+        comparisons = list(study.comparisons.values())
+        yield (
+            ("speedup-distribution",),
+            partial(draw_speedup_distribution, study.table, comparisons),
+        )
+
+
+def _left_out(study: Study, figure: str) -> Iterator[Plan]:
+    def explain() -> Chart:
+        raise NothingToDraw(
+            f"Only the first {MOST_DRAWN} platforms get a {figure} of their own. For "
+            f"{', '.join(study.series[MOST_DRAWN:])}, use the explorer, or report fewer runs."
+        )
+
+    if len(study.series) > MOST_DRAWN:
+        yield (), explain
+
+
+def _rooflines(study: Study) -> Iterator[Plan]:
+    if finished(study.table)["series"].nunique() > 1:
+        yield ("roofline", "overlaid"), partial(figures.roofline, study.table)
+    for name in study.series[:MOST_DRAWN]:
+        yield ("roofline", name), partial(figures.roofline, study.rows_of(name))
+    yield from _left_out(study, "roofline")
+
+
+def _heat_maps(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
+    drawn = study.table[study.table["series"].isin(study.series[:MOST_DRAWN])]
+    remedy = "Run a sweep of one model over more sizes, such as paper-fc, or for longer."
+    for family, members in drawn.groupby("family", sort=False):
+        for name, rows in members.groupby("series", sort=False):
+            draw = partial(figures.heat_map, rows, predicted=predicted)
+            yield ("heat-map", family, name), partial(_map_of, f"{family} on {name}", remedy, draw)
+    yield from _left_out(study, "heat map")
+
+
+def _weights(study: Study) -> Iterator[Plan]:
+    drawn = study.table[study.table["series"].isin(study.series[:MOST_DRAWN])]
+    if len(drawn):
+        yield ("sensitivity", "utilization"), partial(figures.sensitivity, drawn)
+    if comparisons := list(study.comparisons.values()):
+        yield ("sensitivity", "speedup"), partial(draw_speedup_weights, comparisons)
+
+
+def _fit_maps(study: Study) -> Iterator[Plan]:
+    for family, rows in study.table.groupby("family", sort=False):
+        if names := rows.loc[rows["status"] == "oom", "series"].unique().tolist()[:MOST_DRAWN]:
+            draw = partial(figures.fit_map, rows[rows["series"].isin(names)])
+            subject = f"what fits of {family} on {' and '.join(names)}"
+            remedy = "The failures below list those variants."
+            yield ("fit-map", family), partial(_map_of, subject, remedy, draw)
+
+
+def _scaling(table: pd.DataFrame) -> Iterator[Plan]:
+    done = finished(table)
+    several_counts = done.groupby("platform")["devices"].transform("nunique") > 1
+    is_pipeline = done.loc[several_counts, "parallelism"] == "pipeline"
+    if not is_pipeline.all():
+        yield ("scaling",), partial(figures.scaling, table)
+    if is_pipeline.any():
+        yield ("pipeline-efficiency",), partial(figures.pipeline_efficiency, table)
+
+
+def _sharing(study: Study) -> Iterator[Plan]:
+    for setting, rows in study.colocations.items():
+        yield ("sharing-throughput", setting), partial(throughput_by_jobs, rows)
+        yield ("interference", setting), partial(interference, rows)
+
+
+def _serving(table: pd.DataFrame) -> Iterator[Plan]:
+    if table["time_per_output_token"].notna().any():
+        yield ("serving",), partial(figures.serving, table)
+
+
+def _energy(table: pd.DataFrame) -> Iterator[Plan]:
+    if table["joules_per_example"].notna().any():
+        yield ("energy",), partial(figures.energy, table)
+
+
+def _profiles(study: Study) -> Iterator[Plan]:
+    for profile in study.results.profiles:
+        words = ("profile", profile.record.family, profile.record.variant_id[:8])
+        yield words, partial(figures.profile, operation_table(profile))
+
+
+def _probes(study: Study) -> Iterator[Plan]:
+    if study.results.probes:
+        yield ("probes",), partial(figures.probes, probe_table(study.results.probes))

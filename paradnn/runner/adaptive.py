@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from itertools import chain, zip_longest
 from statistics import median
 
+from paradnn.analysis.estimates.estimate import chip_of_platform
 from paradnn.analysis.prediction.choice import CANDIDATES, Chooser
-from paradnn.analysis.prediction.step_time import FEWEST_RECORDS
-from paradnn.analysis.prediction.workloads import with_costs, workload_table
+from paradnn.analysis.prediction.conformal import FEWEST_RECORDS
+from paradnn.analysis.prediction.workloads import like_records, with_costs, workload_table
 from paradnn.analysis.table import to_table
 from paradnn.runner.queue import Queue
 from paradnn.runner.request import Request
@@ -60,8 +61,9 @@ class AdaptiveQueue(Queue):
             k: r for k, r in self._platform.records.copy().items() if _group(r.variant) == group
         }
         done = [record for record in records.values() if record.status == "ok"]
+        known = to_table([Platform("", self._platform.headers, records)])
         if waiting and done:
-            chooser.learn(with_costs(to_table([Platform("", self._platform.headers, records)])))
+            chooser.learn(with_costs(known))
         model, target = chooser.model, self._request.target_error
         has_fair_test = sum(not record.adaptive for record in done) >= FEWEST_RECORDS
         if model and target and has_fair_test and model.error <= target:
@@ -76,7 +78,10 @@ class AdaptiveQueue(Queue):
         if model and waiting:
             candidates = waiting[: TRACED_CANDIDATES if waiting[0].plugin else CANDIDATES]
             overhead = median((r.trace_seconds or 0) + (r.compile_seconds or 0) for r in done)
-            table = workload_table(candidates, costs_of(candidates, self._announce))
+            costs = costs_of(candidates, self._announce)
+            table = workload_table(
+                candidates, like_records(candidates, costs), chip_of_platform(known)
+            )
             places = chooser.choose(table, CHOSEN_PER_TURN, overhead, self._request.budget.limit)
             turn += [waiting[place] for place in places]
             self.chosen.update(variant.key for variant in turn[1:])

@@ -1,6 +1,8 @@
-"""What a run folder may hold besides records: profiles and probes, each one JSON file."""
+"""What a run may hold besides records: profiles, probes and colocations, each one JSON file."""
 
-from pydantic import BaseModel
+from typing import Self
+
+from pydantic import BaseModel, model_validator
 
 from paradnn.store.records import FORMAT_VERSION, Header, Positive, Record
 
@@ -61,3 +63,34 @@ class Probe(BaseModel):
     header: Header
     dtype: str
     points: list[ProbePoint]
+
+
+class SharedJob(BaseModel):
+    """The samples of `record` are its step times alone, before and after it shared the device.
+
+    The other fields are empty if it or a job beside it failed.
+    """
+
+    record: Record
+    step_seconds: Positive | None = None
+    p99_seconds: Positive | None = None
+    steps: int | None = None
+    solo_p99_seconds: Positive | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.step_seconds and len(self.record.samples) != 2:
+            raise ValueError("a timed job needs its two solo timings")
+        return self
+
+
+class Colocation(BaseModel):
+    """Jobs that ran on one device at once. `mps` and `mig` are known only for an NVIDIA GPU."""
+
+    format_version: int = FORMAT_VERSION
+    header: Header
+    in_threads: bool
+    pinned: bool
+    mps: bool | None = None
+    mig: bool | None = None
+    jobs: list[SharedJob]

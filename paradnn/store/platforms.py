@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from paradnn.errors import InputError
 from paradnn.hardware.catalogue import Peak
 from paradnn.spec.variant import Key
-from paradnn.store.extras import Probe, Profile
+from paradnn.store.extras import Colocation, Probe, Profile
 from paradnn.store.reader import ResultsFile, missing_from, read_extras, read_files
 from paradnn.store.records import Header, Record, describe_differences
 from paradnn.store.source import RunPath, locate
@@ -103,6 +103,7 @@ class Results:
     notices: list[str]
     profiles: list[Profile] = field(default_factory=list)
     probes: list[Probe] = field(default_factory=list)
+    colocations: list[Colocation] = field(default_factory=list)
 
 
 def group_by_platform(files: Iterable[ResultsFile]) -> list[Platform]:
@@ -137,14 +138,17 @@ def read_runs(runs: Iterable[RunPath]) -> Results:
         found = missing_from([], read_files(source, notices))
         profiles = list(read_extras(source, Profile, "profiles/*.json", notices))
         probes = list(read_extras(source, Probe, "probes/*.json", notices))
-        if not (found or profiles or probes):
+        colocations = list(read_extras(source, Colocation, "colocations/*.json", notices))
+        extras: list[Profile | Probe | Colocation] = [*profiles, *probes, *colocations]
+        if not (found or extras):
             advice = f"{source.path}: no results here. Name the --out folder of a run."
             raise InputError(" ".join([advice, *notices]))
-        headers = [extra.header for extra in profiles] + [extra.header for extra in probes]
+        headers = [extra.header for extra in extras]
         known = {file.header.platform for file in found}
         files += found + [ResultsFile(source.name, h) for h in headers if h.platform not in known]
         results.profiles += profiles
         results.probes += probes
+        results.colocations += colocations
     results.platforms = group_by_platform(files)
     _tell_apart(results.platforms, notices)
     for platform in results.platforms:

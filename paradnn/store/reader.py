@@ -66,7 +66,7 @@ def read_folder(folder: Path, notices: list[str]) -> list[ResultsFile]:
 def read_extras(
     source: RunSource, kind: type[_Extra], pattern: str, notices: list[str]
 ) -> Iterator[_Extra]:
-    """A run's profiles or probes."""
+    """A run's profiles, probes or colocations."""
     for name in source.names(pattern):
         try:
             yield kind.model_validate(_versioned(source.read(name), f"{source.name}/{name}"))

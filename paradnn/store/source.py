@@ -21,9 +21,10 @@ RunPath = str | os.PathLike[str]
 
 MOST_UNPACKED_BYTES = 10**9
 LONGEST_HEADER = 10**6
-_DATA = ("*.jsonl", "profiles/*", "probes/*")
+_EXTRAS = ("profiles", "probes", "colocations")
+_DATA = ("*.jsonl", *(f"{folder}/*" for folder in _EXTRAS))
 _PACKED = (*_DATA, "*.txt", "report/*", "report/figures/*")
-_SUBFOLDERS = ("profiles", "probes", "report", "figures")
+_SUBFOLDERS = (*_EXTRAS, "report", "figures")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ def folder_source(folder: Path) -> RunSource:
 def _zip_sources(path: Path) -> Iterator[RunSource]:
     files = list_zip(path)
     roots = {place.parent for place in files if place.suffix == ".jsonl"}
-    roots |= {place.parent.parent for place in files if place.parent.name in ("profiles", "probes")}
+    roots |= {place.parent.parent for place in files if place.parent.name in _EXTRAS}
     for root in sorted(roots):
         inside = {p.relative_to(root): file for p, file in files.items() if p.is_relative_to(root)}
         yield RunSource(path, root.name or encodable(path.name), inside)
@@ -98,7 +99,7 @@ def locate(run: RunPath, name: str = "", sweep: str = "") -> RunSource:
     path = Path(run)
     if os.path.isdir(path):
         source = folder_source(path)
-        is_run = source.headers or source.names("profiles/*.json", "probes/*.json")
+        is_run = source.headers or source.names(*(f"{folder}/*.json" for folder in _EXTRAS))
         found = [source] if is_run else list(find_runs(path)) or [source]
     elif not os.path.exists(path):
         shipped = reference_runs()
@@ -145,7 +146,7 @@ def _as_one(path: Path, wanted: list[RunSource], found: list[RunSource]) -> RunS
 
 
 def pack_run(source: RunSource) -> bytes:
-    """A zip of the run's results, profiles, probes and report."""
+    """A zip of the run's results, extras and report."""
     return zipped({encodable(name): source.read(name) for name in source.names(*_PACKED)})
 
 

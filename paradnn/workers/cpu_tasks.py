@@ -54,7 +54,7 @@ def open_sweep(sweep: SweepLike, seconds: float = TASK_SECONDS) -> Sweep:
 def _cache_file(variant: Variant) -> Path:
     folder = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "paradnn" / __version__
     code = variant.plugin.digest if variant.plugin else "built-in"
-    return folder / f"{code}-{variant.id}-{variant['dtype']}.json"
+    return folder / f"{code}-{variant.id}-{variant['dtype']}-{variant['devices']}.json"
 
 
 def costs_of(variants: Sequence[Variant], announce: Callable[[str], None]) -> list[Costs]:

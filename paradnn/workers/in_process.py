@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 from contextlib import ExitStack
+from typing import Any
 
 from paradnn.hardware.host import Memory
 from paradnn.protocol import Failure, Hello, Progress, Result, Task
@@ -41,6 +42,7 @@ class InProcessWorker(Worker):
         self._launch = launch
         self._progress = Progress("starting")
         self._hello: Hello | None = None
+        self._engine: Any = None
         self._undo = ExitStack()
 
     def start(self) -> Hello:
@@ -98,7 +100,7 @@ class InProcessWorker(Worker):
         return Memory().spare() if device.backend == "cpu" else device.memory_bytes
 
     def stop(self) -> None:
-        self._hello = None
+        self._hello = self._engine = None
         self._undo.close()
 
 

@@ -22,6 +22,8 @@ KEEP_BUFFERS_MAPPED = {
 }
 # JAX takes 75% by default. The rest here is for cuDNN, cuBLAS and the compiled kernels.
 GPU_MEMORY_FRACTION = "0.9"
+# Each further process needs such a rest too.
+SHARED_MEMORY_SCALE = 0.85
 ACCELERATORS = {"cuda": "an NVIDIA GPU", "rocm": "AMD graphics", "tpu": "a TPU"}
 INSTALL = {"cuda": "jax[cuda12]", "rocm": "jax[rocm7-local]", "tpu": "jax[tpu]"}
 # A GPU is busy if other processes hold more of its memory than this.
@@ -144,6 +146,16 @@ def on_free_gpus(launch: Launch, needed: int | None) -> Launch:
         variables=launch.variables | {"CUDA_VISIBLE_DEVICES": ",".join(free)},
         notice=f"Using {len(free)} of {len(visible)} GPUs, since other processes hold the rest.",
     )
+
+
+def with_memory_share(launch: Launch, processes: int) -> Launch:
+    """`launch` for one of several processes that divide a GPU's memory."""
+    fractions = {
+        name: f"{float(value) * (SHARED_MEMORY_SCALE if processes > 1 else 1) / processes:.4f}"
+        for name, value in launch.variables.items()
+        if name.endswith("CLIENT_MEM_FRACTION") and launch.platform in ("cuda", "rocm")
+    }
+    return replace(launch, variables=launch.variables | fractions)
 
 
 def plan_tpu_compiler() -> Launch:

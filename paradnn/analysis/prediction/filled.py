@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paradnn.analysis.axes import as_text, axes_of, finished, numbers
+from paradnn.analysis.axes import as_text, finished, numbers
 from paradnn.analysis.export import plain_rows
 from paradnn.analysis.prediction.predict import predict_variants
-from paradnn.analysis.prediction.workloads import COSTS
+from paradnn.analysis.prediction.workloads import recorded_costs, variants_of
 from paradnn.analysis.speedup import SIDES, geometric_mean, sampling_reach
-from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.totals import Costs
 from paradnn.spec.variant import Variant
 
@@ -51,26 +50,17 @@ def _commonest_setup(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _fill(side: pd.DataFrame, opposite: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """The side's predicted step time over the opposite's measured one, inside its measured range."""
+    """The side's predicted step time over the opposite's measured one, inside its own range."""
     measured = finished(opposite)
     is_gap = ~measured["variant_id"].isin(side["variant_id"])
     gaps = measured[is_gap & measured["family"].isin(finished(side)["family"])]
     if gaps.empty:
         return gaps[["variant_id", "family"]].assign(speedup=1.0, reach=0.0)
-    variants = [
-        Variant.of(family, **axes).having(dtype="auto", devices="all")
-        for family, rows in gaps.groupby("family", sort=False)
-        for axes in plain_rows(rows[axes_of(rows)])
-    ]
-    recorded = dict(zip(gaps["variant_id"], plain_rows(gaps[list(COSTS)]), strict=True))
+    variants = [variant.having(dtype="auto", devices="all") for variant in variants_of(gaps)]
 
     def costs_of(some: Sequence[Variant]) -> list[Costs]:
         """A plug-in's code may not be at hand, but the opposite side has counted it."""
-        known = (closed_form(variant) for variant in some)
-        return [
-            costs if costs.params else Costs(**recorded.get(variant.id, {}))
-            for variant, costs in zip(some, known, strict=True)
-        ]
+        return recorded_costs(gaps.set_index("variant_id").loc[[v.id for v in some]], some)
 
     guesses = predict_variants(side, variants, costs_of, notes)
     is_inside = ~guesses["extrapolated"].astype(bool) & guesses["fits"].fillna(True).astype(bool)

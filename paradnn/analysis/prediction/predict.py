@@ -1,4 +1,4 @@
-"""Predictions for a sweep's variants on each platform of a table."""
+"""Step times of variants: measured, predicted from a platform's records, or estimated."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -7,62 +7,202 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paradnn.analysis.axes import finished, numbers
+from paradnn.analysis.axes import as_text, finished, numbers
+from paradnn.analysis.estimates import estimate
 from paradnn.analysis.prediction.memory import fit_probability
-from paradnn.analysis.prediction.step_time import FEWEST_RECORDS, StepTimeModel, conformal_bound
-from paradnn.analysis.prediction.workloads import with_costs, workload_table
+from paradnn.analysis.prediction.workloads import like_records, with_costs, workload_table
+from paradnn.costs.seconds import EXPLAINED_WITHIN
 from paradnn.costs.totals import Costs
-from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
+from paradnn.hardware.catalogue import Chip, chip_named
+from paradnn.spec.axes import PLATFORM_AXES
 from paradnn.spec.sweep import distinct
 from paradnn.spec.validity import why_invalid
-from paradnn.spec.variant import Variant
+from paradnn.spec.variant import Key, Variant
 from paradnn.units import counted
 
 CostsOf = Callable[[Sequence[Variant]], list[Costs]]
-# The three step times, and what comes with them.
-_OUTCOME = ("step_seconds", "step_seconds_low", "step_seconds_high", "cv_error")
+_TIMES = ["step_seconds", "step_seconds_low", "step_seconds_high"]
 
 
 def predict_variants(
-    table: pd.DataFrame, variants: Sequence[Variant], costs_of: CostsOf, notes: list[str]
+    table: pd.DataFrame,
+    variants: Sequence[Variant],
+    costs_of: CostsOf,
+    notes: list[str],
+    chips: Sequence[Chip] = (),
 ) -> pd.DataFrame:
-    """One row per platform and variant. `notes` gains each model's error, and each refusal."""
-    parts = []
-    for platform, records in with_costs(table).groupby("platform", sort=False):
-        placed = _place(platform, records, variants, notes)
-        costs = costs_of([v.having(dtype=v["dtype"] or "auto") for v in placed])
-        wanted = workload_table(placed, costs)
-        found = []
-        for (family, *setup), rows in wanted.groupby(
-            ["family", *PLATFORM_AXES], sort=False, dropna=False
-        ):
-            alike = records[(_label(records["dtype"]) == _label(pd.Series(setup[:1]))[0])]
-            alike = alike[_label(alike["devices"]) == _label(pd.Series(setup[1:]))[0]]
-            outcome, note = _predict(alike, family, rows)
-            notes.append(f"{platform}, {family}: {note}")
-            found.append(outcome)
-        valid = [not v["devices"] or not why_invalid(v, v["devices"]) for v in placed]
-        outcomes = pd.concat(found)
-        outcomes.loc[wanted.index[np.logical_not(valid)], [*_OUTCOME, "fit_probability"]] = np.nan
-        if invalid := valid.count(False):
-            notes.append(f"{platform}: {counted(invalid, 'variant')} would be invalid there.")
-        tokens = pd.Series([each.tokens for each in costs], index=wanted.index, dtype=float)
-        outcomes["tokens_per_second"] = tokens / outcomes["step_seconds"]
-        parts.append(wanted.join(outcomes).assign(platform=platform))
+    """One row for each variant on each platform of `table`, and on each of `chips`.
+
+    `notes` gains each model's error, and each refusal.
+    """
+    counted_once = _cached(costs_of)
+    parts = [
+        _on_platform(name, records, variants, counted_once, notes)
+        for name, records in table.groupby("platform", sort=False)
+    ]
+    for chip in chips:
+        estimated = _on_chip(chip, variants, counted_once, notes)
+        if len(estimated := _without_measured(estimated, chip, table, parts, notes)):
+            parts.append(estimated)
     predicted = pd.concat(parts, ignore_index=True)
+    if (predicted["basis"] == "estimated").any():
+        notes.append(estimate.DISCLAIMER)
     predicted["examples_per_second"] = numbers(predicted["batch_size"]) / predicted["step_seconds"]
-    predicted["fits"] = (
-        (predicted["fit_probability"] >= 0.5)
-        .astype("boolean")
-        .where(predicted["fit_probability"].notna())
-    )
+    chance = predicted["fit_probability"]
+    predicted["fits"] = (chance >= 0.5).astype("boolean").where(chance.notna())
+    predicted["memory_bytes"] = predicted["memory_bytes"].clip(upper=2**62).astype("Int64")
     return predicted[["platform", *predicted.columns.drop("platform")]]
 
 
-def _label(column: pd.Series) -> pd.Series:
-    return column.astype(object).map(
-        lambda v: "" if pd.isna(v) else v if isinstance(v, str) else str(int(v))
+def _cached(costs_of: CostsOf) -> CostsOf:
+    """Many platforms and chips run a variant in the same dtype."""
+    known: dict[Key, Costs] = {}
+
+    def counted_once(variants: Sequence[Variant]) -> list[Costs]:
+        if new := [variant for variant in variants if variant.key not in known]:
+            countable = [v if v["dtype"] else v.having(dtype="auto") for v in new]
+            known.update(zip((variant.key for variant in new), costs_of(countable), strict=True))
+        return [known[variant.key] for variant in variants]
+
+    return counted_once
+
+
+def _times(centre: Any, reach: Any) -> dict[str, Any]:
+    return dict(zip(_TIMES, np.exp([centre, centre - reach, centre + reach]), strict=True))
+
+
+def _on_chip(
+    chip: Chip, variants: Sequence[Variant], costs_of: CostsOf, notes: list[str]
+) -> pd.DataFrame:
+    placed = list(distinct(estimate.resolve_on(chip, variant) for variant in variants))
+    costs = costs_of(placed)
+    rows = workload_table(placed, costs, chip)
+    parts = rows[estimate.PART_COLUMNS].to_numpy()
+    seconds = np.where(parts.sum(axis=1) > 0, parts.sum(axis=1), np.nan)
+    rows = rows.assign(
+        **_times(np.log(seconds), estimate.reach_on(chip, placed)),
+        **estimate.memory_columns(chip, placed, costs, estimate.capacity_of(chip)),
+        cv_error=np.nan,
+        extrapolated=False,
+        basis="estimated",
+        bound=estimate.bounds_of(parts),
+        chips=numbers(rows["devices"]) / chip.devices_per_chip,
     )
+    return _completed(rows, chip.name, placed, costs, notes)
+
+
+def _without_measured(
+    estimated: pd.DataFrame,
+    chip: Chip,
+    table: pd.DataFrame,
+    parts: list[pd.DataFrame],
+    notes: list[str],
+) -> pd.DataFrame:
+    """Measurements win: a platform with this chip answers in the estimate's place where it can."""
+
+    def keys(rows: pd.DataFrame) -> pd.Series:
+        return rows["variant_id"] + as_text(rows["dtype"]) + as_text(rows["devices"])
+
+    hardware = table.drop_duplicates("platform").set_index("platform")["hardware"]
+    for rows in parts[: len(hardware)]:
+        name = rows["platform"].iloc[0]
+        if chip_named(hardware[name]) == chip:
+            is_answered = keys(estimated).isin(keys(rows[rows["step_seconds"].notna()]))
+            if is_answered.any():
+                notes.append(f"{chip.name}: the records of {name} take the estimate's place.")
+            estimated = estimated[~is_answered]
+    return (
+        estimated.assign(platform=f"{chip.name} (estimated)")
+        if chip.name in hardware
+        else estimated
+    )
+
+
+def _completed(
+    rows: pd.DataFrame, name: str, placed: list[Variant], costs: list[Costs], notes: list[str]
+) -> pd.DataFrame:
+    is_invalid = [bool(v["devices"] and why_invalid(v, v["devices"])) for v in placed]
+    rows.loc[is_invalid, [*_TIMES, "cv_error", "fit_probability", "memory_bytes"]] = np.nan
+    if any(is_invalid):
+        notes.append(f"{name}: {counted(sum(is_invalid), 'variant')} would be invalid there.")
+    rows.loc[rows["step_seconds"].isna(), ["basis", "bound"]] = None
+    tokens = np.array([each.tokens for each in costs], dtype=float)
+    return rows.assign(platform=name, tokens_per_second=tokens / rows["step_seconds"])
+
+
+def _on_platform(
+    name: str,
+    records: pd.DataFrame,
+    variants: Sequence[Variant],
+    costs_of: CostsOf,
+    notes: list[str],
+) -> pd.DataFrame:
+    # Imported late, since it loads scikit-learn, which a plain estimate does not need.
+    from paradnn.analysis.prediction.learning import learn
+
+    chip, records = estimate.chip_of_platform(records), with_costs(records)
+    placed = _place(name, records, variants, notes)
+    costs = costs_of(placed)
+    recorded = set(finished(records)["family"])
+    wanted = workload_table(placed, like_records(placed, costs, recorded), chip)
+    capacity = records["device_memory_bytes"].dropna()
+    capacity = capacity.max() if len(capacity) else estimate.capacity_of(chip)
+    wanted = wanted.assign(**estimate.memory_columns(chip, placed, costs, capacity))
+    found = []
+    for (family, _), rows in wanted.groupby(["family", _setups(wanted)], sort=False):
+        alike = records[_setups(records) == _setups(rows).iloc[0]]
+        outcome, note = learn(alike, rows, chip, [placed[n] for n in rows.index])
+        notes.append(f"{name}, {family}: {note}")
+        found.append(_with_measurements(_with_outcome(rows, alike, *outcome), alike))
+    per_device = (records["chips"] / numbers(records["devices"])).max()
+    rows = pd.concat(found).sort_index().assign(chips=numbers(wanted["devices"]) * per_device)
+    return _completed(rows, name, placed, costs, notes)
+
+
+def _setups(table: pd.DataFrame) -> pd.Series:
+    return as_text(table["dtype"]) + " " + as_text(table["devices"].astype("Int64"))
+
+
+def _with_outcome(
+    rows: pd.DataFrame, records: pd.DataFrame, centre: Any, reach: Any, error: float, beyond: Any
+) -> pd.DataFrame:
+    is_known = rows["params"].notna().to_numpy()
+    centre = np.where(is_known, centre, np.nan)
+    parts = rows[estimate.PART_COLUMNS].to_numpy()
+    is_explained = np.abs(centre - np.log(parts.sum(axis=1) + 1e-12)) <= np.log(EXPLAINED_WITHIN)
+    rows = rows.assign(
+        **_times(centre, reach),
+        cv_error=np.where(np.isnan(centre), np.nan, error),
+        extrapolated=beyond,
+        basis="predicted",
+        bound=np.where(is_explained, estimate.bounds_of(parts), "unexplained"),
+    )
+    if is_known.any() and len(records):
+        own = records[records["family"] == rows["family"].iloc[0]]
+        chance = fit_probability(own if len(own) >= len(records) / 2 else records, rows[is_known])
+        estimated = rows.loc[is_known, "fit_probability"]
+        rows.loc[is_known, "fit_probability"] = np.where(np.isnan(chance), estimated, chance)
+    return rows
+
+
+def _with_measurements(rows: pd.DataFrame, records: pd.DataFrame) -> pd.DataFrame:
+    """A variant that was measured keeps its own time, with the noise floor in its interval."""
+    done = finished(records).set_index("variant_id")
+    is_measured = rows["variant_id"].isin(done.index)
+    if not is_measured.any():
+        return rows
+    own = done.loc[rows.loc[is_measured, "variant_id"]].set_axis(rows.index[is_measured])
+    spread = np.log(own["step_seconds_high"] / own["step_seconds_low"]).fillna(0) / 2
+    reach = np.hypot(spread, np.log1p(own["noise_floor"].fillna(0)))
+    rows = rows.copy()
+    for column, sign in zip(_TIMES, (0, -1, 1), strict=True):
+        rows.loc[is_measured, column] = own["step_seconds"] * np.exp(sign * reach)
+    rows.loc[is_measured, "memory_bytes"] = pd.Series(
+        numbers(own["memory_bytes"]), own.index
+    ).fillna(rows["memory_bytes"])
+    rows.loc[is_measured, "bound"] = own["bound"]
+    rows.loc[is_measured, ["basis", "extrapolated"]] = "measured", False
+    return rows
 
 
 def _place(
@@ -92,70 +232,3 @@ def _place(
             for v in variants
         )
     )
-
-
-def _predict(records: pd.DataFrame, family: str, rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    outcome = pd.DataFrame(np.nan, index=rows.index, columns=[*_OUTCOME, "fit_probability"])
-    outcome["extrapolated"] = True
-    # Overflowed values may run at another speed.
-    done = finished(records)
-    done = done[~done["warnings"].str.contains("non_finite").astype(bool)]
-    own = done[done["family"] == family]
-    if len(own) >= FEWEST_RECORDS:
-        model = StepTimeModel(own)
-        centre, reach = model.predict(rows)
-        error = model.error
-        outcome["extrapolated"] = model.encoding.beyond(rows)
-        records = records[records["family"] == family]
-        note = f"cross-validated median error {error:.1%}, from {counted(len(own), 'record')}."
-    else:
-        across = (
-            _across_families(done[done["flops"].notna()], family)
-            if rows["flops"].notna().all()
-            else None
-        )
-        if across is None:
-            return outcome, (
-                f"declined, with {counted(len(own), 'measurement')} of this dtype and device "
-                "count. It takes "
-                f"{FEWEST_RECORDS}, or as many of each of two other families. "
-                "Measure more with `paradnn run`."
-            )
-        model, errors = across
-        centre, reach = model.predict(rows)
-        reach, error = (
-            np.maximum(reach, conformal_bound(np.abs(errors))),
-            float(np.median(np.abs(np.expm1(errors)))),
-        )
-        note = (
-            "predicted from other families, "
-            f"with a median error of {error:.0%} when one of those is held out."
-        )
-    if beyond := int(outcome["extrapolated"].sum()):
-        note += f" {beyond:,} of {counted(len(rows), 'variant')} lie outside what was measured."
-    known = rows["params"].notna()
-    for column, values in zip(
-        _OUTCOME,
-        (np.exp(centre), np.exp(centre - reach), np.exp(centre + reach), error),
-        strict=True,
-    ):
-        outcome[column] = pd.Series(values, index=rows.index).where(known)
-    if known.any():
-        outcome.loc[known, "fit_probability"] = fit_probability(records, rows[known])
-    return outcome, note
-
-
-def _across_families(done: pd.DataFrame, family: str) -> tuple[StepTimeModel, Any] | None:
-    """A model on the costs alone, and its log errors on each family when it has not seen
-    that one.
-    """
-    sizes = done.loc[done["family"] != family, "family"].value_counts()
-    others = sizes.index[sizes >= FEWEST_RECORDS]
-    if len(others) < 2:
-        return None
-    axes, errors = list(COMMON_AXES), []
-    for other in others:
-        held_out = done["family"] == other
-        centre, _ = StepTimeModel(done[~held_out], axes).posterior(done[held_out])
-        errors.append(centre - np.log(numbers(done.loc[held_out, "step_seconds"])))
-    return StepTimeModel(done, axes), np.concatenate(errors)

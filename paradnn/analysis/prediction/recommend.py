@@ -1,14 +1,12 @@
 """Ranking platforms for a model, from its predictions at several batch sizes."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from paradnn.analysis.axes import finished, numbers
-from paradnn.analysis.compare import SECONDS_PER_HOUR
-from paradnn.analysis.prediction.step_time import FEWEST_RECORDS, conformal_bound
+from paradnn.analysis.prediction.conformal import FEWEST_RECORDS, conformal_bound
 
 GOALS = {
     "throughput": "examples_per_second",
@@ -16,24 +14,27 @@ GOALS = {
     "energy": "examples_per_joule",
 }
 EFFICIENT_SHARE = 0.9
+_ABOUT_THE_STEP = (
+    *("tokens_per_second", "basis", "bound", "chips", "memory_bytes"),
+    *("step_seconds", "step_seconds_low", "step_seconds_high"),
+)
+_OF_THE_BEST = ("dtype", "devices", "batch_size", "extrapolated", *_ABOUT_THE_STEP)
 COLUMNS = [
     *("model", "rank", "platform", "dtype", "devices", "batch_size"),
     *(f"{rate}{end}" for rate in GOALS.values() for end in ("", "_low", "_high")),
     *("efficient_batch", "largest_batch", "larger_may_fit", "extrapolated", "tied_with", "detail"),
-    "tokens_per_second",
+    *_ABOUT_THE_STEP,
 ]
 
 
-def rank_platforms(
-    predicted: pd.DataFrame, measured: pd.DataFrame, goal: str, prices: Mapping[str, float]
-) -> pd.DataFrame:
+def rank_platforms(predicted: pd.DataFrame, measured: pd.DataFrame, goal: str) -> pd.DataFrame:
     """`predicted` also has `model`, a name without the batch size, and marks the batch sizes
-    that the ranking may use (`asked`) and those that the runs' own range covers (`in_range`)."""
+    that the ranking may use (`asked`) and those whose speed can be trusted (`in_range`)."""
     tables, rate = [], GOALS[goal]
     low, high = f"{rate}_low", f"{rate}_high"
     for model, rows in predicted.groupby("model", sort=False):
         entries = [
-            _entry(mine, measured[measured["platform"] == platform], goal, prices.get(platform))
+            _entry(mine, measured[measured["platform"] == platform], goal)
             | {"model": model, "platform": platform}
             for platform, mine in rows.groupby("platform", sort=False)
         ]
@@ -55,13 +56,11 @@ def rank_platforms(
             for n in table.index
         ]
         tables.append(table)
-    counts = ("devices", "batch_size", "efficient_batch", "largest_batch")
+    counts = ("devices", "batch_size", "efficient_batch", "largest_batch", "memory_bytes")
     return pd.concat(tables, ignore_index=True).astype(dict.fromkeys(counts, "Int64"))
 
 
-def _entry(
-    rows: pd.DataFrame, records: pd.DataFrame, goal: str, price: float | None
-) -> dict[str, Any]:
+def _entry(rows: pd.DataFrame, records: pd.DataFrame, goal: str) -> dict[str, Any]:
     if rows["step_seconds"].isna().all():
         return {"detail": "too few measurements"}
     fitting = rows[rows["fits"].fillna(True).astype(bool) & rows["step_seconds"].notna()]
@@ -70,14 +69,14 @@ def _entry(
     if asked.empty:
         valid = rows.loc[rows["asked"], "step_seconds"].notna().any()
         return entry | {"detail": "does not fit" if valid else "invalid on its devices"}
-    best = asked.loc[asked["examples_per_second"].idxmax()]
-    copied = ("dtype", "devices", "batch_size", "extrapolated", "tokens_per_second")
-    entry |= {name: best[name] for name in copied}
+    by_cost = goal == "cost" and asked["examples_per_dollar"].notna().any()
+    best = asked.loc[asked["examples_per_dollar" if by_cost else "examples_per_second"].idxmax()]
+    entry |= {name: best[name] for name in _OF_THE_BEST}
     rate = best["examples_per_second"]
     reach = np.log(best["step_seconds_high"] / best["step_seconds"])
     rates = {"throughput": (rate, reach)}
-    if price:
-        rates["cost"] = rate * SECONDS_PER_HOUR / price, reach
+    if best["examples_per_dollar"] > 0:
+        rates["cost"] = best["examples_per_dollar"], reach
     if power := _power(records, best["flops"] / best["step_seconds"]):
         rates["energy"] = rate / power[0], np.hypot(reach, power[1])
     for name, (value, reach) in rates.items():

@@ -1,4 +1,4 @@
-"""A platform's step time: a sum of physical costs, corrected by a Gaussian process."""
+"""A platform's step time: the rescaled estimate, corrected by a Gaussian process."""
 
 import warnings
 from functools import cached_property
@@ -7,77 +7,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.linalg import cho_solve, solve_triangular
-from scipy.optimize import least_squares
-from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 from threadpoolctl import threadpool_limits
 
-from paradnn.analysis.axes import numbers
-from paradnn.analysis.prediction.workloads import Encoding, log_costs
+from paradnn.analysis.axes import as_text, axes_of, numbers
+from paradnn.analysis.prediction.conformal import FEWEST_RECORDS, conformal_bound
+from paradnn.analysis.prediction.cost_model import CostModel
+from paradnn.analysis.prediction.workloads import Encoding
 
-COVERAGE = 0.9
-# The fewest errors that a 90% bound can be read from.
-FEWEST_RECORDS = 9
 # The kernel's few parameters are fitted on this many records, and the process on that many.
 TUNING_RECORDS, MOST_RECORDS = 250, 3000
 CHUNK = 2000
+LEAST_SHARE_RANGE = 0.1
 # Below this many records the tuning itself overfits, so cross-validation repeats it in each fold.
 FEW_RECORDS, FOLDS = 150, 12
 # In standard deviations of a feature. Shorter ones would fit the noise of a small sample.
 SHORTEST_SCALE = 1.0
-
-
-class CostModel:
-    """Seconds as a fixed part plus a part for each cost, all non-negative.
-
-    The parts are added as a p-norm: at p = 1 they follow each other, and at a large p they overlap,
-    which is the roofline. Unlike a regression on the axes, this form holds outside the data.
-    """
-
-    def __init__(self, table: pd.DataFrame) -> None:
-        terms, target = self._terms(table), np.log(numbers(table["step_seconds"]))
-        # Each part starts out as large as it can be without exceeding most of the steps.
-        start = np.append(np.quantile(target[:, None] - terms, 0.1, axis=0) - 1, 1.5)
-        bounds = ([*(start[:-1] - 15), 1], [*(start[:-1] + 5), 4])
-        self._weights = least_squares(
-            lambda weights: self._combine(terms, weights) - target,
-            start,
-            bounds=bounds,
-            loss="soft_l1",
-            f_scale=0.1,
-        ).x
-
-    @staticmethod
-    def _terms(table: pd.DataFrame) -> Any:
-        batch = np.log(numbers(table["batch_size"]))
-        return np.column_stack([np.zeros(len(table)), batch, log_costs(table)])
-
-    @staticmethod
-    def _combine(terms: Any, weights: Any) -> Any:
-        return np.logaddexp.reduce(weights[-1] * (terms + weights[:-1]), axis=1) / weights[-1]
-
-    def log_seconds(self, table: pd.DataFrame) -> Any:
-        return self._combine(self._terms(table), self._weights)
-
-    def shares(self, table: pd.DataFrame) -> Any:
-        """Each part's share of the step. Variants that are bound by the same part err alike."""
-        found = softmax(self._weights[-1] * (self._terms(table) + self._weights[:-1]), axis=1)
-        # A part that never matters would otherwise be scaled up to look as if it did.
-        return found.round(2)
+# Across families: the most records, the kernel's length, the noise as a share of the signal, and
+# the difference in log seconds that counts as much as being bound by another part.
+POOLED_RECORDS, POOLED_SCALE, POOLED_NOISE, POOLED_LOG_SECONDS = 300, 1.0, 0.3, 6.0
 
 
 class StepTimeModel:
     """Learnt from the finished records of one platform, dtype and device count."""
 
-    def __init__(
-        self, table: pd.DataFrame, axes: list[str] | None = None, kernel: Any = None
-    ) -> None:
-        """`axes` limits those used as features. `kernel` is that of an earlier fit, to be kept."""
+    def __init__(self, table: pd.DataFrame, kernel: Any = None) -> None:
+        """`kernel` is that of an earlier fit, to be kept."""
         order = np.random.RandomState(0).permutation(len(table))
         self.table = table = table.iloc[order[:MOST_RECORDS]]
-        self.encoding, self._costs = Encoding.of(table, axes), CostModel(table)
+        self.encoding, self._costs = Encoding.of(table), CostModel(table)
+        # A share that hardly moves would only slow the tuning down.
+        self._telling = np.ptp(self._costs.shares(table), axis=0) >= LEAST_SHARE_RANGE
         raw = self._raw_features(table)
         self._centre, self._scale = (
             raw.mean(axis=0),
@@ -87,7 +49,7 @@ class StepTimeModel:
         rest = np.log(numbers(table["step_seconds"])) - self._costs.log_seconds(table)
         if kernel is None or len(kernel.theta) != inputs.shape[1] + 2:
             kernel = _tune(inputs[:TUNING_RECORDS], rest[:TUNING_RECORDS])
-        self.kernel, self._axes = kernel, axes
+        self.kernel = kernel
         self._process = GaussianProcessRegressor(kernel, optimizer=None).fit(inputs, rest)
 
     @cached_property
@@ -102,16 +64,18 @@ class StepTimeModel:
             errors, deviations = np.log(numbers(self.table["step_seconds"])), np.empty(count)
             for fold in range(min(FOLDS, count)):
                 out = np.arange(count) % FOLDS == fold
-                centre, deviations[out] = StepTimeModel(self.table[~out], self._axes).posterior(
-                    self.table[out]
-                )
+                centre, deviations[out] = StepTimeModel(self.table[~out]).posterior(self.table[out])
                 errors[out] -= centre
         return errors, np.abs(errors) / deviations
 
     def _raw_features(self, table: pd.DataFrame) -> Any:
         costs = self._costs
         return np.column_stack(
-            [*self.encoding.features(table), costs.shares(table), costs.log_seconds(table)]
+            [
+                *self.encoding.features(table),
+                costs.shares(table)[:, self._telling],
+                costs.log_seconds(table),
+            ]
         )
 
     def _inputs(self, table: pd.DataFrame) -> Any:
@@ -162,10 +126,52 @@ class StepTimeModel:
         return chosen
 
 
-def conformal_bound(scores: Any) -> float:
-    """The size that a new score stays under nine times in ten."""
-    # Of n scores, the kth lies above a new one with probability k / (n + 1).
-    return float(np.quantile(scores, COVERAGE, method="weibull"))
+class PooledModel:
+    """For a family with too few records of its own, learnt from those of all families.
+
+    They have no axes in common, and are too unlike each other to tune a kernel on.
+    """
+
+    def __init__(self, table: pd.DataFrame, family: str) -> None:
+        order = np.random.RandomState(0).permutation(len(table))
+        is_other = (table["family"] != family).to_numpy()[order]
+        self.table = table = table.iloc[order[np.argsort(is_other, kind="stable")][:POOLED_RECORDS]]
+        self._family, self._families = family, table["family"].unique()
+        self._costs = CostModel(table)
+        rest = np.log(numbers(table["step_seconds"])) - self._costs.log_seconds(table)
+        kernel = ConstantKernel(1.0) * Matern(POOLED_SCALE, nu=1.5) + WhiteKernel(POOLED_NOISE)
+        self._process = GaussianProcessRegressor(kernel, optimizer=None)
+        self._process.fit(self._features(table), rest)
+
+    def _features(self, table: pd.DataFrame) -> Any:
+        kinds = [(table["family"] == name) / 2 for name in self._families]
+        size = self._costs.log_seconds(table) / POOLED_LOG_SECONDS
+        is_training = (table["mode"] == "train") / 2
+        return np.column_stack([self._costs.shares(table), *kinds, is_training, size])
+
+    def log_seconds(self, table: pd.DataFrame) -> Any:
+        return self._costs.log_seconds(table) + self._process.predict(self._features(table))
+
+    @cached_property
+    def _held_out(self) -> Any:
+        """Each record's log error, when a prediction has seen its model at no batch size."""
+        table = self.table
+        models = table[["family", *axes_of(table)]].drop(columns="batch_size").apply(as_text)
+        folds = pd.factorize(models.agg("\t".join, axis="columns"))[0] % FOLDS
+        folds = folds if folds.any() else np.arange(len(table)) % FOLDS
+        errors = np.log(numbers(table["step_seconds"]))
+        for fold in np.unique(folds):
+            out = folds == fold
+            errors[out] -= PooledModel(table[~out], self._family).log_seconds(table[out])
+        return errors
+
+    @property
+    def error(self) -> float:
+        return float(np.median(np.abs(np.expm1(-self._held_out))))
+
+    def predict(self, table: pd.DataFrame) -> tuple[Any, Any]:
+        """Log seconds, and half the width of their 90% interval."""
+        return self.log_seconds(table), conformal_bound(np.abs(self._held_out))
 
 
 def _tune(inputs: Any, rest: Any) -> Any:

@@ -1,16 +1,19 @@
 """Variants as rows with their costs, and as numbers for a regression."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from paradnn.analysis.axes import axes_of, is_numeric, levels, numbers, varying_axes
+from paradnn.analysis.estimates.estimate import PART_COLUMNS, chip_of_platform, estimate_parts
+from paradnn.analysis.export import plain_rows
 from paradnn.analysis.frames import tabulate
 from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.totals import Costs
+from paradnn.hardware.catalogue import Chip
 from paradnn.spec.axes import PLATFORM_AXES
 from paradnn.spec.variant import Variant
 
@@ -21,30 +24,70 @@ def _features(costs: Costs) -> dict[str, int | None]:
     return {name: getattr(costs, name) for name in COSTS}
 
 
-def workload_table(variants: Iterable[Variant], costs: Iterable[Costs]) -> pd.DataFrame:
+def workload_table(variants: Sequence[Variant], costs: Sequence[Costs], chip: Chip) -> pd.DataFrame:
+    """With the parts of each one's estimate on `chip`."""
     rows = (
         {"variant_id": variant.id, "family": variant.family, **variant.axes, **_features(found)}
         for variant, found in zip(variants, costs, strict=True)
     )
-    return tabulate(
-        rows, {"variant_id": "object", "family": "object"}, dict.fromkeys(COSTS, "float64")
-    )
+    leading = {"variant_id": "object", "family": "object"}
+    table = tabulate(rows, leading, dict.fromkeys(COSTS, "float64"))
+    return table.assign(**_estimate_columns(variants, costs, chip))
+
+
+def _estimate_columns(
+    variants: Sequence[Variant], costs: Sequence[Costs], chip: Chip
+) -> dict[str, Any]:
+    parts = dict(zip(PART_COLUMNS, estimate_parts(chip, variants, costs).T, strict=True))
+    return parts | {"_inputs": np.array([_input_elements(each) for each in costs], dtype=float)}
+
+
+def _input_elements(costs: Costs) -> int | None:
+    if not (costs.forward and costs.forward.operations):
+        return None
+    operands = costs.forward.operations[0].operands
+    return sum(array.elements for array in operands if not (array.has_gradient or array.is_weight))
+
+
+def variants_of(table: pd.DataFrame) -> list[Variant]:
+    """The variant of each row."""
+    found = {}
+    for family, rows in table.reset_index(drop=True).groupby("family", sort=False):
+        for place, axes in zip(rows.index, plain_rows(rows[axes_of(rows)]), strict=True):
+            found[place] = Variant.of(family, **{"dtype": None} | axes)
+    return [found[place] for place in range(len(table))]
+
+
+def recorded_costs(table: pd.DataFrame, variants: Sequence[Variant]) -> list[Costs]:
+    """From the closed form, or else the totals that each row holds."""
+    forms = (closed_form(v.having(dtype=v["dtype"] or "auto"), with_work=False) for v in variants)
+    totals = plain_rows(table[list(COSTS)])
+    return [form if form.params else Costs(**own) for form, own in zip(forms, totals, strict=True)]
+
+
+def like_records(
+    variants: Sequence[Variant], costs: Sequence[Costs], recorded: Container[str] | None = None
+) -> list[Costs]:
+    """The costs as records would hold them, for the families that are `recorded`, or for all.
+
+    A traced family's records have only its totals, so its variants must be judged by theirs.
+    """
+
+    def has_totals_only(variant: Variant) -> bool:
+        is_traced = not (variant.built_in and variant.built_in.closed_form)
+        return is_traced and (recorded is None or variant.family in recorded)
+
+    pairs = zip(variants, costs, strict=True)
+    return [replace(each, forward=None) if has_totals_only(v) else each for v, each in pairs]
 
 
 def with_costs(table: pd.DataFrame) -> pd.DataFrame:
-    """Costs as floats, with the gaps that a closed form can fill filled."""
-    table = table.assign(**{name: numbers(table[name]) for name in COSTS})
-    gaps = table[table[list(COSTS)].isna().any(axis=1)]
-    for family, rows in gaps.groupby("family"):
-        axes = rows[axes_of(rows)].astype(object).to_dict("records")
-        found = [
-            _features(
-                closed_form(Variant.of(family, **each | {"dtype": each.get("dtype", "auto")}))
-            )
-            for each in axes
-        ]
-        table = table.fillna(pd.DataFrame(found, index=rows.index, dtype=float))
-    return table
+    """One platform's records with their estimates, and any costs that a closed form adds."""
+    variants = variants_of(table)
+    costs = recorded_costs(table, variants)
+    known = pd.DataFrame(map(_features, costs), index=table.index, columns=COSTS, dtype=float)
+    table = table.assign(**{name: numbers(table[name]) for name in COSTS}).fillna(known)
+    return table.assign(**_estimate_columns(variants, costs, chip_of_platform(table)))
 
 
 def log_costs(table: pd.DataFrame) -> Any:
@@ -62,14 +105,12 @@ class Encoding:
     cost_range: tuple[Any, Any]
 
     @classmethod
-    def of(cls, table: pd.DataFrame, axes: list[str] | None = None) -> "Encoding":
-        named = [
-            a for a in axes_of(table) if a not in PLATFORM_AXES and (axes is None or a in axes)
-        ]
+    def of(cls, table: pd.DataFrame) -> "Encoding":
+        named = [axis for axis in axes_of(table) if axis not in PLATFORM_AXES]
         seen = {axis: levels(table[axis]) for axis in named}
         costs = log_costs(table)[:, :2]
         return cls(
-            varying={axis: seen[axis] for axis in varying_axes(table) if axis in seen},
+            varying={axis: seen[axis] for axis in varying_axes(table)},
             seen=seen,
             numeric=frozenset(axis for axis in named if is_numeric(table[axis])),
             cost_range=(costs.min(axis=0), costs.max(axis=0)),

@@ -9,16 +9,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 import psutil
 
-from paradnn.hardware import nvml
+from paradnn.hardware import nvml, telemetry
 from paradnn.stats import summarise_series
 from paradnn.store.records import Conditions
 
-EVERY_SECONDS = 0.1
 # From Ampere on, NVML's power is a mean over the last second, so at first it shows what ran before.
 POWER_SETTLING_SECONDS = 1.0
 # The energy counter moves every 20 to 100 ms, so a shorter window would be mostly rounding.
@@ -52,6 +51,15 @@ def _others_cpu_seconds() -> tuple[float, int]:
     return busy - time.process_time(), len(ours)
 
 
+def _summary(name: str, values: list[float]) -> dict[str, float]:
+    """The process's series are many, so they keep only what `identify` learns from."""
+    if name in telemetry.SERIES:
+        found = {"count": len(values), "mean": fmean(values), "deviation": pstdev(values)}
+    else:
+        found = summarise_series(values)
+    return {key: float(f"{value:.5g}") for key, value in found.items()}
+
+
 class Sampler:
     """Make it just before the first step, and call it after each block.
 
@@ -67,6 +75,7 @@ class Sampler:
     ) -> None:
         self._devices, self._gpus, self._whole, self._clock = devices, gpus, whole, clock
         self._series: dict[str, list[float]] = {}
+        self._process: telemetry.ProcessReader | None = None
         self._throttled: Counter[str] | None = None
         self._readings, self._due = 0, 0.0
         self._settled = clock() + POWER_SETTLING_SECONDS
@@ -96,13 +105,17 @@ class Sampler:
             values.pop("power_watts", None)
         if (memory := self._memory()) is not None:
             values["memory_bytes"] = memory
+        if self._process:
+            values |= self._process.readings()
+        elif telemetry.is_supported():
+            self._process = telemetry.ProcessReader(os.getpid(), with_children=False)
         for name, value in values.items():
             self._series.setdefault(name, []).append(value)
         reasons = [found for gpu in self._gpus if (found := gpu.throttle_reasons()) is not None]
         if reasons:
             self._throttled = self._throttled or Counter()
             self._throttled.update({reason for found in reasons for reason in found})
-        self._due = self._clock() + EVERY_SECONDS
+        self._due = self._clock() + telemetry.EVERY_SECONDS
 
     def _memory(self) -> float | None:
         if self._devices[0].platform == "cpu":
@@ -131,10 +144,7 @@ class Sampler:
         watts, busy = self._mean_watts(), self._others_share()
         counts = [count for gpu in self._gpus if (count := gpu.processes()) is not None]
         return Conditions(
-            series={
-                name: {key: float(f"{v:.5g}") for key, v in summarise_series(values).items()}
-                for name, values in self._series.items()
-            },
+            series={name: _summary(name, values) for name, values in self._series.items()},
             mean_watts=watts,
             throttled=None
             if self._throttled is None

@@ -1,0 +1,141 @@
+"""Other people's timings of GPUs, and the estimator's times for the same work.
+
+PARADNN_PUBLIC_TIMINGS names their folder. docs/prediction.md says where the files come from.
+"""
+
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from paradnn.analysis.estimates import kernel_time
+from paradnn.analysis.estimates.estimate import capacity_of, estimate_parts
+from paradnn.analysis.estimates.kernels import Layout, gather_kernels
+from paradnn.analysis.estimates.step_parts import step_parts
+from paradnn.costs.closed_forms import closed_form, forward_pass
+from paradnn.costs.operations import Kind
+from paradnn.costs.step import Execution, step_work
+from paradnn.hardware.catalogue import Chip, chip_named
+from paradnn.spec.variant import Variant
+
+# For each dtype of matmul.csv.gz: its units, its peak's name, and the bytes of an element of the
+# activations, the weights and the result. An fp8 matmul first reads its activations in 16 bits and
+# writes them in 8.
+DTYPES = {
+    "float32": ("vector", "float32", (4, 4, 4)),
+    "bfloat16": ("matrix", "bfloat16", (2, 2, 2)),
+    "int8_wo": ("int8-weights", "bfloat16", (2, 1, 2)),
+    "fp8": ("8-bit", "fp8", (4, 1, 2)),
+}
+# The float32 TFLOP/s, GB/s, architecture, board and cores of devices that the catalogue lacks.
+_UNLISTED = {
+    "Tesla P4": (5.5, 192, "Pascal", "low-power", 20),
+    "AMD Instinct MI100": (46.1, 1229, "CDNA", "hbm", 120),
+    "AMD Instinct MI210": (45.3, 1638, "CDNA", "hbm", 104),
+    "AMD Instinct MI250": (45.3, 1638, "CDNA", "hbm", 104),
+}
+_BOARDS = {"NVIDIA A100": "NVIDIA A100 SXM4 40GB", "NVIDIA H100": "NVIDIA H100 SXM"}
+_LLAMA = dict(layers=32, width=4096, heads=32, head_dim=128, vocab_size=32000, dtype="bfloat16")
+_LLAMA |= dict(tied=False, experts=1, active_experts=1)
+_SERVED = {
+    "meta-llama/Llama-2-7b-hf": _LLAMA | dict(kv_heads=32, ffn=11008),
+    "mistralai/Mistral-7B-v0.1": _LLAMA | dict(kv_heads=8, ffn=14336),
+}
+
+
+@cache
+def read(name):
+    if not (folder := os.getenv("PARADNN_PUBLIC_TIMINGS")):
+        sys.exit("Set PARADNN_PUBLIC_TIMINGS to the folder with matmul.csv.gz and the others.")
+    return pd.read_csv(Path(folder, name))
+
+
+def chip_of(device):
+    if device in _UNLISTED:
+        rate, bandwidth, *traits = _UNLISTED[device]
+        return Chip(device, [], 1, {"float32": rate}, 0, bandwidth, [], *traits, link_gbs=32)
+    return chip_named(_BOARDS.get(device, device))
+
+
+def matmul_seconds(rows, fit):
+    """For rows of one device and dtype."""
+    chip, (_, peak, (left, right, result)) = (
+        chip_of(rows["device"].iloc[0]),
+        DTYPES[rows["dtype"].iloc[0]],
+    )
+    b, m, k, n = shape = rows[["batch", "m", "k", "n"]].to_numpy(dtype=float).T
+    moved = b * (m * k * left + k * n * right + m * n * result)
+    parts = kernel_time.matmul(shape, 2 * b * m * k * n, moved, chip.tflops[peak] * 1e12, chip, fit)
+    return fit["latency"] + kernel_time.overlapped(*parts, fit)
+
+
+def convolution_seconds(rows, fit):
+    chip = chip_of(rows["device"].iloc[0])
+    side = (rows["size"] + 2 * rows["padding"] - rows["kernel"]) // rows["stride"] + 1
+    m, k, n = (
+        rows["batch"] * side**2,
+        rows["kernel"] ** 2 * rows["channels_in"],
+        rows["channels_out"],
+    )
+    shape = np.array([np.ones(len(rows)), m, k, n])
+    moved = 4 * (rows["batch"] * rows["size"] ** 2 * rows["channels_in"] + k * n + m * n).to_numpy()
+    rate = chip.tflops["float32"] * 1e12
+    compute, memory = kernel_time.matmul(shape, 2 * shape.prod(axis=0), moved, rate, chip, fit)
+    return fit["latency"] + kernel_time.overlapped(compute * fit["convolution"], memory, fit)
+
+
+def attention_seconds(rows, fit):
+    chip = chip_of(rows["device"].iloc[0])
+    columns = ["batch", "length", "heads", "kv_heads", "head_dim"]
+    batch, keys, heads, kv_heads, size = rows[columns].to_numpy(dtype=float).T
+    is_prefill = (rows["phase"] == "prefill").to_numpy()
+    queries, pairs = (
+        np.where(is_prefill, keys, 1),
+        np.where(is_prefill, keys * (keys + 1) / 2, keys),
+    )
+    flops, moved = (
+        4 * batch * heads * size * pairs,
+        4 * batch * size * (heads * queries + kv_heads * keys),
+    )
+    rate = chip.tflops["bfloat16"] * 1e12
+    parts = kernel_time.fused_attention(keys, flops, moved, rate, chip, fit)
+    return fit["attention_latency"] + kernel_time.overlapped(*parts, fit)
+
+
+def eager_terms(row, fitted):
+    """With nothing fused: the seconds of the matmuls, of a pass over the scores, and of one over
+    the activations. How many passes eager PyTorch makes is left to a fit."""
+    chip = chip_of(row.device)
+    sizes = dict(layers=row.layers, width=row.width, heads=row.heads, length=row.length)
+    variant = Variant.of(
+        "transformer",
+        **sizes | dict(vocab_size=max(row.vocab_size, 1), causal=False),
+        **dict(batch_size=row.batch_size, mode=row.mode, dtype="float32"),
+    )
+    work = step_work(variant, forward_pass(variant), Execution(fused_attention=False))
+    work = [
+        w._replace(precision="float32") for w in work if w.kind in (Kind.MATMUL, Kind.ATTENTION)
+    ]
+    matmuls = step_parts(gather_kernels([Layout.of(variant)], [work]), 1, chip, fitted).sum()
+    bandwidth = chip.bytes_per_second * fitted.constants(chip, "vector")["stream_share"]
+    tokens = 4 * row.layers * row.batch_size * row.length
+    return matmuls, tokens * row.heads * row.length / bandwidth, tokens * row.width / bandwidth
+
+
+def request_seconds(row, fitted):
+    """Those of the prefill and of all decoding steps.
+
+    A batch whose caches do not fit at once is served in turns.
+    """
+    chip, model = chip_of(row.device), Variant.of("llm", **_SERVED[row.model], batch_size=1)
+    longest = forward_pass(model.having(mode="decode", length=2 * row.length))
+    room = (capacity_of(chip) - 2 * longest.params) // longest.cache_bytes
+    turns = int(np.ceil(row.batch_size / room))
+    model = model.having(batch_size=int(np.ceil(row.batch_size / turns)))
+    steps = [model.having(mode="infer", length=row.length)]
+    steps += [model.having(mode="decode", length=3 * row.length // 2)]
+    prefill, decode = estimate_parts(chip, steps, list(map(closed_form, steps)), fitted).sum(axis=1)
+    return turns * (prefill + row.length * decode)

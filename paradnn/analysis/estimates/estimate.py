@@ -1,0 +1,121 @@
+"""Estimates for variants on a chip of the catalogue, or on a platform that a table describes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from paradnn.analysis.axes import numbers
+from paradnn.analysis.estimates.constants import Fitted, shipped
+from paradnn.analysis.estimates.kernels import Layout, gather_kernels, work_of
+from paradnn.analysis.estimates.memory import estimate_memory
+from paradnn.analysis.estimates.step_parts import (
+    PARTS,
+    arithmetic_on,
+    execution_on,
+    step_parts,
+    units_of,
+)
+from paradnn.costs.totals import Costs
+from paradnn.hardware.catalogue import GIGA, TERA, Chip, chip_named
+from paradnn.number_formats import DTYPES, HALF_DTYPES, matmul_format
+from paradnn.spec.variant import Variant
+
+DISCLAIMER = (
+    "Estimates are not measurements. They rest on timings made with other software than ours "
+    "(PyTorch, TensorRT-LLM and TensorFlow), and no TPU after v2 is among those."
+)
+PART_COLUMNS = [f"_{name}" for name in PARTS]
+# A worker takes this share of a device's memory, and a memory estimate errs by about that, in logs.
+USABLE_SHARE, MEMORY_DEVIATION = 0.9, 0.15
+# A table does not say what kind of device an unknown one is, but no CPU of ours has this bandwidth.
+ACCELERATOR_BANDWIDTH = 200e9
+# FLOPs per byte, for a device whose bandwidth is unknown.
+USUAL_RIDGE = 50
+
+
+def resolve_on(chip: Chip, variant: Variant) -> Variant:
+    """`all` is the devices of one chip."""
+    dtype = next((name for name in HALF_DTYPES if name in chip.tflops), "float32")
+    return variant.resolved(dtype, chip.devices_per_chip)
+
+
+def chip_of_platform(records: pd.DataFrame) -> Chip:
+    """Its entry in the catalogue, or else one made from its ceilings, peaks or best rate."""
+    if (chip := chip_named(next(iter(records["hardware"].dropna()), None))) and chip.tflops:
+        return chip
+    devices = np.nan_to_num(numbers(records["devices"]), nan=1)
+
+    def best(*columns: str, among: Any = True) -> float:
+        found = (np.nan_to_num(numbers(records[name]) / devices * among).max() for name in columns)
+        return float(next(filter(None, found), 0))
+
+    columns = ("ceiling_flops_per_second", "peak_flops_per_second", "flops_per_second")
+    rate = best(*columns) or TERA
+    rates = {d: best(*columns, among=records["dtype"].isin([d]).to_numpy()) or rate for d in DTYPES}
+    bandwidth = best("ceiling_bytes_per_second", "peak_bytes_per_second") or rate / USUAL_RIDGE
+    is_cpu = bandwidth < ACCELERATOR_BANDWIDTH
+    return Chip(
+        name="CPU" if is_cpu else "unknown",
+        kinds=[],
+        devices_per_chip=1,
+        tflops={dtype: rate / TERA for dtype, rate in rates.items()},
+        memory_gb=np.nan_to_num(numbers(records["device_memory_bytes"])).max() / GIGA,
+        bandwidth_gbs=bandwidth / GIGA,
+        sources=[],
+        architecture="CPU" if is_cpu else "unknown",
+        board="unknown",
+        cores=1 if is_cpu else 80,
+        link_gbs=bandwidth / GIGA if is_cpu else 32,
+    )
+
+
+def estimate_parts(
+    chip: Chip, variants: Sequence[Variant], costs: Sequence[Costs], fitted: Fitted | None = None
+) -> Any:
+    """A row of seconds for each variant, and a column for each part of its step."""
+    layouts = [Layout.of(variant) for variant in variants]
+    executions = {layout: execution_on(chip, layout.dtype) for layout in set(layouts)}
+    works = [work_of(v, c, executions[n]) for v, c, n in zip(variants, costs, layouts, strict=True)]
+    return step_parts(gather_kernels(layouts, works), len(variants), chip, fitted or shipped())
+
+
+def memory_columns(
+    chip: Chip, variants: Sequence[Variant], costs: Sequence[Costs], capacity: float
+) -> dict[str, Any]:
+    """`capacity` is the bytes that one device offers a step, or 0 if that is unknown."""
+    needs = np.array(
+        [
+            estimate_memory(v, c.forward, execution_on(chip, v["dtype"]), chip, shipped())
+            if c.forward and c.forward.operations
+            else np.nan
+            for v, c in zip(variants, costs, strict=True)
+        ]
+    )
+    chance = ndtr(np.log((capacity or np.nan) / needs) / MEMORY_DEVIATION)
+    return {"memory_bytes": needs.round(), "fit_probability": chance}
+
+
+def capacity_of(chip: Chip) -> float:
+    # Memory is sold in units of 2**30 bytes.
+    return USABLE_SHARE * chip.memory_gb * 2**30 / chip.devices_per_chip
+
+
+def reach_on(chip: Chip, variants: Sequence[Variant]) -> Any:
+    """Half the width of each estimate's 90% interval, in logs."""
+
+    def reach(dtype: str, quantization: str) -> float:
+        arithmetic = arithmetic_on(chip, dtype, matmul_format(quantization) or "")
+        return shipped().reach[shipped().kinship(chip, units_of(chip, arithmetic, quantization))]
+
+    setups = [(variant["dtype"], variant["quantization"]) for variant in variants]
+    by_setup = {setup: reach(*setup) for setup in set(setups)}
+    return np.array([by_setup[setup] for setup in setups])
+
+
+def bounds_of(parts: Any) -> Any:
+    names = np.array(list(dict.fromkeys(PARTS.values())))
+    membership = np.array(list(PARTS.values()))[:, None] == names
+    return names[(parts @ membership).argmax(axis=1)].astype(object)

@@ -1,0 +1,72 @@
+"""How long one kernel takes on a chip. Every function takes arrays of kernels.
+
+A shape is (batch, rows, inner, columns), and rates are those of one device.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from paradnn.analysis.estimates.constants import Constants
+from paradnn.hardware.catalogue import Chip
+
+_GPU_TILES = ((128, 128), (128, 64), (64, 64), (64, 32), (32, 32))
+# The pieces of a result that one core works on, either way round, and the step of the inner size.
+_GEOMETRY = {"gpu": (_GPU_TILES, 8), "tpu": (((128, 8),), 128), "cpu": (((16, 4),), 1)}
+# Wide loads need rows of a multiple of this many elements.
+ALIGNMENT = 8
+
+
+def _matmul_waste(shape: Any, chip: Chip, fit: Constants) -> Any:
+    """A matmul's time over that of its FLOPs at the sustained rate, with the best size of tile.
+
+    Tiles are padded, small ones reuse less, and the last wave of them leaves cores idle.
+    """
+    batch, rows, inner, columns = shape
+    tiles, step = _GEOMETRY[chip.backend]
+    cores, best = chip.cores / chip.devices_per_chip, np.inf
+    largest = 1 / tiles[0][0] + 1 / tiles[0][1]
+    for height, width in {*tiles, *(tile[::-1] for tile in tiles)}:
+        waves = batch * np.ceil(rows / height) * np.ceil(columns / width) / cores
+        # With less than one wave, splitting the inner dimension puts some idle cores to work.
+        paid = np.where(
+            waves < 1,
+            waves ** fit["split_power"],
+            waves + fit["last_wave"] * (np.ceil(waves) - waves),
+        )
+        loading = 1 + fit["tile_overhead"] * (1 / height + 1 / width - largest)
+        best = np.minimum(best, paid * cores * height * width * loading)
+    depth = np.ceil(inner / step) * step + fit["prologue"]
+    is_ragged = (inner % ALIGNMENT > 0) | (columns % ALIGNMENT > 0)
+    padded = best * depth / (batch * rows * inner * columns)
+    return padded * np.where(is_ragged, fit["ragged"], 1)
+
+
+def matmul(
+    shape: Any, flops: Any, moved: Any, rate: float, chip: Chip, fit: Constants
+) -> tuple[Any, Any]:
+    """The seconds of its arithmetic, and those of its memory traffic."""
+    compute = flops * _matmul_waste(shape, chip, fit) / (rate * fit["rate_share"])
+    return compute, moved / (chip.bytes_per_second * fit["bandwidth_share"])
+
+
+def fused_attention(
+    keys: Any, flops: Any, moved: Any, rate: float, chip: Chip, fit: Constants
+) -> tuple[Any, Any]:
+    """The same for attention over `keys` positions. It takes a long sequence to reach the rate."""
+    compute = flops * (1 + fit["attention_ramp"] / keys) / (rate * fit["attention_share"])
+    return compute, moved / (chip.bytes_per_second * fit["attention_bandwidth_share"])
+
+
+def overlapped(compute: Any, memory: Any, fit: Constants) -> Any:
+    """Between their sum, at a power of 1, and the longer of the two."""
+    longer = np.maximum(np.maximum(compute, memory), 1e-30)
+    return longer * (1 + (np.minimum(compute, memory) / longer) ** fit["overlap"]) ** (
+        1 / fit["overlap"]
+    )
+
+
+def collective(moved: Any, devices: Any, chip: Chip, fit: Constants) -> Any:
+    """On a ring, each device sends all of its bytes but its own share."""
+    link = chip.link_gbs * 1e9 / chip.devices_per_chip * fit["link_share"]
+    return moved * (devices - 1) / devices / link

@@ -1,0 +1,124 @@
+"""A step's estimated time on a chip, as the sum of its kernels' times."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from paradnn.analysis.estimates import kernel_time
+from paradnn.analysis.estimates.constants import Fitted
+from paradnn.analysis.estimates.kernels import Kernels, Layout
+from paradnn.costs.operations import Kind
+from paradnn.costs.step import Execution
+from paradnn.hardware.catalogue import TERA, Chip
+from paradnn.number_formats import HALF_DTYPES, NUMBER_FORMATS
+
+# Each part of a step, and the bound that it counts towards. A platform's records rescale each.
+PARTS = {
+    "matmul arithmetic": "compute",
+    "convolution arithmetic": "compute",
+    "matmul traffic": "memory",
+    "passes": "memory",
+    "optimizer": "memory",
+    "gathers": "memory",
+    "collectives": "memory",
+    "launches": "overhead",
+}
+_PLACE = {name: place for place, name in enumerate(PARTS)}
+# The part of each kind of kernel that only moves bytes, and its share of the bandwidth.
+_STREAMS = {
+    Kind.ELEMENTWISE: ("passes", "stream_share"),
+    Kind.REDUCTION: ("passes", "reduction_share"),
+    Kind.OPTIMIZER: ("optimizer", "stream_share"),
+    Kind.GATHER: ("gathers", "reduction_share"),
+}
+_WITH_FUSED_ATTENTION = ("Ampere", "Ada", "Hopper", "Blackwell")
+
+
+def arithmetic_on(chip: Chip, dtype: str, precision: str = "") -> str:
+    """The number format that JAX would multiply in. `precision` is what a matmul asks for."""
+    halves = [name for name in HALF_DTYPES if name in chip.tflops]
+    if precision in chip.tflops:
+        return precision
+    if precision in ("int8", "fp8") or chip.backend == "tpu":
+        return next(iter(halves), "float32")
+    if dtype == "float32" and "tf32" in chip.tflops:
+        return "tf32"
+    return dtype if dtype in chip.tflops else "float32"
+
+
+def units_of(chip: Chip, arithmetic: str, quantization: str = "none") -> str:
+    """Which of a chip's fits applies."""
+    if NUMBER_FORMATS[arithmetic].bits == 8:
+        return "8-bit"
+    if arithmetic == "float32" or chip.architecture in ("Pascal", "CPU"):
+        return "vector"
+    return "int8-weights" if quantization == "int8-weights" else "matrix"
+
+
+def execution_on(chip: Chip, dtype: str) -> Execution:
+    is_fused = chip.architecture in _WITH_FUSED_ATTENTION and dtype in HALF_DTYPES
+    return Execution(fused_attention=is_fused)
+
+
+def step_parts(kernels: Sequence[Kernels], count: int, chip: Chip, fitted: Fitted) -> Any:
+    """Seconds, with a row for each of `count` variants and a column for each of `PARTS`."""
+    parts = np.zeros((count, len(PARTS)))
+    for group in kernels:
+        seconds, places = _kernel_seconds(group, chip, fitted)
+        # The timings of plain float32 had the host's latency in them, which a compiled step lacks.
+        launching = group.launches * fitted.constants(chip, "matrix")["latency"]
+        stretch = _pipeline_stretch(group.layout)
+        np.add.at(parts, (group.users, places[group.uses]), stretch * seconds[group.uses])
+        np.add.at(parts[:, _PLACE["launches"]], group.users, stretch * launching[group.uses])
+    return parts
+
+
+def _pipeline_stretch(layout: Layout) -> float:
+    """A pipeline's stages wait while it fills and drains."""
+    if layout.parallelism != "pipeline":
+        return 1
+    return (layout.microbatches + layout.devices - 1) / layout.microbatches
+
+
+def _kernel_seconds(kernels: Kernels, chip: Chip, fitted: Fitted) -> tuple[Any, Any]:
+    """Each kernel's time without its launch, and the place of the part that it belongs to."""
+    layout, kinds = kernels.layout, kernels.kinds
+    seconds, places = np.zeros(len(kinds)), np.zeros(len(kinds), dtype=int)
+    fit = fitted.constants(chip, "vector")
+    for kind, (part, share) in _STREAMS.items():
+        own = kinds == kind
+        seconds[own] = kernels.bytes[own] / (chip.bytes_per_second * fit[share])
+        places[own] = _PLACE[part]
+    own = kinds == Kind.COLLECTIVE
+    seconds[own] = kernel_time.collective(kernels.bytes[own], layout.devices, chip, fit)
+    places[own] = _PLACE["collectives"]
+
+    for kind in (Kind.MATMUL, Kind.CONVOLUTION, Kind.ATTENTION):
+        for precision in np.unique(kernels.precisions[kinds == kind]):
+            own = (kinds == kind) & (kernels.precisions == precision)
+            seconds[own], is_compute = _multiplying(kernels, own, kind, precision, chip, fitted)
+            part = "convolution arithmetic" if kind == Kind.CONVOLUTION else "matmul arithmetic"
+            places[own] = np.where(is_compute, _PLACE[part], _PLACE["matmul traffic"])
+    return seconds, places
+
+
+def _multiplying(
+    kernels: Kernels, own: Any, kind: Kind, precision: str, chip: Chip, fitted: Fitted
+) -> tuple[Any, Any]:
+    """The seconds of some kernels of one kind and precision, and whether arithmetic bounds each."""
+    layout = kernels.layout
+    arithmetic = arithmetic_on(chip, layout.dtype, precision)
+    units = units_of(chip, arithmetic, layout.quantization if kind == Kind.MATMUL else "none")
+    fit = fitted.constants(chip, units)
+    rate = chip.tflops.get(arithmetic, np.nan) * TERA / chip.devices_per_chip
+    shapes, amounts = kernels.shapes[:, own], (kernels.flops[own], kernels.bytes[own])
+    if kind == Kind.ATTENTION and execution_on(chip, layout.dtype).fused_attention:
+        keys = np.maximum(shapes[2], shapes[3])
+        compute, memory = kernel_time.fused_attention(keys, *amounts, rate, chip, fit)
+    else:
+        compute, memory = kernel_time.matmul(shapes, *amounts, rate, chip, fit)
+    if kind == Kind.CONVOLUTION:
+        # Plain float32 gains from Winograd's method, which matrix units do not use.
+        compute *= fit["convolution"] if units == "vector" else max(fit["convolution"], 1)
+    return kernel_time.overlapped(compute, memory, fit), compute >= memory

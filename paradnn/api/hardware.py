@@ -1,0 +1,30 @@
+"""`paradnn.hardware`."""
+
+import pandas as pd
+
+from paradnn.analysis.estimates.constants import shipped
+from paradnn.analysis.estimates.estimate import resolve_on
+from paradnn.analysis.estimates.step_parts import arithmetic_on, units_of
+from paradnn.hardware.catalogue import catalogue
+from paradnn.number_formats import NUMBER_FORMATS
+from paradnn.spec.variant import Variant
+
+
+def hardware() -> pd.DataFrame:
+    """The catalogue: each chip's dense peak rates, memory and bandwidth.
+
+    `estimates_from` says whose timings its estimates rest on: its `own`, a `relative`'s, or only
+    `distant` chips'.
+    """
+    rows = []
+    for chip in catalogue():
+        usual = arithmetic_on(chip, resolve_on(chip, Variant.example("fc"))["dtype"])
+        kinship = shipped().kinship(chip, units_of(chip, usual)) if chip.tflops else None
+        rows.append(
+            {"name": chip.name}
+            | {f"{name}_tflops": chip.tflops.get(name) for name in NUMBER_FORMATS}
+            | {"memory_gb": chip.memory_gb, "bandwidth_gbs": chip.bandwidth_gbs}
+            | {"devices_per_chip": chip.devices_per_chip, "estimates_from": kinship}
+            | {"note": chip.note, "sources": "; ".join(chip.sources)}
+        )
+    return pd.DataFrame(rows)

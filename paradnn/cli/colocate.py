@@ -1,0 +1,71 @@
+"""`paradnn colocate`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import paradnn
+from paradnn.cli import options
+
+_SHOWN = [
+    "model",
+    "beside",
+    "jobs",
+    "status",
+    "slowdown",
+    "p99_seconds",
+    "system_throughput",
+    "fairness",
+]
+
+
+def colocate(
+    context: typer.Context,
+    sweep: options.Sweep,
+    out: options.Out = None,
+    jobs: Annotated[
+        list[int] | None,
+        Option(
+            metavar="N", help="Run 1 to N copies. If repeated, just those counts.  [default: 2]"
+        ),
+    ] = None,
+    sample: options.Sample = None,
+    window: Annotated[str, Option(metavar="TIME", help="How long jobs are timed together.")] = "3s",
+    pin: Annotated[bool, Option("--pin", help="Give each job cores of its own.")] = False,
+    threads: Annotated[
+        bool, Option("--threads", help="Use threads of one process, as on a TPU.")
+    ] = False,
+    retry: Annotated[bool, Option("--retry", help="Measure the groups that failed again.")] = False,
+    name: options.Name = None,
+    device: options.Device = "auto",
+    timeout: options.Timeout = "10m",
+    report: options.Report = True,
+    format: options.TableFormat = "table",
+) -> None:
+    """Time jobs that share one device. The same command resumes."""
+    from paradnn.analysis.colocation import sharing_findings, with_setting
+    from paradnn.cli.tables import print_table
+
+    # The other flags have the names of the function's arguments.
+    arguments = {n: v for n, v in context.params.items() if n not in ("report", "format")}
+    table = paradnn.colocate(**arguments | {"jobs": jobs or 2})
+    folder = Path(table.attrs["out"])
+    lines = [
+        line
+        for setting, rows in with_setting(table).groupby("setting", sort=False)
+        for line in (f"On {setting}:", *sharing_findings(rows))
+    ]
+    lines.append(f"Results: {folder}")
+    if format == "table":
+        names = table.drop_duplicates("variant_id").set_index("variant_id")["model"]
+        beside = table["beside"].map(names).where(~with_setting(table)["is_copies"], "its copies")
+        shown = table.assign(beside=beside.where(table["jobs"] > 1, ""))
+        print_table(shown[_SHOWN], format)
+    else:
+        print_table(table, format)
+    if report:
+        lines.append(f"Report:  {paradnn.report(folder, out=folder / 'report')}")
+    print(*lines, sep="\n", file=sys.stdout if format == "table" else sys.stderr)

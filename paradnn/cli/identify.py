@@ -1,0 +1,76 @@
+"""`paradnn identify`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+import paradnn
+from paradnn.errors import InputError, suggest
+from paradnn.spec.variant import Variant
+from paradnn.units import si
+
+_FORMATS = ("table", "json")
+
+
+class Command(TyperCommand):
+    """Keeps what follows `--` apart from the runs, which the parser would join it to."""
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        context.meta["command"] = arguments[end + 1 :]
+        return super().parse_args(context, arguments[:end])
+
+
+def identify(
+    context: typer.Context,
+    runs: Annotated[
+        list[str],
+        Argument(metavar="RUN... [-- COMMAND...]", help="Runs of this machine to learn from."),
+    ],
+    pid: Annotated[int | None, Option("--pid", metavar="PID", help="The process to watch.")] = None,
+    seconds: Annotated[str, Option(metavar="TIME", help="How long to watch.")] = "10s",
+    after: Annotated[
+        str | None, Option(metavar="TIME", help="Wait first.  [default: 10s for a command]")
+    ] = None,
+    sweep_out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the nearest variants as a sweep.")
+    ] = None,
+    format: Annotated[str, Option(metavar="table|json", help="How to print.")] = "table",
+) -> None:
+    """Say which measured variants a running job is like. A COMMAND is started, and then ended."""
+    if format.lower() not in _FORMATS:
+        raise InputError(f"--format: unknown value {format!r}. {suggest(format, _FORMATS)}")
+    command = context.meta["command"]
+    table = paradnn.identify(
+        runs, pid=pid, command=command, seconds=seconds, after=after, sweep_out=sweep_out
+    )
+    (answer,) = table.to_dict("records")
+    print(
+        json.dumps(answer, indent=1)
+        if format.lower() == "json"
+        else "\n".join(_lines(answer, sweep_out))
+    )
+
+
+def _lines(answer: dict[str, Any], sweep: Path | None) -> Iterator[str]:
+    yield "Family: {family} (confidence {confidence:.2f}). Mode: {mode}.".format(**answer)
+    yield answer["detail"]
+    among = f"{answer['candidates'][0]} records" if answer["candidates"] else "records"
+    yield "The readings that decided:"
+    for each in answer["readings"]:
+        value, low, high = (
+            si(round(each[name], 2)) for name in ("value", "records_low", "records_high")
+        )
+        yield f"  {each['meaning']}: {value}, and most {among} have {low} to {high}"
+    if answer["nearest"]:
+        yield "The nearest measured variants:"
+        yield from (f"  {Variant.of(each['family'], **each['axes'])}" for each in answer["nearest"])
+        if sweep:
+            yield f"To rank hardware for them: paradnn recommend --sweep {sweep} --on all"
+        else:
+            yield "--sweep-out FILE writes them as a sweep for `paradnn recommend`."

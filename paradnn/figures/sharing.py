@@ -1,0 +1,76 @@
+"""Sharing a device: throughput against the number of jobs, and who slows whom."""
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.colors import LogNorm
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from paradnn.analysis.cells import Cells
+from paradnn.analysis.wording import times
+from paradnn.figures import grid, style
+from paradnn.figures.chart import Chart, NothingToDraw
+
+# All matrices have one scale, from no slowdown to this one.
+WORST_SLOWDOWN = 8
+
+
+@style.styled()
+def throughput_by_jobs(rows: pd.DataFrame) -> Chart:
+    """For the rows of one setting."""
+    setting, copies = rows["setting"].iloc[0], rows[rows["is_copies"] & rows["slowdown"].notna()]
+    data = copies.groupby(["model", "jobs"], as_index=False, sort=False).agg(
+        {"system_throughput": "first", "slowdown": "max", "fairness": "first"}
+    )
+    if not (data["jobs"] > 1).any():
+        raise NothingToDraw(f"No copies were timed together on {setting}. Add some with --jobs.")
+    palette = style.colours(data["model"])
+    figure, panels = style.panels(2, f"Copies sharing {setting}", (3.9, 3.2))
+    titles = {"system_throughput": "System throughput", "slowdown": "The worst job's slowdown"}
+    counts = [1, data["jobs"].max()]
+    for axes, (column, title), turns in zip(panels, titles.items(), ([1, 1], counts), strict=True):
+        axes.plot(counts, turns, color=style.GREY, linestyle="--", linewidth=1)
+        for model, curve in data.groupby("model", sort=False):
+            axes.plot(curve["jobs"], curve[column], color=palette[model], marker="o")
+        axes.set(title=title, xlabel="Jobs", ylabel="Multiple of one job alone", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid(True, axis="y")
+    entries = [(style.dot(colour), model) for model, colour in palette.items()]
+    style.legend(
+        figure, [*entries, (Line2D([], [], color=style.GREY, linestyle="--"), "taking turns")]
+    )
+    caption = (
+        "The system's throughput is the sum of each job's share of its solo rate. Above 1, sharing "
+        "the device beats running the jobs one after another."
+    )
+    return Chart(figure, data, caption)
+
+
+@style.styled()
+def interference(rows: pd.DataFrame) -> Chart:
+    """For the rows of one setting."""
+    setting, pairs = rows["setting"].iloc[0], rows[rows["jobs"] == 2]
+    if pairs["is_copies"].all():
+        raise NothingToDraw(f"No two variants shared {setting}. Give colocate a sweep of several.")
+    names = pairs.drop_duplicates("variant_id").set_index("variant_id")["model"]
+    data = pairs.assign(beside=pairs["beside"].map(names))
+    data = data.groupby(["model", "beside"], as_index=False, sort=False)["slowdown"].max()
+    number = {name: place for place, name in enumerate(names)}
+    labels = [str(place + 1) for place in number.values()]
+    cells = Cells("Beside this job", None, labels, labels, None, None, merged=False)
+    figure, (panel,) = style.panels(1, f"Slowdown on {setting}", grid.panel_size(cells, beside=2.5))
+    grid.frame(panel, cells)
+    named = [f"{place + 1}: {style.wrapped(name, 32)}" for name, place in number.items()]
+    panel.set_yticks([place + 0.5 for place in number.values()], named)
+    panel.invert_yaxis()
+    scale, colours = LogNorm(1, WORST_SLOWDOWN, clip=True), mpl.colormaps["YlOrRd"]
+    for row in data.itertuples():
+        place = panel, number[row.beside], number[row.model]
+        if pd.isna(row.slowdown):
+            grid.paint(*place, **grid.FAILED)
+        else:
+            grid.paint(*place, times(row.slowdown), facecolor=colours(scale(row.slowdown)))
+    if data["slowdown"].isna().any():
+        style.legend(figure, [grid.key(grid.FAILED, "a job failed")])
+    caption = "How many times as slow each row's job is beside each column's. Even turns give 2×."
+    return Chart(figure, data, caption)

@@ -1,0 +1,214 @@
+"""Estimates for chips that were never measured, and how records correct them."""
+
+import json
+import os
+import runpy
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import FC, cli, record, variant, write_run, write_sweep
+
+import paradnn
+from paradnn.analysis.estimates import kernel_time
+from paradnn.analysis.estimates.constants import Fit, Fitted
+from paradnn.analysis.estimates.estimate import estimate_parts
+from paradnn.costs.closed_forms import closed_form
+from paradnn.hardware.catalogue import chip_named, find_chips
+from paradnn.store.records import Device
+
+BENCHMARKS = Path(__file__).resolve().parents[1] / "benchmarks"
+LLAMA = {"config": "llama-3-8b", "mode": "decode", "length": 1024, "batch_size": 1}
+MODEL = FC | {
+    "layers": 8,
+    "nodes": 2048,
+    "input_size": 2000,
+    "output_size": 1000,
+    "batch_size": 1024,
+}
+IDEAL = dict.fromkeys(("rate_share", "bandwidth_share", "stream_share", "reduction_share"), 1.0)
+IDEAL |= dict(link_share=1.0, ragged=1.0, last_wave=1.0, split_power=0.0, convolution=1.0)
+IDEAL |= dict(tile_overhead=0.0, prologue=0.0, overlap=1e3, latency=1e-6)
+CHIP = replace(
+    chip_named("NVIDIA T4"), tflops={"float16": 1}, bandwidth_gbs=10, cores=1, link_gbs=1
+)
+
+
+def ideal_parts(of):
+    fitted = Fitted([Fit.of(CHIP, units, IDEAL) for units in ("vector", "matrix")])
+    return estimate_parts(CHIP, [of], [closed_form(of)], fitted)[0]
+
+
+def test_an_ideal_chip_takes_its_flops_and_bytes_at_the_peaks():
+    wide, thin = (
+        variant("fc", 1, 1024, 1024, 1024, n, mode="infer", dtype="float16") for n in (1024, 32)
+    )
+    assert ideal_parts(wide).sum() == pytest.approx(2 * 2 * 1024**3 / 1e12 + 2e-6)
+    assert ideal_parts(thin).sum() == pytest.approx(2 * 2 * (1024**2 + 2 * 32 * 1024) / 1e10 + 2e-6)
+
+
+def test_several_devices_add_a_ring_all_reduce():
+    of = variant("fc", 1, 1024, 1024, 1024, 1024, dtype="float16", devices=4)
+    gradients = 4 * closed_form(of).params
+    assert ideal_parts(of)[-2] == pytest.approx(2 * 3 / 4 * gradients / 1e9)
+
+
+def test_a_ragged_shape_pays_for_whole_tiles_and_waves():
+    tpu = replace(chip_named("TPU v5e"), cores=1)
+    shapes = np.array([[1, 128, 128, 128], [1, 128, 129, 128]], dtype=float).T
+    even, ragged = kernel_time.matmul(shapes, 2 * shapes.prod(axis=0), 0, 1, tpu, IDEAL)[0]
+    assert (even, ragged) == (2 * 128**3, 4 * 128**3)
+
+
+def test_decoding_is_bound_by_reading_the_weights_and_fits_where_they_do():
+    table = paradnn.predict(sweep=LLAMA, on=["h100", "T4"]).set_index("platform")
+    h100 = table.loc["NVIDIA H100 SXM"]
+    # 7.5 G of its 8 G parameters are read at each step, in two bytes each, at up to 3.35 TB/s.
+    assert 15e9 / 3.35e12 < h100["step_seconds"] < 2 * 15e9 / 3.35e12
+    assert (h100["basis"], h100["bound"], h100["dtype"]) == ("estimated", "memory", "bfloat16")
+    assert h100["memory_bytes"] == pytest.approx(16.2e9, rel=0.1)
+    assert table["fits"].tolist() == [True, False]
+    assert "other software" in table.attrs["notes"][-1]
+    assert list(Path().rglob("*.jsonl")) == []
+
+
+def test_a_chip_without_timings_gets_a_wider_interval():
+    table = paradnn.predict(sweep=MODEL, on=["h200", "4090", "v6e"])
+    widths = (table["step_seconds_high"] / table["step_seconds"]).tolist()
+    assert 1 < widths[0] < widths[1] < widths[2]
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        *(
+            ("T4", "NVIDIA T4"),
+            ("h100", "NVIDIA H100 SXM"),
+            ("v5e", "TPU v5e"),
+            ("l4", "NVIDIA L4"),
+        ),
+        *(("a10", "NVIDIA A10"), ("rtx4090", "NVIDIA RTX 4090"), ("H100 PCIe", "NVIDIA H100 PCIe")),
+        *(
+            ("Tesla T4", "NVIDIA T4"),
+            ("a100-sxm4-80gb", "NVIDIA A100 SXM4 80GB"),
+            ("tpu-v4", "TPU v4"),
+        ),
+    ],
+)
+def test_short_names(typed, name):
+    assert [chip.name for chip in find_chips([typed])] == [name]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--on", "a100"], "could be any of NVIDIA A100 SXM4 40GB, NVIDIA A100 SXM4 80GB"),
+        (["--on", "v5"], "TPU v5e, TPU v5p"),
+        (["--on", "h1000"], "unknown chip 'h1000'"),
+        (["--on", ""], "unknown chip ''"),
+        (["--on", "t4", "--price", "l4=1"], "unknown platform 'l4'"),
+        ([], "or a chip to estimate with --on"),
+    ],
+)
+def test_bad_chips(flags, words):
+    assert words in cli("predict", "--sweep", "quick", *flags, status=2).stderr
+
+
+def test_the_catalogue_is_listed_and_every_chip_is_ranked():
+    listed = json.loads(cli("hardware", "--format", "json").stdout)
+    assert next(c for c in listed if c["name"] == "NVIDIA T4")["float16_tflops"] == 65
+    assert paradnn.hardware()["name"].tolist() == [chip["name"] for chip in listed]
+    ranked = paradnn.recommend(sweep=MODEL, on="all").set_index("platform")
+    assert set(ranked.index) == {chip["name"] for chip in listed if chip["estimates_from"]}
+    assert (
+        ranked["rank"]["NVIDIA H200 SXM"]
+        < ranked["rank"]["NVIDIA L4"]
+        < ranked["rank"]["NVIDIA P100 PCIe 16GB"]
+    )
+    assert set(ranked["basis"]) == {"estimated"}
+
+
+def test_a_price_is_for_each_chip_that_is_used():
+    table = paradnn.predict(sweep=MODEL | {"devices": [1, 4]}, on="t4", prices={"T4": 0.5})
+    dollars_per_hour = 3600 * table["examples_per_second"] / table["examples_per_dollar"]
+    assert dollars_per_hour.tolist() == pytest.approx([0.5, 2])
+    sweep = write_sweep("sweep.toml", MODEL)
+    text = cli("recommend", "--sweep", sweep, "--on", "t4", "--on", "h100", "--by", "cost",
+               "--price", "t4=0.01", "--price", "h100=99").stdout  # fmt: skip
+    assert text.index("NVIDIA T4") < text.index("NVIDIA H100")
+
+
+def slow_t4(count, name="mine", **fields):
+    """A T4 that takes three times the estimate."""
+    sizes = [(n, b) for n in (256, 1024, 4096) for b in (64, 512, 4096, 8192)][:count]
+    variants = [variant("fc", 4, n, 2000, 1000, b, dtype="float16") for n, b in sizes]
+    parts = estimate_parts(chip_named("NVIDIA T4"), variants, list(map(closed_form, variants)))
+    records = [
+        record(v, 3 * seconds) for v, seconds in zip(variants, parts.sum(axis=1), strict=True)
+    ]
+    return write_run(
+        name, records, device=Device(backend="gpu", kind="Tesla T4", count=1), **fields
+    )
+
+
+def test_ten_records_of_another_family_correct_the_estimate_and_take_its_place():
+    rnn = dict(
+        family="rnn",
+        cell="lstm",
+        layers=2,
+        embedding_size=512,
+        length=20,
+        vocab_size=64,
+        batch_size=256,
+    )
+    plain = paradnn.predict(sweep=rnn, on="t4").iloc[0]
+    (corrected,) = paradnn.predict(slow_t4(10), sweep=rnn, on="t4").itertuples()
+    assert (corrected.platform, corrected.basis) == ("mine", "predicted")
+    assert corrected.step_seconds == pytest.approx(3 * plain["step_seconds"], rel=0.15)
+
+
+def test_a_measured_variant_keeps_its_time_and_a_few_records_shift_the_rest():
+    sweep = MODEL | {"layers": 4, "nodes": 256, "batch_size": [64, 128]}
+    table, plain = paradnn.predict(slow_t4(3), sweep=sweep), paradnn.predict(sweep=sweep, on="t4")
+    assert table["basis"].tolist() == ["measured", "predicted"]
+    assert (table["step_seconds"] / plain["step_seconds"]).tolist() == pytest.approx([3, 3**0.75])
+
+
+def test_recommend_warns_of_differing_software():
+    runs = slow_t4(2, "a"), slow_t4(2, "b", software={"jax": "2.0"})
+    assert (
+        "jax 1.0 against 2.0"
+        in cli("recommend", *runs, "--sweep", write_sweep("s.toml", MODEL)).stderr
+    )
+
+
+@pytest.mark.slow
+def test_a_plugin_is_estimated_and_predicted_from_the_published_fc_records():
+    cli("families", "new", "Net")
+    table = paradnn.predict("tpu-v2-published", sweep="net.toml", on="l4")
+    assert table.groupby("platform")["basis"].agg(set).to_dict() == {
+        "TPU v2 board": {"predicted"},
+        "NVIDIA L4": {"estimated"},
+    }
+    assert table["memory_bytes"].notna().all()
+
+
+def test_a_report_draws_estimates_apart_and_keeps_them_out_of_its_findings():
+    plain, page = (paradnn.report(slow_t4(2), out=f"r{len(on)}", on=on) for on in ([], ["l4"]))
+    assert plain.with_name("summary.md").read_text() == page.with_name("summary.md").read_text()
+    assert "estimated, not measured" in (page.parent / "figures/estimates.svg").read_text()
+
+
+def test_the_shipped_constants_fit_the_public_matmuls(monkeypatch):
+    if not os.getenv("PARADNN_PUBLIC_TIMINGS"):
+        pytest.skip("set PARADNN_PUBLIC_TIMINGS to the folder with matmul.csv.gz")
+    from paradnn.analysis.estimates.constants import shipped
+
+    monkeypatch.setattr(sys, "path", [str(BENCHMARKS), *sys.path])
+    public = runpy.run_path(str(BENCHMARKS / "public_timings.py"))
+    for (device, dtype), rows in public["read"]("matmul.csv.gz").groupby(["device", "dtype"]):
+        fit = shipped().constants(public["chip_of"](device), public["DTYPES"][dtype][0])
+        errors = public["matmul_seconds"](rows, fit) / rows["seconds"] - 1
+        assert errors.abs().median() < 0.2, (device, dtype)
