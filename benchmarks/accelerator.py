@@ -55,7 +55,8 @@ def sharing(folder, device, options):
     if options.rehearse:
         sweep, amount = folder / "two-families.toml", ["--max-sampling", "0.3s"]
         fc = 'family = "fc"\nlayers = 1\nnodes = 8\ninput_size = 8\noutput_size = 8'
-        rnn = 'family = "rnn"\ncell = "basic"\nlayers = 1\nembedding_size = 8\nlength = 2\nvocab_size = 8'
+        rnn = 'family = "rnn"\ncell = "basic"\nlayers = 1\n'
+        rnn += "embedding_size = 8\nlength = 2\nvocab_size = 8"
         batches = "batch_size = { from = 1, to = 9, step = 1 }"
         sweep.write_text("\n".join(f"[[grid]]\n{axes}\n{batches}" for axes in (fc, rnn)))
     yield "telemetry", 280, paradnn("run", sweep, *amount, *place)

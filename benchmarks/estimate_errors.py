@@ -49,9 +49,7 @@ def show_by_group(name, errors):
 
 
 def gpu_fits():
-    """No GPU's links were timed, so they get a plain half of their rate."""
-    fits = [fit for fit in constants.shipped().fits if fit.backend == "gpu"]
-    return [fit._replace(constants=fit.constants | {"link_share": 0.5}) for fit in fits]
+    return fitting.with_plain_links([f for f in constants.shipped().fits if f.backend == "gpu"])
 
 
 def shapes(options):
@@ -108,15 +106,11 @@ def requests(options):
     """The other model gives each GPU one factor, for all that its serving software does."""
     table, fitted = public.read("llm-requests.csv"), Fitted(gpu_fits())
     plain = [public.request_seconds(row, fitted) / row.seconds for row in table.itertuples()]
-    table, errors, reaches = table.assign(error=np.log(plain)), [], []
-    for model in table["model"].unique():
-        out = table["model"] == model
-        misses = table["error"] - table["device"].map(
-            table[~out].groupby("device")["error"].median()
-        )
-        errors.append(misses[out])
-        reaches.append(np.full(out.sum(), conformal_bound(np.abs(misses[~out]))))
-    show("Requests, one model", errors, reaches)
+    table, errors = table.assign(error=np.log(plain)), {}
+    for model, own in table.groupby("model"):
+        factors = table.drop(own.index).groupby("device")["error"].median()
+        errors[model] = (own["error"] - own["device"].map(factors)).to_numpy()
+    show_by_group("Requests, one model", errors)
 
 
 def published(options):

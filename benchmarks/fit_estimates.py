@@ -46,6 +46,7 @@ RANGES = {
     "attention_share": (0.05, 0.6, 1.2),
     "attention_bandwidth_share": (0.1, 0.8, 1),
     "attention_ramp": (1, 300, 5000),
+    "convolution_latency": (1e-7, 2e-5, 1e-2),
     # These belong to the timings, and are not shipped.
     "attention_latency": (1e-6, 1e-5, 1e-4),
     "host_seconds": (1e-4, 2e-3, 1e-2),
@@ -53,6 +54,7 @@ RANGES = {
     "host_seconds_per_input": (1e-11, 1e-9, 1e-7),
 }
 MATMUL = list(RANGES)[:9]
+ATTENTION = [name for name in RANGES if name.startswith("attention")]
 _NOT_SHIPPED = list(RANGES)[-4:]
 # A weak pull towards the first values settles the constants that the data says nothing about.
 PULL = 0.3
@@ -104,7 +106,7 @@ def fit_gpus(matmuls):
         }
     for name, units, names, seconds_of in (
         ("convolution.csv.gz", "vector", ["convolution"], public.convolution_seconds),
-        ("attention.csv.gz", "matrix", list(RANGES)[13:17], public.attention_seconds),
+        ("attention.csv.gz", "matrix", ATTENTION, public.attention_seconds),
     ):
         for rows, known in each_device(name, units):
             base = {"ragged": 1} | known
@@ -139,6 +141,32 @@ def step_timer(rows, gpu_fits, units):
     return chip, seconds
 
 
+def add_convolution_latency(gpu_fits):
+    """XLA surrounds each call of cuDNN with small kernels. Only our own runs can show their cost."""
+    table = finished_with_closed_form(
+        [run for run in paradnn.reference_runs() if run not in cpu_runs()]
+    )
+    rows = table[(table["family"] == "cnn") & table["hardware"].str.startswith("NVIDIA")]
+    for _, own in rows.groupby("platform"):
+        chip, variants = chip_of_platform(own), variants_of(own)
+        costs = recorded_costs(own, variants)
+        known = next(fit for fit in gpu_fits if fit.traits == Fit.of(chip, "matrix", {}).traits)
+
+        def seconds(found, chip=chip, variants=variants, costs=costs, known=known):
+            known.constants.update(found)
+            return estimate_parts(chip, variants, costs, Fitted(with_plain_links(gpu_fits))).sum(
+                axis=1
+            )
+
+        found = solve(["convolution_latency"], seconds, own["step_seconds"].to_numpy())
+        known.constants.update(_shippable(known._replace(constants=found)).constants)
+
+
+def with_plain_links(gpu_fits):
+    """No GPU's links were timed. Without the TPU's fit to borrow from, they get half their rate."""
+    return [fit._replace(constants=fit.constants | {"link_share": 0.5}) for fit in gpu_fits]
+
+
 def fit_tpu(gpu_fits):
     """The published run was fed by a host, whose time is fitted too and then dropped."""
     rows = finished_with_closed_form("tpu-v2-published")
@@ -146,6 +174,7 @@ def fit_tpu(gpu_fits):
     batch, inputs = (rows[axis].to_numpy(dtype=float) for axis in ("batch_size", "input_size"))
     # One systolic array has no waves, and its tiles are padded already.
     fixed = dict(tile_overhead=1e-3, split_power=1, last_wave=1e-3, ragged=1, prologue=1, overlap=3)
+    fixed["convolution_latency"] = RANGES["convolution_latency"][0]
 
     def seconds(c):
         own = {n: v for n, v in c.items() if n not in _NOT_SHIPPED} | tied(c)
@@ -173,7 +202,8 @@ def fit_cpu(gpu_fits):
     platforms = [rows for _, rows in table.groupby("platform")]
     timers = [step_timer(rows, gpu_fits, "vector") for rows in platforms]
     fixed = dict(tile_overhead=1e-3, split_power=1, last_wave=1e-3, ragged=1, link_share=1)
-    names = [name for name in list(RANGES)[:12] if name not in fixed]
+    others = ["convolution", "convolution_latency", "stream_share", "reduction_share"]
+    names = [name for name in MATMUL + others if name not in fixed]
     measured = np.concatenate([rows["step_seconds"] for rows in platforms])
     found = solve(names, lambda c: np.concatenate([t(fixed | c) for _, t in timers]), measured)
     return _shippable(Fit.of(timers[0][0], "vector", fixed | found))
@@ -245,6 +275,7 @@ def fit_reach(matmuls, fitted, gpu_fits):
 def main():
     matmuls = public.read("matmul.csv.gz")
     gpu_fits = fit_gpus(matmuls)
+    add_convolution_latency(gpu_fits)
     fits = [*gpu_fits, fit_tpu(gpu_fits), fit_cpu(gpu_fits)]
     stored = {
         "credit": CREDIT,

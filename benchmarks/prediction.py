@@ -67,9 +67,8 @@ def evaluate(table, sweep, seed, adaptive):
 
 
 def main(options):
-    for (platform, family), table in with_costs(paradnn.load(options.runs)).groupby(
-        ["platform", "family"]
-    ):
+    for (platform, family), records in paradnn.load(options.runs).groupby(["platform", "family"]):
+        table = with_costs(records)
         done = int((table["status"] == "ok").sum())
         if done >= FIRST_RECORDS + 3:
             results = [

@@ -66,11 +66,13 @@ def held_out(records):
         ("family", [record.family for record in records]),
         ("mode", [record.variant["mode"] for record in records]),
     ):
-        called, labels = Recogniser(features, labels).held_out, np.array(labels, dtype=object)
+        recogniser = Recogniser(features, labels)
+        called, labels = recogniser.held_out, recogniser.labels
         score = f1_score(labels, called, labels=sorted(set(labels)), average="macro")
         right = np.mean((called == labels)[called != UNKNOWN])
         print(f"The {name} of {len(labels)} held-out variants: macro F-score {score:.2f}.", end=" ")
         print(f"{np.mean(called != UNKNOWN):.0%} are named, {right:.0%} of those rightly.")
+        print("Reliable:", ", ".join(filter(recogniser.is_reliable, recogniser.forests)))
         print(pd.crosstab(labels, called, rownames=["is"], colnames=["called"]), "\n")
 
 
@@ -79,8 +81,10 @@ def unseen_families(records):
     shares = {}
     for family in dict.fromkeys(families):
         out = families == family
+        others = Recogniser(features[~out], families[~out])
+        called = others.names(features[out])
         shares[family] = np.mean(
-            Recogniser(features[~out], families[~out]).names(features[out]) == UNKNOWN
+            [name == UNKNOWN or not others.is_reliable(name) for name in called]
         )
     each = ", ".join(f"{family} {share:.0%}" for family, share in shares.items())
     print(f"A family that it never saw is unknown in {np.mean(list(shares.values())):.0%}: {each}")

@@ -30,7 +30,7 @@ MODEL = FC | {
 }
 IDEAL = dict.fromkeys(("rate_share", "bandwidth_share", "stream_share", "reduction_share"), 1.0)
 IDEAL |= dict(link_share=1.0, ragged=1.0, last_wave=1.0, split_power=0.0, convolution=1.0)
-IDEAL |= dict(tile_overhead=0.0, prologue=0.0, overlap=1e3, latency=1e-6)
+IDEAL |= dict(tile_overhead=0.0, prologue=0.0, overlap=1e3, latency=1e-6, convolution_latency=0.0)
 CHIP = replace(
     chip_named("NVIDIA T4"), tflops={"float16": 1}, bandwidth_gbs=10, cores=1, link_gbs=1
 )

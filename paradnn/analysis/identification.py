@@ -15,9 +15,7 @@ from paradnn.store.records import Record
 READINGS_PER_WINDOW = 10
 # A job also loads and compiles, so only this share of its windows need look like some record.
 FAMILIAR_SHARE = 0.3
-# A class is named only if that name was right this often for records that were held out.
-LEAST_PRECISION = 0.8
-# Otherwise it is given with the classes that had over this share of those records.
+# An unreliable name is given with the classes that had over this share of the records so called.
 RIVAL_SHARE = 0.15
 NEAREST, DECIDING = 3, 3
 
@@ -68,16 +66,12 @@ def _answer(recogniser: Recogniser, windows: pd.DataFrame) -> tuple[str, float, 
         )
     truths = Counter(recogniser.labels[recogniser.held_out == best])
     record = f"Of {truths.total()} held-out records that were called {best}, {truths[best]} were."
-    if truths[best] >= LEAST_PRECISION * truths.total() > 0:
+    if recogniser.is_reliable(best):
         return best, confidence, [best], record
     often = (name for name, count in truths.most_common() if count > RIVAL_SHARE * truths.total())
     rivals = list(dict.fromkeys([best, *often]))
-    return (
-        UNKNOWN,
-        confidence,
-        rivals,
-        f"{record} This telemetry cannot tell {' from '.join(rivals)}.",
-    )
+    doubt = f"It is most like {' or '.join(rivals)}, but this telemetry cannot show that."
+    return UNKNOWN, confidence, rivals, f"{doubt} {record}"
 
 
 def _strangest(features: pd.DataFrame, windows: pd.DataFrame) -> list[str]:

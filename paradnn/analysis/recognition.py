@@ -23,6 +23,8 @@ LEAST_CONFIDENCE = 0.6
 # Nine records in ten have a neighbour within some distance. A job that has none within this many
 # times that distance is a stranger.
 STRANGER_FACTOR = 1.5
+# A name is reliable if so many held-out records got it, and this share of them rightly.
+FEWEST_NAMED, LEAST_PRECISION = 4, 0.8
 # The number of idle threads says more about how a job was started than about its model.
 DESCRIPTIONS = {name: words for name, words in telemetry.SERIES.items() if name != "threads"} | {
     "gpu_utilization": "the share of the time that the GPU was busy",
@@ -102,3 +104,8 @@ class Recogniser:
             others = Recogniser(self.features.iloc[seen], self.labels[seen])
             found[unseen] = others.names(self.features.iloc[unseen])
         return found
+
+    def is_reliable(self, name: str) -> bool:
+        """Whether the held-out records that were called `name` mostly were."""
+        truths = self.labels[self.held_out == name]
+        return len(truths) >= FEWEST_NAMED and np.mean(truths == name) >= LEAST_PRECISION

@@ -37,7 +37,7 @@ def recommend(
     candidates, asked = Candidates.open(runs, on, prices), list(open_sweep(sweep))
     if by.lower() == "cost" and not candidates.prices:
         raise InputError("--by cost needs prices. Give each as --price PLATFORM=DOLLARS, per hour.")
-    variants = _at_every_batch(asked, whole_chips=bool(candidates.chips))
+    variants = _at_every_batch(asked, any(c.devices_per_chip > 1 for c in candidates.chips))
     predicted = require_predictions(candidates.predict(variants))
     names = {v.id: str(v.having(batch_size=None, dtype="auto", devices=1)) for v in variants}
     batches = candidates.table["batch_size"].tolist() or [1]
@@ -66,5 +66,9 @@ def _at_every_batch(asked: list[Variant], whole_chips: bool) -> list[Variant]:
     sizes = [2**n for n in range(LARGEST_BATCH.bit_length())]
     variants = [*asked, *(model.having(batch_size=size) for model in models for size in sizes)]
     if whole_chips:
-        variants += [v.having(devices="all") for v in variants if v["devices"] == 1]
+        variants += [
+            v.having(devices="all")
+            for v in variants
+            if v["devices"] == 1 and v["batch_size"] % 2 == 0
+        ]
     return list(distinct(variants))

@@ -16,14 +16,16 @@ from paradnn.hardware.catalogue import Chip
 FILE = Path(__file__).with_name("fitted.json")
 # How readily a difference between two fits is put down to each trait. A larger weight is readier.
 _TRAIT_WEIGHTS = {"units": 3.0, "board": 0.5, "architecture": 0.05, "chip": 0.05}
-# What tells one chip's fits apart: its plain, matrix and 8-bit units, and widened weights.
-UNITS = ("vector", "matrix", "8-bit", "int8-weights")
+RIDGE = 0.25
 
 Constants = dict[str, float]
 
 
 class Fit(NamedTuple):
-    """The constants that one chip's timings gave for one kind of its units."""
+    """The constants that one chip's timings gave for one kind of its units.
+
+    Those are `vector`, `matrix`, `8-bit`, and `int8-weights` for matrix units on widened weights.
+    """
 
     backend: str
     traits: dict[str, str]
@@ -60,9 +62,9 @@ class Fitted:
         if own := [fit for fit in relatives if fit.traits == wanted.traits]:
             return own[0].constants[name]
         logs = np.log([fit.constants[name] for fit in relatives])
-        among = np.array([[_likeness(a, b) for a in relatives] for b in relatives])
-        weights = np.linalg.solve(among + 0.25 * np.eye(len(logs)), logs - logs.mean())
-        found = logs.mean() + weights @ [_likeness(wanted, fit) for fit in relatives]
+        likeness = _likeness([*relatives, wanted])
+        among = likeness[:-1, :-1] + RIDGE * np.eye(len(logs))
+        found = logs.mean() + likeness[-1, :-1] @ np.linalg.solve(among, logs - logs.mean())
         return float(np.exp(np.clip(found, logs.min(), logs.max())))
 
     def kinship(self, chip: Chip, units: str) -> str:
@@ -73,8 +75,10 @@ class Fitted:
         return "relative" if chip.name.startswith("NVIDIA") else "distant"
 
 
-def _likeness(one: Fit, other: Fit) -> float:
-    return sum(w for trait, w in _TRAIT_WEIGHTS.items() if one.traits[trait] == other.traits[trait])
+def _likeness(fits: list[Fit]) -> Any:
+    """For each two of them, the sum of the weights of the traits that they share."""
+    traits = np.array([[fit.traits[name] for name in _TRAIT_WEIGHTS] for fit in fits])
+    return (traits[:, None] == traits) @ np.array(list(_TRAIT_WEIGHTS.values()))
 
 
 @cache

@@ -67,7 +67,9 @@ def step_parts(kernels: Sequence[Kernels], count: int, chip: Chip, fitted: Fitte
     for group in kernels:
         seconds, places = _kernel_seconds(group, chip, fitted)
         # The timings of plain float32 had the host's latency in them, which a compiled step lacks.
-        launching = group.launches * fitted.constants(chip, "matrix")["latency"]
+        fit = fitted.constants(chip, "matrix")
+        is_convolution = group.kinds == Kind.CONVOLUTION
+        launching = group.launches * (fit["latency"] + is_convolution * fit["convolution_latency"])
         stretch = _pipeline_stretch(group.layout)
         np.add.at(parts, (group.users, places[group.uses]), stretch * seconds[group.uses])
         np.add.at(parts[:, _PLACE["launches"]], group.users, stretch * launching[group.uses])
@@ -121,4 +123,6 @@ def _multiplying(
     if kind == Kind.CONVOLUTION:
         # Plain float32 gains from Winograd's method, which matrix units do not use.
         compute *= fit["convolution"] if units == "vector" else max(fit["convolution"], 1)
-    return kernel_time.overlapped(compute, memory, fit), compute >= memory
+    # Padding is no arithmetic that the model needs, so it does not decide the bound.
+    is_compute = amounts[0] / (rate * fit["rate_share"]) >= memory
+    return kernel_time.overlapped(compute, memory, fit), is_compute

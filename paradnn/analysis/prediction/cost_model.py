@@ -18,6 +18,8 @@ RECORD_DEVIATION, SCALE_DEVIATION, PART_DEVIATION = 0.1, 3.0, 0.4
 EXTRA_TERM_COST = 12.0
 MOST_FITTED_RECORDS = 400
 _PARTS = len(PART_COLUMNS)
+# The host spends its time on the call, on each example and on each element of the input, in turn.
+_HOST_TERMS = 3
 
 
 class CostModel:
@@ -39,7 +41,8 @@ class CostModel:
         def residuals(weights: Any) -> Any:
             terms = self._terms(parts, extras, weights)
             errors = (self._combine(terms, weights) - target) / RECORD_DEVIATION
-            shares = softmax(weights[-1] * terms, axis=1)[:, 1:].mean(axis=0)
+            # Near the largest share of any step: a floor under the two shortest must not be cheap.
+            shares = (softmax(weights[-1] * terms, axis=1)[:, 1:] ** 6).mean(axis=0) ** (1 / 6)
             return np.concatenate(
                 [
                     # An outlier's pull is bounded, as in least absolute deviations.
@@ -69,9 +72,11 @@ class CostModel:
 
     @staticmethod
     def _terms(parts: Any, extras: Any, weights: Any) -> Any:
-        """In logs: the rescaled estimate, and then each extra term."""
+        """In logs: the rescaled estimate, the host's time, and then a term for each cost."""
         estimate = weights[0] + np.log(parts @ np.exp(weights[1 : 1 + _PARTS]) + 1e-12)
-        return np.column_stack([estimate, extras + weights[1 + _PARTS : -1]])
+        weighted = extras + weights[1 + _PARTS : -1]
+        host = np.logaddexp.reduce(weighted[:, :_HOST_TERMS], axis=1)
+        return np.column_stack([estimate, host, weighted[:, _HOST_TERMS:]])
 
     @staticmethod
     def _combine(terms: Any, weights: Any) -> Any:
