@@ -37,6 +37,9 @@ class CostModel:
         scale = np.median(target - np.log(parts.sum(axis=1) + 1e-12))
         # Each extra term is as large here as it can be without exceeding most of the steps.
         largest = np.quantile(target[:, None] - extras, 0.1, axis=0)
+        if not (table["imported"] | (table["feed"] == "host")).any():
+            # Our own batches are on the device already, so the host spends nothing on examples.
+            largest[1:_HOST_TERMS] -= 30
 
         def residuals(weights: Any) -> Any:
             terms = self._terms(parts, extras, weights)
