@@ -142,7 +142,7 @@ def step_timer(rows, gpu_fits, units):
 
 
 def add_convolution_latency(gpu_fits):
-    """XLA surrounds each call of cuDNN with small kernels. Only our own runs can show their cost."""
+    """XLA surrounds each call of cuDNN with small kernels, whose cost only our own runs show."""
     table = finished_with_closed_form(
         [run for run in paradnn.reference_runs() if run not in cpu_runs()]
     )

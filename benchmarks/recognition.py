@@ -102,19 +102,19 @@ def other_programs(run, seconds):
 
 
 def live_jobs(title, run, python, script, variants, seconds):
-    called = []
+    print(f"{title}:")
     for variant in variants:
         command = [python, "-c", script, json.dumps([variant.family, dict(variant.axes)])]
         with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=HERE) as job:
             try:
                 job.stdout.readline()
-                called.append(paradnn.identify(run, pid=job.pid, seconds=seconds)["family"][0])
+                answer = paradnn.identify(run, pid=job.pid, seconds=seconds).iloc[0]
             finally:
                 job.kill()
-    print(
-        f"{title}:",
-        ", ".join(f"{v.family} is called {c}" for v, c in zip(variants, called, strict=True)),
-    )
+        print(
+            f"  {variant.family}, {variant['mode']}: called {answer['family']}, {answer['mode']}, "
+            f"with the candidates {answer['candidates']}"
+        )
 
 
 def main(options):
@@ -127,6 +127,10 @@ def main(options):
         dtype, known = records[0].variant["dtype"], {record.variant_id for record in records}
         fresh = [v.having(dtype=dtype) for v in sampled(read_sweep("telemetry"), 100, seed=1)]
         fresh = [variant for variant in fresh if variant.id not in known]
+        by_family = [
+            [v for v in fresh if v.family == name] for name in sorted({r.family for r in records})
+        ]
+        fresh = [variant for turn in zip(*by_family, strict=False) for variant in turn]
         live_jobs(
             "Our steps",
             options.run,

@@ -176,6 +176,12 @@ def test_a_measured_variant_keeps_its_time_and_a_few_records_shift_the_rest():
     assert (table["step_seconds"] / plain["step_seconds"]).tolist() == pytest.approx([3, 3**0.75])
 
 
+def test_a_published_measurement_gets_an_interval_too():
+    sweep = MODEL | {"layers": 4, "nodes": 512}
+    (row,) = paradnn.predict("v100-published", sweep=sweep).itertuples()
+    assert (row.basis, row.step_seconds_high / row.step_seconds) == ("measured", pytest.approx(1.1))
+
+
 def test_recommend_warns_of_differing_software():
     runs = slow_t4(2, "a"), slow_t4(2, "b", software={"jax": "2.0"})
     assert (

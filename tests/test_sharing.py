@@ -59,10 +59,19 @@ def test_throughput_fairness_and_the_findings_by_hand():
     assert table.query("jobs == 3")["beside"].iloc[0] == f"{SMALL.id};{SMALL.id}"
     assert table.loc[table["slowdown"].isna(), "status"].tolist() == ["oom", "stopped"]
     findings = " ".join(sharing_findings(with_setting(table)))
-    assert "fc nodes 8: up to 2 copies keep within a slowdown of 1.50×." in findings
+    assert "fc nodes 8 in float32: up to 2 copies keep within a slowdown of 1.50×." in findings
     assert "highest with 2 jobs, at 1.60" in findings
     assert "With 2 jobs: out of memory" in findings
-    assert "fc nodes 16 starves others. It slows fc nodes 8 by 5.00×." in findings
+    assert (
+        "fc nodes 16 in float32 starves others. It slows fc nodes 8 in float32 by 5.00×."
+        in findings
+    )
+
+
+def test_one_model_in_two_dtypes_is_a_pair_and_not_two_copies():
+    mixed = group((SMALL, 5.0), (SMALL.having(dtype="bfloat16"), 1.0))
+    (finding,) = sharing_findings(with_setting(colocation_table([mixed])))
+    assert finding.startswith("fc in bfloat16 starves others")
 
 
 def test_colocations_stay_apart_from_solo_records_and_reach_the_report_through_a_zip():

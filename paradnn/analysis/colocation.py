@@ -9,6 +9,7 @@ import pandas as pd
 from paradnn.analysis.axes import describe_row, varying_axes
 from paradnn.analysis.frames import tabulate
 from paradnn.analysis.wording import CAUSES, times
+from paradnn.spec.variant import Key
 from paradnn.store.extras import Colocation, SharedJob
 from paradnn.units import counted
 
@@ -18,37 +19,47 @@ TOLERATED_SLOWDOWN = 1.5
 STARVED = 1.5
 # A job's two solo timings should agree this well.
 MOST_DRIFT = 0.15
+_FIGURES = [
+    *("slowdown", "system_throughput", "fairness", "step_seconds", "p99_seconds"),
+    *("solo_step_seconds", "solo_p99_seconds", "solo_drift"),
+]
 _COLUMNS = [
-    *("platform", "variant_id", "model", "beside", "jobs", "status", "slowdown"),
-    *("system_throughput", "fairness", "step_seconds", "p99_seconds", "steps", "solo_step_seconds"),
-    *("solo_p99_seconds", "solo_drift", "sharing", "pinned", "mps", "mig", "dtype", "detail"),
+    *("platform", "variant_id", "dtype", "model", "beside", "beside_models", "jobs", "status"),
+    *(*_FIGURES, "steps", "sharing", "pinned", "mps", "mig", "detail"),
 ]
 
 
 def colocation_table(groups: Iterable[Colocation]) -> pd.DataFrame:
-    """One row for each job of each group."""
+    """One row for each job of each group. Software stacks of one platform are marked apart."""
     groups = sorted(groups, key=lambda group: (group.header.platform, len(group.jobs)))
     names = _model_names([job for group in groups for job in group.jobs])
-    table = pd.DataFrame([row for group in groups for row in _rows(group)], columns=_COLUMNS)
-    figures = dict.fromkeys(_COLUMNS[6:15], float) | {"steps": "Int64"}
-    return table.assign(model=table["variant_id"].map(names)).astype(figures)
+    stacks = {(group.header.platform, group.header.stack) for group in groups}
+    rows = []
+    for group in groups:
+        platform = group.header.platform
+        if sum(name == platform for name, _ in stacks) > 1:
+            platform += f" #{group.header.stack[:6]}"
+        rows += [row | {"platform": platform} for row in _rows(group, names)]
+    types = dict.fromkeys(_FIGURES, float) | {"steps": "Int64"}
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(types)
 
 
-def _model_names(jobs: list[SharedJob]) -> dict[str, str]:
-    """Its family, and the axes that tell it from the others of that family."""
-    variants = {job.record.variant_id: job.record.variant for job in jobs}
-    rows = ({"variant_id": n, "family": v.family, **v.axes} for n, v in variants.items())
-    table = tabulate(rows, {"variant_id": "object", "family": "object"}, {})
+def _model_names(jobs: list[SharedJob]) -> dict[Key, str]:
+    """Its family, the axes that tell it from the others of that family, and its dtype."""
+    variants = {job.record.key: job.record.variant for job in jobs}
+    rows = ({"family": variant.family, **variant.axes} for variant in variants.values())
+    table, keys = tabulate(rows, {"family": "object"}, {}), list(variants)
     return {
-        row["variant_id"]: f"{family} {describe_row(row, varying_axes(members))}".strip()
+        keys[place]: " ".join(
+            filter(None, [family, describe_row(row, varying_axes(members)), f"in {row['dtype']}"])
+        )
         for family, members in table.groupby("family")
-        for _, row in members.iterrows()
+        for place, row in members.iterrows()
     }
 
 
-def _rows(group: Colocation) -> Iterator[dict[str, Any]]:
+def _rows(group: Colocation, names: dict[Key, str]) -> Iterator[dict[str, Any]]:
     shared: dict[str, Any] = {
-        "platform": group.header.platform,
         "jobs": len(group.jobs),
         "sharing": "threads" if group.in_threads else "processes",
         **{name: getattr(group, name) for name in ("pinned", "mps", "mig")},
@@ -67,6 +78,8 @@ def _rows(group: Colocation) -> Iterator[dict[str, Any]]:
             | {
                 "variant_id": record.variant_id,
                 "beside": ";".join(other.record.variant_id for other in others),
+                "model": names[record.key],
+                "beside_models": "; ".join(dict.fromkeys(names[o.record.key] for o in others)),
                 "status": "stopped" if was_stopped else record.status,
                 "detail": "a job beside it failed" if was_stopped else record.detail,
                 "dtype": record.axes["dtype"],
@@ -91,12 +104,8 @@ def with_setting(table: pd.DataFrame) -> pd.DataFrame:
         marks += table[name].map(
             lambda is_on, name=name: f", {name.upper()}" if is_on is True else ""
         )
-    others = table["beside"].str.split(";")
-    is_copies = [
-        set(ids) <= {own, ""} for ids, own in zip(others, table["variant_id"], strict=True)
-    ]
-    setting = table["platform"] + " (" + table["dtype"] + ", " + marks + ")"
-    return table.assign(setting=setting, is_copies=pd.Series(is_copies, table.index, dtype=bool))
+    is_copies = (table["jobs"] == 1) | (table["beside_models"] == table["model"])
+    return table.assign(setting=table["platform"] + " (" + marks + ")", is_copies=is_copies)
 
 
 def sharing_findings(rows: pd.DataFrame) -> Iterator[str]:
@@ -104,16 +113,15 @@ def sharing_findings(rows: pd.DataFrame) -> Iterator[str]:
     for model, copies in rows[rows["is_copies"]].groupby("model", sort=False):
         yield f"{model}: {_copies(copies)}"
     pairs = rows[~rows["is_copies"]]
-    names = rows.drop_duplicates("variant_id").set_index("variant_id")["model"]
     starved = pairs[pairs["slowdown"] > STARVED * pairs["jobs"]]
-    for culprit, victims in starved.groupby("beside", sort=False):
+    for culprit, victims in starved.groupby("beside_models", sort=False):
         listed = "; ".join(f"{v.model} by {times(v.slowdown)}" for v in victims.itertuples())
-        yield f"{names[culprit]} starves others. It slows {listed}."
+        yield f"{culprit} starves others. It slows {listed}."
     if starved.empty and pairs["slowdown"].notna().any():
         worst = times(pairs["slowdown"].max())
         yield f"No job starves another: the worst slowdown in a pair is {worst}."
     for row in pairs[~pairs["status"].isin(["ok", "stopped"])].itertuples():
-        yield f"{row.model} beside {names[row.beside]}: {CAUSES[row.status]}."
+        yield f"{row.model} beside {row.beside_models}: {CAUSES[row.status]}."
     if drifted := int((rows["solo_drift"].abs() > MOST_DRIFT).sum()):
         yield (
             f"The solo timings before and after differ by over {MOST_DRIFT:.0%} for "
@@ -129,8 +137,8 @@ def _copies(copies: pd.DataFrame) -> str:
         is_within = (by_count["slowdown"] <= TOLERATED_SLOWDOWN) | (by_count.index == 1)
         most, best = by_count.index[is_within.cummin()].max(), timed["system_throughput"].idxmax()
         most = 1 if pd.isna(most) else most
-        more = ", and more were not tried" if most == by_count.index.max() else ""
-        subject = "only 1 copy keeps" if most == 1 else f"up to {most} copies keep"
+        more = "" if most + 1 in by_count.index else f" ({most + 1} were not tried)"
+        subject = "1 copy keeps" if most == 1 else f"up to {most} copies keep"
         sentences.append(
             f"{subject} within a slowdown "
             f"of {times(TOLERATED_SLOWDOWN)}{more}. The system's throughput is highest with "

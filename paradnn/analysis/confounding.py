@@ -82,7 +82,7 @@ def _control(
     """`shown` marks the rows that put a number into their cell."""
     others = _others(table, cells)
     if not others:
-        return Control(table, "No other axis varies.")
+        return Control(table, "No other axis varies among the measured variants.")
     rows = table[others].assign(_cell=_cell_numbers(cells))
     fixed, share = _fullest_slice(rows[shown] if shown.any() else rows, others)
     if share < HELD_SHARE and shown.any() and (found := adjusted()) is not None:

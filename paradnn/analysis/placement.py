@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from paradnn.analysis import score
-from paradnn.analysis.axes import as_text, finished
+from paradnn.analysis.axes import finished
 from paradnn.analysis.export import plain_rows
 from paradnn.analysis.scaling import is_virtual
 from paradnn.analysis.speedup import geometric_mean
 from paradnn.analysis.table import to_table
 from paradnn.analysis.validity import NOISY_FLOOR, noise_floor
-from paradnn.analysis.wording import against, times
+from paradnn.analysis.wording import times
 from paradnn.hardware.catalogue import chip_named
 from paradnn.resources import reference_runs
 from paradnn.store.platforms import Platform, group_by_platform
@@ -36,14 +36,14 @@ class Standing:
     speedup: float
     # Such as "17 shared variants".
     count: str
-    # The platform's first.
-    dtypes: tuple[str, str]
+    # The precisions and chip counts, as seen from the platform and from the reference.
+    setups: tuple[str, str]
     caveats: tuple[str, ...]
 
     def __str__(self) -> str:
         return (
             f"It has {times(self.speedup)} the speed of {self.reference} ({self.run}) on "
-            f"{self.count}: {'; '.join([against(*self.dtypes), *self.caveats])}."
+            f"{self.count}: {'; '.join([self.setups[0], *self.caveats])}."
         )
 
 
@@ -77,7 +77,8 @@ def place(platform: Platform, table: pd.DataFrame, beside: Sequence[Platform] = 
     known = {record.variant_id for file in files for record in file.records} | score.rung_ids()
     table = table[table["variant_id"].isin(known)]
     ids = set(table["variant_id"])
-    climbed = _climbed(table)
+    best = score.best_rungs(table)
+    climbed = score.climbed(best if score.is_attempted(platform, best) else best.iloc[:0])
     wanted = ids | score.rung_ids() if ids & score.rung_ids() else ids
     standings: list[Standing] = []
     health: list[str] = []
@@ -125,11 +126,6 @@ def _fastest(table: pd.DataFrame) -> pd.DataFrame:
     return done.drop_duplicates("variant_id").set_index("variant_id")
 
 
-def _climbed(table: pd.DataFrame) -> pd.DataFrame:
-    best = score.best_rungs(table)
-    return best[best["ended_by"] != score.UNFINISHED].set_index("workload")
-
-
 def _standing(
     platform: Platform,
     table: pd.DataFrame,
@@ -139,7 +135,9 @@ def _standing(
     run: str,
 ) -> Standing | None:
     """On the workloads that both climbed to the end, or else on the variants that both finished."""
-    here, there = climbed.align(_climbed(theirs), join="inner", axis="index")
+    here, there = climbed.set_index("workload").align(
+        score.climbed(score.best_rungs(theirs)).set_index("workload"), join="inner", axis="index"
+    )
     if len(here):
         ratios, few = here["rate"] / there["rate"], False
         basis = f"{counted(len(here), 'shared workload')} of {score.SUITE}"
@@ -149,20 +147,11 @@ def _standing(
         basis = counted(len(here), "shared variant")
     if here.empty:
         return None
-    caveats = [*_chip_counts(here, there), *_platform_caveats(platform, reference)]
+    caveats = list(_platform_caveats(platform, reference))
     if few:
         caveats.append("too few to speak for other models")
-    ours, theirs = (" or ".join(as_text(s["dtype"], "unknown").unique()) for s in (here, there))
-    speedup = geometric_mean(ratios)
-    return Standing(reference.name, run, speedup, basis, (ours, theirs), tuple(caveats))
-
-
-def _chip_counts(here: pd.DataFrame, there: pd.DataFrame) -> Iterator[str]:
-    ours, theirs = (
-        " or ".join(f"{n:g}" for n in side["chips"].dropna().unique()) for side in (here, there)
-    )
-    if ours and theirs and ours != theirs:
-        yield f"{ours} {'chip' if ours == '1' else 'chips'} against {theirs}"
+    setups = score.setups(here, there), score.setups(there, here)
+    return Standing(reference.name, run, geometric_mean(ratios), basis, setups, tuple(caveats))
 
 
 def _platform_caveats(platform: Platform, reference: Platform) -> Iterator[str]:
@@ -200,6 +189,11 @@ def _health(
         yield (
             f"It is slower than the same chip should be: beside {run} it has {figures}. Check for "
             "throttling, a power limit and other programs, and run `paradnn doctor`."
+        )
+    elif reference.header.imported_from:
+        yield (
+            f"Beside the same chip in {run} it has {figures}. That shows no fault, but other "
+            "software made that run, so it cannot show that there is none."
         )
     else:
         yield (

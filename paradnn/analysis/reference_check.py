@@ -50,6 +50,9 @@ def shortcomings(platform: Platform, private_words: Iterable[str] = ()) -> list[
     if platform.header.timing_method != TIMING_METHOD:
         message = "An earlier paradnn timed it. Measure it again with this one, into a new --out."
         found.append(Shortcoming("outdated", message))
+    if any(platform.header.differences(earlier) for earlier in platform.headers):
+        message = "It mixes results of different software. Measure it again into a new --out."
+        found.append(Shortcoming("outdated", message))
     return found
 
 
@@ -59,7 +62,7 @@ def _gaps(platform: Platform, table: pd.DataFrame) -> Iterator[str]:
             yield f"Others cannot run its sweep, {sweep}. Share a run of {score.SUITE} instead."
         elif sweep == score.SUITE:
             best = score.best_rungs(table)
-            climbed = set(best.loc[best["ended_by"] != score.UNFINISHED, "workload"])
+            climbed = set(score.climbed(best)["workload"])
             if lacking := [name for name in score.workloads() if name not in climbed]:
                 yield (
                     f"It has no finished climb of {', '.join(lacking)}. "

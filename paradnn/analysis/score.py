@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from paradnn.analysis.axes import finished, numbers
+from paradnn.analysis.axes import as_text, finished, numbers
 from paradnn.analysis.speedup import geometric_mean
+from paradnn.analysis.wording import against
 from paradnn.resources import shipped_sweeps
 from paradnn.spec.ladder import End, climb
 from paradnn.spec.sweep import read_sweep
@@ -85,10 +86,28 @@ def _ended_by(rungs: list[Variant], tried: pd.DataFrame, best: pd.Series) -> str
     outcomes = {
         row.variant_id: row.step_seconds if row.status == "ok" else row.status
         for row in tried[setups == f"{best['dtype']}{devices}"].itertuples()
+        # A budget, and not the device, kept such a rung from being tried.
+        if not (row.inferred and row.status == "timeout")
     }
     usable = [rung for rung in rungs if not why_invalid(rung.having(devices=devices), devices)]
     end = climb(usable, lambda rung: outcomes.get(rung.id))
     return end.value if isinstance(end, End) else UNFINISHED
+
+
+def climbed(best: pd.DataFrame) -> pd.DataFrame:
+    """The workloads whose climb came to a proper end."""
+    return best[~best["ended_by"].isin([UNFINISHED, End.FAILURE.value])]
+
+
+def setups(ours: pd.DataFrame, theirs: pd.DataFrame) -> str:
+    """The precisions behind a ratio, and the chip counts if they differ."""
+    dtypes = (" or ".join(as_text(side["dtype"], "unknown").unique()) for side in (ours, theirs))
+    here, there = (
+        " or ".join(f"{n:g}" for n in s["chips"].dropna().unique()) for s in (ours, theirs)
+    )
+    if here and there and here != there:
+        return f"{against(*dtypes)}, {here} {'chip' if here == '1' else 'chips'} against {there}"
+    return against(*dtypes)
 
 
 def mean_rate(best: pd.DataFrame) -> Interval:
@@ -142,11 +161,12 @@ def scores(best: pd.DataFrame, platforms: list[str]) -> pd.DataFrame:
         row = {"platform": name, **_score_columns(own)}
         shared = set(own["workload"]) & set(by_platform[baseline]["workload"])
         if shared and name != baseline:
-            sides = (side[side["workload"].isin(shared)] for side in (by_platform[baseline], own))
+            base, mine = (s[s["workload"].isin(shared)] for s in (by_platform[baseline], own))
             row |= {"baseline": baseline, "shared_workloads": len(shared)}
-            row |= dict(zip(_SPEEDUP_COLUMNS, speedup(*sides), strict=True))
+            row |= dict(zip(_SPEEDUP_COLUMNS, speedup(base, mine), strict=True))
+            row["setups"] = setups(mine, base)
         else:
-            row |= dict.fromkeys(("baseline", "shared_workloads", *_SPEEDUP_COLUMNS))
+            row |= dict.fromkeys(("baseline", "shared_workloads", *_SPEEDUP_COLUMNS, "setups"))
         rows.append(row | {"detail": " ".join(_caveats(own)) or None})
     table = pd.DataFrame(rows)
     figures = [column for column in table if column.startswith(("score", "speedup"))]
@@ -183,7 +203,14 @@ def _caveats(own: pd.DataFrame) -> Iterator[str]:
     if rising := own.loc[own["ended_by"] == UNFINISHED, "workload"].tolist():
         yield (
             f"The climb is unfinished on {', '.join(rising)}, so its figures may be too low. "
-            f"`paradnn run {SUITE}` resumes it."
+            f"`paradnn run {SUITE}` resumes it, given more time than any --budget that cut it."
         )
+    if failed := own.loc[own["ended_by"] == End.FAILURE.value, "workload"].tolist():
+        yield (
+            f"The higher rungs failed on {', '.join(failed)}, so its figures may be too low. "
+            "The report says why, and --retry all tries them again."
+        )
+    if any("virtual_devices" in warnings for warnings in own["warnings"]):
+        yield "Its devices were virtual and shared one CPU, which slows them."
     if overflowed := [row.workload for row in own.itertuples() if "non_finite" in row.warnings]:
         yield f"The values overflowed on {', '.join(overflowed)}, which can change the speed."

@@ -135,7 +135,7 @@ def _measure(
         found = next(read_extras(source, Colocation, name, notices), None)
         for notice in notices:
             sharing.display.announce(notice)
-        if found is None or (retry and any(job.step_seconds is None for job in found.jobs)):
+        if found is None or _is_outdated(found, sharing, retry):
             described = " beside ".join(map(str, distinct(group)))
             sharing.display.announce(
                 f"[{number}/{len(groups)}] {counted(len(group), 'job')}: {described}"
@@ -143,3 +143,9 @@ def _measure(
             found = measure_group(group, sharing)
             write_whole(folder / name, found.model_dump_json(exclude_none=True).encode())
         yield found
+
+
+def _is_outdated(stored: Colocation, sharing: Sharing, retry: bool) -> bool:
+    if any(job.step_seconds is None for job in stored.jobs):
+        return retry
+    return stored.window_seconds < sharing.window_seconds

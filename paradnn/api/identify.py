@@ -16,6 +16,7 @@ from paradnn.diagnostics.watch import require_process, started, watch
 from paradnn.errors import InputError, RunError
 from paradnn.hardware import host, telemetry
 from paradnn.runner.signals import unwinding_on_termination
+from paradnn.spec.families import FAMILIES
 from paradnn.store.files import write_whole
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Record
@@ -66,6 +67,8 @@ def identify(
     answer = identify_job(records, readings)
     if sweep_out is not None and answer["nearest"]:
         write_whole(Path(sweep_out), _as_sweep(answer["nearest"]).encode())
+        for family in {each["family"] for each in answer["nearest"]} - FAMILIES.keys():
+            announce(f'{sweep_out}: name the file of {family} there, as in "my_net.py:{family}".')
     return pd.DataFrame([answer])
 
 

@@ -53,7 +53,9 @@ class Candidates:
         checked = check_prices(spelt_out, [*names, *(chip.name for chip in chips)])
         return cls(results, to_table(results.platforms), chips, checked)
 
-    def predict(self, variants: Sequence[Variant]) -> pd.DataFrame:
+    def predict(
+        self, variants: Sequence[Variant], also_on_chips: Sequence[Variant] = ()
+    ) -> pd.DataFrame:
         """Each model's error and each refusal go to standard error."""
         if self.table.empty and not self.chips:
             raise RunError(
@@ -61,7 +63,12 @@ class Candidates:
             )
         notes: list[str] = []
         predicted = predict_variants(
-            self.table, variants, lambda some: costs_of(some, announce), notes, self.chips
+            self.table,
+            variants,
+            lambda some: costs_of(some, announce),
+            notes,
+            self.chips,
+            also_on_chips,
         )
         for note in notes:
             announce(note)

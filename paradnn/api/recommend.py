@@ -37,8 +37,12 @@ def recommend(
     candidates, asked = Candidates.open(runs, on, prices), list(open_sweep(sweep))
     if by.lower() == "cost" and not candidates.prices:
         raise InputError("--by cost needs prices. Give each as --price PLATFORM=DOLLARS, per hour.")
-    variants = _at_every_batch(asked, any(c.devices_per_chip > 1 for c in candidates.chips))
-    predicted = require_predictions(candidates.predict(variants))
+    variants, on_whole_chips = _at_every_batch(asked), []
+    if any(chip.devices_per_chip > 1 for chip in candidates.chips):
+        # One device is half of such a chip, so both halves are tried too.
+        halves = (v for v in variants if v["devices"] == 1 and v["batch_size"] % 2 == 0)
+        on_whole_chips = [variant.having(devices="all") for variant in halves]
+    predicted = require_predictions(candidates.predict(variants, on_whole_chips))
     names = {v.id: str(v.having(batch_size=None, dtype="auto", devices=1)) for v in variants}
     batches = candidates.table["batch_size"].tolist() or [1]
     is_in_range = predicted["batch_size"].between(min(batches), max(batches))
@@ -55,8 +59,7 @@ def recommend(
     return ranked
 
 
-def _at_every_batch(asked: list[Variant], whole_chips: bool) -> list[Variant]:
-    """Where one device is half a chip, `whole_chips` also tries both of them."""
+def _at_every_batch(asked: list[Variant]) -> list[Variant]:
     models = list(distinct(variant.having(batch_size=None) for variant in asked))
     if len(models) > MOST_MODELS:
         raise InputError(
@@ -65,10 +68,4 @@ def _at_every_batch(asked: list[Variant], whole_chips: bool) -> list[Variant]:
         )
     sizes = [2**n for n in range(LARGEST_BATCH.bit_length())]
     variants = [*asked, *(model.having(batch_size=size) for model in models for size in sizes)]
-    if whole_chips:
-        variants += [
-            v.having(devices="all")
-            for v in variants
-            if v["devices"] == 1 and v["batch_size"] % 2 == 0
-        ]
     return list(distinct(variants))

@@ -51,7 +51,8 @@ def colocate(
 
     # The other flags have the names of the function's arguments.
     arguments = {n: v for n, v in context.params.items() if n not in ("report", "format")}
-    table = paradnn.colocate(**arguments | {"jobs": jobs or 2})
+    arguments["jobs"] = jobs or 2
+    table = paradnn.colocate(**arguments)
     folder = Path(table.attrs["out"])
     lines = [
         line
@@ -60,9 +61,8 @@ def colocate(
     ]
     lines.append(f"Results: {folder}")
     if format == "table":
-        names = table.drop_duplicates("variant_id").set_index("variant_id")["model"]
-        beside = table["beside"].map(names).where(~with_setting(table)["is_copies"], "its copies")
-        shown = table.assign(beside=beside.where(table["jobs"] > 1, ""))
+        beside = table["beside_models"].mask(table["beside_models"] == table["model"], "its copies")
+        shown = table.assign(beside=beside)
         print_table(shown[_SHOWN], format)
     else:
         print_table(table, format)

@@ -63,5 +63,5 @@ def _speedup_lines(rows: list[Row]) -> Iterator[str]:
             interval = f" (95% interval {times(low)} to {times(high)})" if low else ""
             yield (
                 f"{row['platform']} has {times(row['speedup'])} the speed of {row['baseline']} on "
-                f"{counted(row['shared_workloads'], 'shared workload')}{interval}."
+                f"{counted(row['shared_workloads'], 'shared workload')}, {row['setups']}{interval}."
             )

@@ -66,6 +66,7 @@ def measure_group(variants: Sequence[Variant], sharing: Sharing) -> Colocation:
         header=calibration.header,
         in_threads=sharing.in_threads,
         pinned=sharing.pinned,
+        window_seconds=sharing.window_seconds,
         mps=nvml.is_mps_running() if is_nvidia else None,
         mig=nvml.has_mig(sharing.launch.variables.get("CUDA_VISIBLE_DEVICES"))
         if is_nvidia

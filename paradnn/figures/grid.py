@@ -100,6 +100,13 @@ def key(look: dict[str, Any], label: str) -> tuple[Patch, str]:
     return Patch(**look), label
 
 
+def prediction_note(cells: pd.DataFrame, fixed: dict[str, Any]) -> str:
+    if not cells["predicted"].any():
+        return ""
+    axes = "any axis that is not held fixed" if fixed else "its other axes"
+    return f" A predicted cell is taken over the whole predicted sweep, in {axes}."
+
+
 def merging_note(cells: Cells) -> str:
     return " Neighbouring values are merged, to fill the grid." if cells.merged else ""
 

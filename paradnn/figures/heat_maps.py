@@ -73,6 +73,7 @@ def heat_map(
     style.legend(figure, [*keys, grid.key(grid.UNMEASURED, "not measured")])
 
     caption = f"A cell is the median of its variants. {control.note}{grid.merging_note(cells)}"
+    caption += grid.prediction_note(summary, control.fixed)
     if ((summary["finished"] > 0) & (summary["out_of_memory"] > 0)).any():
         caption += " A * marks a cell in which some variants ran out of memory."
     if rates[:1] == ["flops_per_second"]:

@@ -79,6 +79,7 @@ def winner_map(
         "“only”: the others failed there. “tie”: within the noise floor, or for predictions, their "
         f"intervals. {control.note}{grid.merging_note(cells)}"
     )
+    caption += grid.prediction_note(won, control.fixed)
     return Chart(figure, grid.cell_table(cells, won, won["winner"].notna()), caption)
 
 

@@ -52,9 +52,8 @@ def interference(rows: pd.DataFrame) -> Chart:
     setting, pairs = rows["setting"].iloc[0], rows[rows["jobs"] == 2]
     if pairs["is_copies"].all():
         raise NothingToDraw(f"No two variants shared {setting}. Give colocate a sweep of several.")
-    names = pairs.drop_duplicates("variant_id").set_index("variant_id")["model"]
-    data = pairs.assign(beside=pairs["beside"].map(names))
-    data = data.groupby(["model", "beside"], as_index=False, sort=False)["slowdown"].max()
+    names = pairs["model"].unique()
+    data = pairs.groupby(["model", "beside_models"], as_index=False, sort=False)["slowdown"].max()
     number = {name: place for place, name in enumerate(names)}
     labels = [str(place + 1) for place in number.values()]
     cells = Cells("Beside this job", None, labels, labels, None, None, merged=False)
@@ -65,7 +64,7 @@ def interference(rows: pd.DataFrame) -> Chart:
     panel.invert_yaxis()
     scale, colours = LogNorm(1, WORST_SLOWDOWN, clip=True), mpl.colormaps["YlOrRd"]
     for row in data.itertuples():
-        place = panel, number[row.beside], number[row.model]
+        place = panel, number[row.beside_models], number[row.model]
         if pd.isna(row.slowdown):
             grid.paint(*place, **grid.FAILED)
         else:

@@ -10,7 +10,7 @@ from paradnn.analysis.compare import noise_notes
 from paradnn.analysis.export import plain_rows
 from paradnn.analysis.pairs import Pair, all_pairs
 from paradnn.analysis.placement import noise_warning
-from paradnn.analysis.wording import against, times
+from paradnn.analysis.wording import times
 from paradnn.reporting import pair_findings as of_pair
 from paradnn.reporting.platform_findings import limit_of, platform_findings
 from paradnn.reporting.study import Study
@@ -107,9 +107,7 @@ def _by_score(study: Study) -> Iterator[str]:
     elif len(scored) > 1:
         first, second = (best[best["platform"] == row["platform"]] for row in scored[:2])
         lead = score.speedup(second, first)
-        dtypes = against(
-            *(" or ".join(s["dtype"].fillna("unknown").unique()) for s in (first, second))
-        )
+        dtypes = score.setups(first, second)
         scores = [f"{row['platform']} scores {si(row['score'], 'FLOP/s')}" for row in scored[:2]]
         outcome = "a tie within the noise" if (lead.low or lead.value) <= 1 else "a clear lead"
         yield (
@@ -161,7 +159,7 @@ def _alone(study: Study, platform: Platform) -> Iterator[str]:
     done = finished(study.rows_of(study.series[0]))
     for _, rows in list(done.groupby("family", sort=False))[:MOST_FAMILIES]:
         yield from limit_of(rows)
-    if (study.best_rungs["ended_by"] != score.UNFINISHED).sum() == len(score.workloads()):
+    if len(score.climbed(study.best_rungs)) == len(score.workloads()):
         command = "paradnn report THIS_RUN THAT_RUN"
         yield f"Next, run {score.SUITE} on another device, and compare the two: {command}"
     elif study.placements[platform.name].standings:

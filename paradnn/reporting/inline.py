@@ -1,7 +1,7 @@
 """Showing a report in a notebook."""
 
 import html
-from pathlib import Path, PosixPath
+from pathlib import Path
 
 HEIGHT = 900
 
@@ -13,7 +13,8 @@ def frame(page: Path, height: int = HEIGHT) -> str:
     return f'<div><iframe {attributes} srcdoc="{document}"></iframe></div>'
 
 
-class ReportPath(PosixPath):
+# Before Python 3.12, only the class of this system's paths can be derived from.
+class ReportPath(type(Path())):  # type: ignore[misc]
     """The path of a report's page, which a notebook shows as the page itself."""
 
     def _repr_html_(self) -> str | None:

@@ -10,7 +10,6 @@ from paradnn.analysis.axes import finished
 from paradnn.analysis.probes import probe_table
 from paradnn.analysis.profiles import operation_table
 from paradnn.analysis.scaling import is_virtual
-from paradnn.analysis.wording import against
 from paradnn.figures import Chart, NothingToDraw
 from paradnn.figures.ratios import Ratio, draw_ratios, ratios_over
 from paradnn.figures.sharing import interference, throughput_by_jobs
@@ -63,7 +62,7 @@ def _lead(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
     elif len(study.platforms) == 1 and study.placements:
         ((name, placement),) = study.placements.items()
         ratios = [
-            Ratio(each.reference, 1 / each.speedup, f"{each.count}, {against(*each.dtypes[::-1])}")
+            Ratio(each.reference, 1 / each.speedup, f"{each.count}, {each.setups[1]}")
             for each in placement.standings
         ]
         if ratios:

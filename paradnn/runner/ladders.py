@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from statistics import median
 
 from paradnn.runner.queue import Queue
 from paradnn.spec.ladder import Outcome, climb
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Key, Variant
-from paradnn.stats import estimate
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Record
 
@@ -46,7 +46,11 @@ class LadderQueue(Queue):
         record = self._platform.records.get(rung.key)
         if record is None or record is self._outdated.get(rung.key):
             return None
-        return estimate(record.samples).median if record.status == "ok" else record.status
+        if record.status != "ok":
+            return record.status
+        # Over all rounds, as the score will judge it.
+        rounds = self._platform.rounds(rung.key)
+        return median(median(each.samples) for each in rounds if each.samples)
 
     def _ahead(self) -> list[list[Variant]]:
         """Of each ladder whose climb has not ended, the untried rungs."""

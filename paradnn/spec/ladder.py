@@ -22,11 +22,12 @@ class End(StrEnum):
     MEMORY = "memory"
     TIME = "time"
     TOP = "top rung"
+    FAILURE = "failure"
 
 
 def climb(rungs: Sequence[Variant], outcome_of: Callable[[Variant], Outcome]) -> Variant | End:
     """The rung to measure next, or why there is none. Other failures are stepped over."""
-    best_rate = 0.0
+    best_rate, outcome = 0.0, None
     for rung in rungs:
         outcome = outcome_of(rung)
         if outcome is None:
@@ -41,4 +42,4 @@ def climb(rungs: Sequence[Variant], outcome_of: Callable[[Variant], Outcome]) ->
         if outcome >= LONGEST_STEP_SECONDS and rung is not rungs[-1]:
             return End.TIME
         best_rate = rate
-    return End.TOP
+    return End.FAILURE if isinstance(outcome, str) else End.TOP

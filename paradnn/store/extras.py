@@ -91,6 +91,8 @@ class Colocation(BaseModel):
     header: Header
     in_threads: bool
     pinned: bool
+    # As asked for. The window may have grown to hold enough steps.
+    window_seconds: float = 0
     mps: bool | None = None
     mig: bool | None = None
     jobs: list[SharedJob]

@@ -9,8 +9,10 @@ import pandas as pd
 
 from paradnn.analysis.axes import as_text, finished, numbers
 from paradnn.analysis.estimates import estimate
+from paradnn.analysis.prediction.conformal import FEWEST_RECORDS
 from paradnn.analysis.prediction.memory import fit_probability
 from paradnn.analysis.prediction.workloads import like_records, with_costs, workload_table
+from paradnn.analysis.validity import ASSUMED_NOISE_FLOOR
 from paradnn.costs.seconds import EXPLAINED_WITHIN
 from paradnn.costs.totals import Costs
 from paradnn.hardware.catalogue import Chip, chip_named
@@ -30,6 +32,7 @@ def predict_variants(
     costs_of: CostsOf,
     notes: list[str],
     chips: Sequence[Chip] = (),
+    also_on_chips: Sequence[Variant] = (),
 ) -> pd.DataFrame:
     """One row for each variant on each platform of `table`, and on each of `chips`.
 
@@ -41,7 +44,7 @@ def predict_variants(
         for name, records in table.groupby("platform", sort=False)
     ]
     for chip in chips:
-        estimated = _on_chip(chip, variants, counted_once, notes)
+        estimated = _on_chip(chip, [*variants, *also_on_chips], counted_once, notes)
         if len(estimated := _without_measured(estimated, chip, table, parts, notes)):
             parts.append(estimated)
     predicted = pd.concat(parts, ignore_index=True)
@@ -78,6 +81,8 @@ def _on_chip(
     costs = costs_of(placed)
     rows = workload_table(placed, costs, chip)
     parts = rows[estimate.PART_COLUMNS].to_numpy()
+    if np.isnan(parts).any():
+        notes.append(f"{chip.name}: the catalogue lacks its rate in this dtype. Try another.")
     seconds = np.where(parts.sum(axis=1) > 0, parts.sum(axis=1), np.nan)
     rows = rows.assign(
         **_times(np.log(seconds), estimate.reach_on(chip, placed)),
@@ -179,7 +184,9 @@ def _with_outcome(
     )
     if is_known.any() and len(records):
         own = records[records["family"] == rows["family"].iloc[0]]
-        chance = fit_probability(own if len(own) >= len(records) / 2 else records, rows[is_known])
+        chance = fit_probability(
+            own if len(finished(own)) >= FEWEST_RECORDS else records, rows[is_known]
+        )
         estimated = rows.loc[is_known, "fit_probability"]
         rows.loc[is_known, "fit_probability"] = np.where(np.isnan(chance), estimated, chance)
     return rows
@@ -193,7 +200,7 @@ def _with_measurements(rows: pd.DataFrame, records: pd.DataFrame) -> pd.DataFram
         return rows
     own = done.loc[rows.loc[is_measured, "variant_id"]].set_axis(rows.index[is_measured])
     spread = np.log(own["step_seconds_high"] / own["step_seconds_low"]).fillna(0) / 2
-    reach = np.hypot(spread, np.log1p(own["noise_floor"].fillna(0)))
+    reach = np.hypot(spread, np.log1p(own["noise_floor"].fillna(ASSUMED_NOISE_FLOOR)))
     rows = rows.copy()
     for column, sign in zip(_TIMES, (0, -1, 1), strict=True):
         rows.loc[is_measured, column] = own["step_seconds"] * np.exp(sign * reach)

@@ -62,7 +62,7 @@ def rank_platforms(predicted: pd.DataFrame, measured: pd.DataFrame, goal: str) -
 
 def _entry(rows: pd.DataFrame, records: pd.DataFrame, goal: str) -> dict[str, Any]:
     if rows["step_seconds"].isna().all():
-        return {"detail": "too few measurements"}
+        return {"detail": "too few measurements" if len(records) else "cannot be estimated"}
     fitting = rows[rows["fits"].fillna(True).astype(bool) & rows["step_seconds"].notna()]
     entry = _batch_sizes(rows, fitting)
     asked = fitting[fitting["asked"]]

@@ -15,6 +15,7 @@ from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.totals import Costs
 from paradnn.hardware.catalogue import Chip
 from paradnn.spec.axes import PLATFORM_AXES
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 
 COSTS = ("params", "flops", "bytes", "products", "activations")
@@ -53,8 +54,11 @@ def variants_of(table: pd.DataFrame) -> list[Variant]:
     """The variant of each row."""
     found = {}
     for family, rows in table.reset_index(drop=True).groupby("family", sort=False):
+        # An imported file may leave an axis unknown, which is part of the id too.
+        is_ours = family in FAMILIES and not FAMILIES[family].yields_name
+        unknown = dict.fromkeys(["dtype", *(FAMILIES[family].axes if is_ours else ())])
         for place, axes in zip(rows.index, plain_rows(rows[axes_of(rows)]), strict=True):
-            found[place] = Variant.of(family, **{"dtype": None} | axes)
+            found[place] = Variant.of(family, **unknown | axes)
     return [found[place] for place in range(len(table))]
 
 
