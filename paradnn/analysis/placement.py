@@ -39,6 +39,7 @@ class Standing:
     # The precisions and chip counts, as seen from the platform and from the reference.
     setups: tuple[str, str]
     caveats: tuple[str, ...]
+    is_within_noise: bool
 
     def __str__(self) -> str:
         return (
@@ -151,7 +152,16 @@ def _standing(
     if few:
         caveats.append("too few to speak for other models")
     setups = score.setups(here, there), score.setups(there, here)
-    return Standing(reference.name, run, geometric_mean(ratios), basis, setups, tuple(caveats))
+    speedup = geometric_mean(ratios)
+    is_within_noise = abs(np.log(speedup)) <= _noise(platform, reference)
+    if is_within_noise:
+        caveats.insert(0, "within the noise")
+    return Standing(reference.name, run, speedup, basis, setups, tuple(caveats), is_within_noise)
+
+
+def _noise(platform: Platform, reference: Platform) -> float:
+    """Both noise floors together, in logs."""
+    return float(np.hypot(*np.log1p([noise_floor(side) or 0 for side in (platform, reference)])))
 
 
 def _platform_caveats(platform: Platform, reference: Platform) -> Iterator[str]:
@@ -182,8 +192,7 @@ def _health(
     ratios = dict(_like_for_like(platform, table, reference, theirs))
     if not ratios:
         return
-    floors = [noise_floor(side) or 0 for side in (platform, reference)]
-    least = np.exp(-np.hypot(np.log(HEALTHY_WITHIN), np.hypot(*np.log1p(floors))))
+    least = np.exp(-np.hypot(np.log(HEALTHY_WITHIN), _noise(platform, reference)))
     figures = ", ".join(f"{times(ratio)} {what}" for what, ratio in ratios.items())
     if min(ratios.values()) < least:
         yield (

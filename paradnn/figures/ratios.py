@@ -1,5 +1,6 @@
 """Speeds beside one platform's, as labelled bars."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ def draw_ratios(baseline: str, ratios: Sequence[Ratio], caption: str) -> Chart:
     axes.set_yticks(range(len(ratios)), [style.wrapped(ratio.name, 22) for ratio in ratios])
     axes.set(ylim=(len(ratios) - 0.4, -0.6), xlabel="Speed (×)")
     labels = [
-        f"{'~' if ratio.is_estimated else ''}{times(ratio.speed)}\n{style.wrapped(ratio.basis, 34)}"
+        f"{'~' if ratio.is_estimated else ''}{times(ratio.speed)}\n{textwrap.fill(ratio.basis, 36)}"
         for ratio in ratios
     ]
     right = axes.secondary_yaxis("right")

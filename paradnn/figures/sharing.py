@@ -32,7 +32,8 @@ def throughput_by_jobs(rows: pd.DataFrame) -> Chart:
         axes.plot(counts, turns, color=style.GREY, linestyle="--", linewidth=1)
         for model, curve in data.groupby("model", sort=False):
             axes.plot(curve["jobs"], curve[column], color=palette[model], marker="o")
-        axes.set(title=title, xlabel="Jobs", ylabel="Multiple of one job alone", ylim=(0, None))
+        axes.set(title=title, xlabel="Jobs", ylabel="Multiple of one job alone")
+        axes.set_ylim(0, 1.1 * max(data[column].max(), *turns))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(True, axis="y")
     entries = [(style.dot(colour), model) for model, colour in palette.items()]

@@ -30,6 +30,8 @@ def draw_estimates(study: Study) -> Chart:
         f"The hatched bars are one chip each, on variants that {baseline} finished and at the same "
         f"batch sizes, which may be too small to fill a larger chip. {DISCLAIMER}"
     )
+    if caveat := study.platform_of(baseline).header.caveat:
+        caption += f" They overstate any lead over {baseline}, if its run was held back: {caveat}."
     return draw_ratios(baseline, [*ratios_over(baseline, study.pairs), *estimated], caption)
 
 

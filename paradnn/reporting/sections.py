@@ -62,7 +62,12 @@ def _lead(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
     elif len(study.platforms) == 1 and study.placements:
         ((name, placement),) = study.placements.items()
         ratios = [
-            Ratio(each.reference, 1 / each.speedup, f"{each.count}, {each.setups[1]}")
+            Ratio(
+                each.reference,
+                1 / each.speedup,
+                f"{each.count}, {each.setups[1]}",
+                each.is_within_noise,
+            )
             for each in placement.standings
         ]
         if ratios:
