@@ -69,7 +69,7 @@ def packed_data(study: Study) -> str:
 
 def _labelled(key: str, title: str, kind: str, column: pd.Series) -> dict[str, Any]:
     """Each distinct value is stored once, and a row has its number, or -1."""
-    column = column.where(column.astype(object).fillna("") != "")
+    column = column.mask(column.isin([""]))
     values = column.dropna().unique().tolist() if kind == "label" else levels(column)
     codes = pd.Index(values, dtype=object).get_indexer(column.astype(object))
     about = {"key": key, "title": title, "kind": kind, "numeric": is_numeric(column.dropna())}
