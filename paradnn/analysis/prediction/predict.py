@@ -157,8 +157,9 @@ def _on_platform(
     for (family, _), rows in wanted.groupby(["family", _setups(wanted)], sort=False):
         alike = records[_setups(records) == _setups(rows).iloc[0]]
         outcome, note = learn(alike, rows, chip, [placed[n] for n in rows.index])
-        notes.append(f"{name}, {family}: {note}")
         found.append(_with_measurements(_with_outcome(rows, alike, *outcome), alike))
+        if np.isfinite(outcome.error) or (found[-1]["basis"] != "measured").any():
+            notes.append(f"{name}, {family}: {note}")
     per_device = (records["chips"] / numbers(records["devices"])).max()
     rows = pd.concat(found).sort_index().assign(chips=numbers(wanted["devices"]) * per_device)
     return _completed(rows, name, placed, costs, notes)
