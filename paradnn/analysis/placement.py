@@ -35,7 +35,7 @@ class Standing:
     run: str
     speedup: float
     # Such as "17 shared variants".
-    count: str
+    basis: str
     # The precisions and chip counts, as seen from the platform and from the reference.
     setups: tuple[str, str]
     caveats: tuple[str, ...]
@@ -44,7 +44,7 @@ class Standing:
     def __str__(self) -> str:
         return (
             f"It has {times(self.speedup)} the speed of {self.reference} ({self.run}) on "
-            f"{self.count}: {'; '.join([self.setups[0], *self.caveats])}."
+            f"{self.basis}: {'; '.join([self.setups[0], *self.caveats])}."
         )
 
 

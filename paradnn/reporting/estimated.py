@@ -1,19 +1,17 @@
 """Estimated chips around a report's leading platform."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from paradnn.analysis.axes import finished
 from paradnn.analysis.estimates.estimate import DISCLAIMER
 from paradnn.analysis.pairs import dtypes_of
 from paradnn.analysis.prediction.predict import predict_variants
-from paradnn.analysis.prediction.workloads import recorded_costs, variants_of
+from paradnn.analysis.prediction.workloads import costs_from, variants_of
 from paradnn.analysis.speedup import geometric_mean
 from paradnn.analysis.wording import against, times
-from paradnn.costs.totals import Costs
 from paradnn.figures import Chart, NothingToDraw
 from paradnn.figures.ratios import Ratio, draw_ratios, ratios_over
 from paradnn.reporting.study import Study
-from paradnn.spec.variant import Variant
 from paradnn.units import counted
 
 MOST_VARIANTS = 200
@@ -41,15 +39,11 @@ def _estimated_ratios(study: Study, baseline: str) -> Iterator[Ratio]:
         return
     done = done.sample(min(len(done), MOST_VARIANTS), random_state=0)
     variants = [variant.having(dtype="auto", devices="all") for variant in variants_of(done)]
-    by_id = done.set_index("variant_id")
-
-    def costs_of(some: Sequence[Variant]) -> list[Costs]:
-        return recorded_costs(by_id.loc[[variant.id for variant in some]], some)
-
-    guesses = predict_variants(done.iloc[:0], variants, costs_of, [], study.chips)
+    measured = done.set_index("variant_id")["step_seconds"]
+    guesses = predict_variants(done.iloc[:0], variants, costs_from(done), [], study.chips)
     guesses = guesses[guesses["step_seconds"].notna() & guesses["fits"].fillna(True).astype(bool)]
     for chip, rows in guesses.groupby("platform", sort=False):
-        speed = geometric_mean(rows["variant_id"].map(by_id["step_seconds"]) / rows["step_seconds"])
+        speed = geometric_mean(rows["variant_id"].map(measured) / rows["step_seconds"])
         factor = geometric_mean(rows["step_seconds_high"] / rows["step_seconds"])
         dtypes = against(rows["dtype"].iloc[0], dtypes_of(done)[baseline])
         interval = f"{times(speed / factor)} to {times(speed * factor)}"

@@ -120,7 +120,7 @@ def _contest(study: Study, leading: Pair) -> Iterator[str]:
     """Who wins and by how much, where that changes, and why."""
     comparison = study.comparisons[leading]
     yield of_pair.speedup_sentence(study, leading)
-    both = study.table[study.table["series"].isin([leading.faster, leading.slower])]
+    both = study.pair_rows(leading)
     sizes = comparison.pairs["family"].value_counts()
     for family in sizes.index[:MOST_FAMILIES] if len(sizes) > 1 else ():
         (within,) = all_pairs(both[both["family"] == family])

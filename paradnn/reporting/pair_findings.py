@@ -23,7 +23,7 @@ def pair_findings(study: Study, pair: Pair) -> Iterator[str]:
     yield speedup_sentence(study, pair)
     yield from caveats(study, pair)
     yield from _per_dollar(pair, study.prices)
-    own = study.table[study.table["series"].isin(names)]
+    own = study.pair_rows(pair)
     for family, rows in comparison.pairs.groupby("family", sort=False):
         if len(rows) < pair.count:
             (within,) = all_pairs(own[own["family"] == family])

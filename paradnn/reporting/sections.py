@@ -56,8 +56,7 @@ def _lead(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
         pair = study.pairs[0]
         sizes = study.comparisons[pair].pairs["family"].value_counts()
         if len(study.series) <= MOST_DRAWN and sizes.iloc[0] >= MAIN_FAMILY_SHARE * pair.count:
-            both = study.table[study.table["series"].isin([pair.faster, pair.slower])]
-            yield _winner_map(both, sizes.index[0], predicted)
+            yield _winner_map(study.pair_rows(pair), sizes.index[0], predicted)
         yield ("ranking",), partial(_ranking, study)
     elif len(study.platforms) == 1 and study.placements:
         ((name, placement),) = study.placements.items()
@@ -65,7 +64,7 @@ def _lead(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
             Ratio(
                 each.reference,
                 1 / each.speedup,
-                f"{each.count}, {each.setups[1]}",
+                f"{each.basis}, {each.setups[1]}",
                 each.is_within_noise,
             )
             for each in placement.standings

@@ -8,7 +8,7 @@ import pandas as pd
 from paradnn.analysis import score
 from paradnn.analysis.axes import finished, with_series
 from paradnn.analysis.colocation import colocation_table, with_setting
-from paradnn.analysis.pairs import all_pairs, by_rank, compare_pair, ranking
+from paradnn.analysis.pairs import Pair, all_pairs, by_rank, compare_pair, ranking
 from paradnn.analysis.placement import Placement, is_reference, place
 from paradnn.analysis.table import to_table
 from paradnn.hardware.catalogue import Chip
@@ -50,6 +50,9 @@ class Study:
     def rows_of(self, series: str, ids: pd.Series | None = None) -> pd.DataFrame:
         rows = self.table[self.table["series"] == series]
         return rows if ids is None else rows[rows["variant_id"].isin(ids)]
+
+    def pair_rows(self, pair: Pair) -> pd.DataFrame:
+        return self.table[self.table["series"].isin([pair.faster, pair.slower])]
 
     def platform_rows(self, platform: Platform) -> pd.DataFrame:
         return self.table[self.table["platform"] == platform.name]

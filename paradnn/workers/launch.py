@@ -22,7 +22,7 @@ KEEP_BUFFERS_MAPPED = {
 }
 # JAX takes 75% by default. The rest here is for cuDNN, cuBLAS and the compiled kernels.
 GPU_MEMORY_FRACTION = "0.9"
-# Each further process needs such a rest too.
+# Processes that share a GPU take less in all, since each has libraries and kernels of its own.
 SHARED_MEMORY_SCALE = 0.85
 ACCELERATORS = {"cuda": "an NVIDIA GPU", "rocm": "AMD graphics", "tpu": "a TPU"}
 INSTALL = {"cuda": "jax[cuda12]", "rocm": "jax[rocm7-local]", "tpu": "jax[tpu]"}

@@ -1,18 +1,15 @@
 """The speedup of two sides that overlap only in part, with each one's gaps predicted."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from paradnn.analysis.axes import as_text, finished, numbers
+from paradnn.analysis.axes import finished, numbers
 from paradnn.analysis.export import plain_rows
 from paradnn.analysis.prediction.predict import predict_variants
-from paradnn.analysis.prediction.workloads import recorded_costs, variants_of
+from paradnn.analysis.prediction.workloads import costs_from, setup_labels, variants_of
 from paradnn.analysis.speedup import SIDES, geometric_mean, sampling_reach
-from paradnn.costs.totals import Costs
-from paradnn.spec.variant import Variant
 
 
 def filled_speedup(baseline: pd.DataFrame, other: pd.DataFrame) -> dict[str, Any]:
@@ -44,7 +41,7 @@ def filled_speedup(baseline: pd.DataFrame, other: pd.DataFrame) -> dict[str, Any
 
 def _commonest_setup(table: pd.DataFrame) -> pd.DataFrame:
     """Each family in one dtype and device count, as a predictor has them."""
-    setup = as_text(table["dtype"]) + " " + as_text(table["devices"])
+    setup = setup_labels(table)
     commonest = setup.groupby(table["family"]).transform(lambda setups: setups.mode().iloc[0])
     return table[setup == commonest]
 
@@ -57,12 +54,7 @@ def _fill(side: pd.DataFrame, opposite: pd.DataFrame, notes: list[str]) -> pd.Da
     if gaps.empty:
         return gaps[["variant_id", "family"]].assign(speedup=1.0, reach=0.0)
     variants = [variant.having(dtype="auto", devices="all") for variant in variants_of(gaps)]
-
-    def costs_of(some: Sequence[Variant]) -> list[Costs]:
-        """A plug-in's code may not be at hand, but the opposite side has counted it."""
-        return recorded_costs(gaps.set_index("variant_id").loc[[v.id for v in some]], some)
-
-    guesses = predict_variants(side, variants, costs_of, notes)
+    guesses = predict_variants(side, variants, costs_from(gaps), notes)
     is_inside = ~guesses["extrapolated"].astype(bool) & guesses["fits"].fillna(True).astype(bool)
     guesses = guesses[is_inside & guesses["step_seconds"].notna()]
     seconds = guesses["variant_id"].map(gaps.set_index("variant_id")["step_seconds"])

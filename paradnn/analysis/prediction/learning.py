@@ -75,7 +75,7 @@ def _where_counted(centre: Any, rows: pd.DataFrame) -> Any:
 def _shifted(
     records: pd.DataFrame, rows: pd.DataFrame, chip: Chip, variants: Sequence[Variant]
 ) -> Outcome:
-    """Too few records to judge an error by move the estimate, which counts as one more of them."""
+    """The estimate, moved by the records' mean error. The estimate counts as one more record."""
     misses = np.log(numbers(records["step_seconds"])) - _log_estimates(records)
     shift = misses.sum() / (len(misses) + 1)
     reach = np.maximum(estimate.reach_on(chip, variants), np.abs(misses - shift).max())

@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from paradnn.analysis.axes import as_text, finished, numbers
+from paradnn.analysis.axes import finished, numbers
 from paradnn.analysis.estimates import estimate
 from paradnn.analysis.prediction.conformal import FEWEST_RECORDS
 from paradnn.analysis.prediction.memory import fit_probability
-from paradnn.analysis.prediction.workloads import like_records, with_costs, workload_table
+from paradnn.analysis.prediction.workloads import (
+    like_records,
+    setup_labels,
+    with_costs,
+    workload_table,
+)
 from paradnn.analysis.validity import ASSUMED_NOISE_FLOOR
 from paradnn.costs.seconds import EXPLAINED_WITHIN
 from paradnn.costs.totals import Costs
@@ -106,7 +111,7 @@ def _without_measured(
     """Measurements win: a platform with this chip answers in the estimate's place where it can."""
 
     def keys(rows: pd.DataFrame) -> pd.Series:
-        return rows["variant_id"] + as_text(rows["dtype"]) + as_text(rows["devices"])
+        return rows["variant_id"] + setup_labels(rows)
 
     hardware = table.drop_duplicates("platform").set_index("platform")["hardware"]
     for rows in parts[: len(hardware)]:
@@ -153,9 +158,9 @@ def _on_platform(
     capacity = records["device_memory_bytes"].dropna()
     capacity = capacity.max() if len(capacity) else estimate.capacity_of(chip)
     wanted = wanted.assign(**estimate.memory_columns(chip, placed, costs, capacity))
-    found = []
-    for (family, _), rows in wanted.groupby(["family", _setups(wanted)], sort=False):
-        alike = records[_setups(records) == _setups(rows).iloc[0]]
+    found, recorded_setups = [], setup_labels(records)
+    for (family, setup), rows in wanted.groupby(["family", setup_labels(wanted)], sort=False):
+        alike = records[recorded_setups == setup]
         outcome, note = learn(alike, rows, chip, [placed[n] for n in rows.index])
         found.append(_with_measurements(_with_outcome(rows, alike, *outcome), alike))
         if np.isfinite(outcome.error) or (found[-1]["basis"] != "measured").any():
@@ -163,10 +168,6 @@ def _on_platform(
     per_device = (records["chips"] / numbers(records["devices"])).max()
     rows = pd.concat(found).sort_index().assign(chips=numbers(wanted["devices"]) * per_device)
     return _completed(rows, name, placed, costs, notes)
-
-
-def _setups(table: pd.DataFrame) -> pd.Series:
-    return as_text(table["dtype"]) + " " + as_text(table["devices"].astype("Int64"))
 
 
 def _with_outcome(

@@ -1,13 +1,13 @@
 """Variants as rows with their costs, and as numbers for a regression."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from paradnn.analysis.axes import axes_of, is_numeric, levels, numbers, varying_axes
+from paradnn.analysis.axes import as_text, axes_of, is_numeric, levels, numbers, varying_axes
 from paradnn.analysis.estimates.estimate import PART_COLUMNS, chip_of_platform, estimate_parts
 from paradnn.analysis.export import plain_rows
 from paradnn.analysis.frames import tabulate
@@ -67,6 +67,17 @@ def recorded_costs(table: pd.DataFrame, variants: Sequence[Variant]) -> list[Cos
     forms = (closed_form(v.having(dtype=v["dtype"] or "auto"), with_work=False) for v in variants)
     totals = plain_rows(table[list(COSTS)])
     return [form if form.params else Costs(**own) for form, own in zip(forms, totals, strict=True)]
+
+
+def costs_from(table: pd.DataFrame) -> Callable[[Sequence[Variant]], list[Costs]]:
+    """Gives the costs of variants that `table` has a row for, without any plug-in's code."""
+    by_id = table.set_index("variant_id")
+    return lambda variants: recorded_costs(by_id.loc[[v.id for v in variants]], variants)
+
+
+def setup_labels(table: pd.DataFrame) -> pd.Series:
+    """Each row's dtype and device count, as one text."""
+    return as_text(table["dtype"]) + " " + as_text(table["devices"].astype("Int64"))
 
 
 def like_records(
