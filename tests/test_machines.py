@@ -4,6 +4,8 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from threading import Event
@@ -17,6 +19,7 @@ from helpers import FC, cli, spawn, stored, wait_for, write_sweep
 import paradnn
 from paradnn.store.platforms import read_runs
 from paradnn.workers import multihost
+from paradnn.workers.base import WorkerLost
 from paradnn.workers.dask import node, pool
 from paradnn.workers.dask.connect import environments_for
 from paradnn.workers.dask.remote import RemoteWorker
@@ -27,6 +30,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def has_ended(process):
+    return process.poll() is not None
 
 
 @pytest.fixture
@@ -77,12 +84,12 @@ def test_a_lost_worker_and_a_lost_client_cost_no_record_and_double_none(out, sta
     )
 
     parent = started(spawn(*arguments))
-    wait_for(lambda: stored(out) or parent.poll())
+    wait_for(lambda: stored(out) or has_ended(parent))
     # The two share one CPU, so just one of them may be measuring.
     (busy,) = [each for each in nodes if psutil.Process(each.pid).children()]
     Path("net.py").rename("away")
     busy.kill()
-    wait_for(lambda: len(stored(out)) >= 3 or parent.poll())
+    wait_for(lambda: len(stored(out)) >= 3 or has_ended(parent))
     parent.kill()
     assert "Lost the worker" in parent.communicate()[0]
     Path("away").rename("net.py")
@@ -112,7 +119,7 @@ def test_two_hosts_train_one_model_and_outlive_a_killed_worker(started):
         started(spawn(*common, "--host-index", n, "--out", f"host{n}", env=variables))
         for n in (0, 1)
     )
-    wait_for(lambda: any(r.status == "ok" for r in stored("host0")) or first.poll())
+    wait_for(lambda: any(r.status == "ok" for r in stored("host0")) or has_ended(first))
     psutil.Process(second.pid).children()[0].kill()
     outputs = [host.communicate(timeout=150)[0] for host in (first, second)]
     assert (first.returncode, second.returncode) == (0, 0), outputs
@@ -134,6 +141,43 @@ def test_a_local_cluster_resumes_a_plain_run_and_leaves_the_environment_alone(ou
     assert len(read_runs([out]).platforms) == 1
 
 
+@pytest.fixture
+def dask_client():
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with (
+        ThreadPoolExecutor() as threads,
+        distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client, threads
+
+
+class SlowToSend:
+    def __reduce__(self):
+        time.sleep(1.5)
+        return str, ("arrived",)
+
+
+@pytest.mark.machines
+def test_a_node_whose_answer_is_slow_to_arrive_is_not_lost(dask_client):
+    client, threads = dask_client
+    (address,) = client.nthreads()
+    worker = RemoteWorker(client, address, "cpu", frozenset())
+    assert threads.submit(worker._on_node, lambda _: SlowToSend()).result(60) == "arrived"
+
+
+@pytest.mark.machines
+def test_giving_up_on_a_node_ends_the_wait_for_its_answer(dask_client):
+    client, threads = dask_client
+    worker = RemoteWorker(client, "tcp://127.0.0.1:1", "cpu", frozenset())
+    waiting = threads.submit(worker.start)
+    wait_for(lambda: client.futures)
+    worker.give_up()
+    with pytest.raises(WorkerLost, match="it has left the cluster"):
+        waiting.result(60)
+
+
 def test_local_gpus_get_cores_of_their_own(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3, 9}, raising=False)
     assert [each["PARADNN_CORES"] for each in environments_for(["a", "b"])] == ["0 1", "2 3"]
@@ -147,7 +191,7 @@ def test_a_caller_that_says_nothing_does_not_hold_up_the_hosts(monkeypatch):
 
 
 def test_a_node_whose_worker_cannot_start_is_lost_and_ends_no_run():
-    future = SimpleNamespace(result=lambda timeout: node.Answer(paradnn.RunError("busy"), None))
+    future = SimpleNamespace(result=lambda: node.Answer(paradnn.RunError("busy"), None))
     dask = SimpleNamespace(submit=lambda *_, **__: future)
     with pytest.raises(match="a: busy"):
         RemoteWorker(dask, "a", "gpu", frozenset()).start()

@@ -45,7 +45,7 @@ class _Cluster:
         self._threads: dict[RemoteWorker, threading.Thread] = {}
         # Each node's resources by its address. None marks one that cannot measure.
         self._nodes: dict[str, frozenset[str] | None] = {}
-        self._has_served = False
+        self._has_served = self._is_released = False
         self._error: BaseException | None = None
 
     def _is_busy(self, worker: RemoteWorker) -> bool:
@@ -86,7 +86,10 @@ class _Cluster:
         except WorkerLost as loss:
             self._nodes[worker.address] = None
             worker.gone.set()
-            self._observer.announce(f"Lost the worker at {loss}. Its variants will run elsewhere.")
+            if not self._is_released:
+                self._observer.announce(
+                    f"Lost the worker at {loss}. Its variants will run elsewhere."
+                )
         except BaseException as error:
             self._error = error
 
@@ -98,7 +101,7 @@ class _Cluster:
             raise RunError(f"The scheduler has gone ({error}). The same command resumes.") from None
         for worker in self._workers:
             if worker.address not in present:
-                worker.gone.set()
+                worker.give_up()
         self._workers = [w for w in self._workers if self._is_busy(w) or not w.gone.is_set()]
         for address in present:
             if address not in self._nodes:
@@ -123,6 +126,7 @@ class _Cluster:
         return None
 
     def release(self) -> None:
+        self._is_released = True
         for worker in self._workers:
             worker.gone.set()
         for worker in self._workers:

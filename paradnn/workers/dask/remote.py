@@ -12,8 +12,6 @@ from paradnn.workers.base import Worker, WorkerLost
 from paradnn.workers.dask import node
 from paradnn.workers.process import ProcessWorker
 
-CHECK_SECONDS = 1.0
-
 
 class RemoteWorker(Worker):
     """`gone` is set from outside, when the node has left or the run is ending."""
@@ -24,18 +22,29 @@ class RemoteWorker(Worker):
         self._client, self._device = client, device
         self._hello: Hello | None = None
         self._free_bytes: int | None = None
+        self._latest_call: Any = None
+
+    def give_up(self) -> None:
+        """End another thread's wait for a node that has left, which Dask would keep up for ever."""
+        self.gone.set()
+        if self._latest_call is not None:
+            self._latest_call.cancel()
 
     def _on_node(self, method: Callable[[ProcessWorker], Result]) -> Result:
         try:
-            future = self._client.submit(
+            self._latest_call = self._client.submit(
                 partial(node.perform, self._device, self.resources, method),
                 workers=[self.address],
                 allow_other_workers=False,
                 pure=False,
             )
-            answer: node.Answer[Result] = self._wait_for(future)
+            if self.gone.is_set():
+                self._latest_call.cancel()
+            # No timeout: one that ends while Dask fetches the answer fails a healthy node's call.
+            answer: node.Answer[Result] = self._latest_call.result()
         except Exception as error:
-            raise WorkerLost(f"{self.address}: {str(error) or type(error).__name__}") from None
+            reason = "it has left the cluster" if self.gone.is_set() else str(error)
+            raise WorkerLost(f"{self.address}: {reason or type(error).__name__}") from None
         outcome, self._free_bytes = answer
         if isinstance(outcome, RunError):
             # Its isolated worker cannot start, which is no reason to stop the other nodes.
@@ -43,15 +52,6 @@ class RemoteWorker(Worker):
         if isinstance(outcome, Failure | ParadnnError):
             raise outcome
         return outcome
-
-    def _wait_for(self, future: Any) -> Any:
-        while True:
-            try:
-                return future.result(timeout=CHECK_SECONDS)
-            except TimeoutError:
-                if self.gone.is_set():
-                    future.cancel()
-                    raise
 
     def start(self) -> Hello:
         if self._hello is None:
