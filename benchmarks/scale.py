@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from page_speed import page_times
 
 from paradnn.costs.closed_forms import closed_form
 from paradnn.resources import shipped_sweeps
@@ -19,6 +21,7 @@ from paradnn.store.records import Header, Record
 
 PLATFORMS = 4
 LEARNT_RECORDS = 2000
+MANY_PLATFORMS, THEIR_VARIANTS = 30, 150
 
 
 def write_sweep(path, times):
@@ -67,6 +70,11 @@ def main(factors):
         write_runs(sampled(read_sweep(sweep), LEARNT_RECORDS), Path(name), [100])
         spent = cost("predict", name, "--sweep", sweep, "--format", "csv")
         print(f"predict, from {LEARNT_RECORDS:,} records to 14,040 variants: {spent}", flush=True)
+        many = Path(name, "many")
+        many.mkdir()
+        write_runs(sampled(read_sweep(sweep), THEIR_VARIANTS), many, range(1, MANY_PLATFORMS + 1))
+        spent = cost("report", many, "--out", many / "report")
+        print(f"report of {THEIR_VARIANTS} variants on {MANY_PLATFORMS} platforms: {spent}")
     for times in factors:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -84,6 +92,9 @@ def main(factors):
                 f"  report of {PLATFORMS} platforms: {spent}, a page of {size / 1e6:.1f} MB",
                 flush=True,
             )
+            if shutil.which("chromium"):
+                for sentence in page_times(folder / "report/index.html"):
+                    print(f"  {sentence}", flush=True)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,21 @@ def test_the_papers_conclusion_leads_in_any_order_of_the_runs():
     assert "noise floor is ±18%" in summary["alerts"]
 
 
+def test_the_leaders_precision_comes_first_where_it_ties_from_behind():
+    def run(name, dtype, seconds):
+        records = [record(fc(nodes, dtype=dtype), each) for nodes, each in seconds.items()]
+        return write_run(name, records, name)
+
+    many, few = range(8, 48, 8), (64, 128)
+    runs = [
+        run("a", "bfloat16", dict.fromkeys(many, 1.0) | dict.fromkeys(few, 1.0)),
+        run("b", "float32", dict.fromkeys(many, 2.0) | {256: 1.0, 512: 1.0, 1024: 1.0}),
+        run("c", "float16", dict.fromkeys(few, 0.99) | {256: 4.0, 512: 4.0, 1024: 4.0}),
+    ]
+    verdict = summary_of(*runs)["verdict"]
+    assert "a also ties with c on 2 shared variants, bfloat16 against float16" in verdict
+
+
 def test_the_published_winner_map_shows_where_the_gpu_wins():
     chart = figures.winner_map(paradnn.load("cpu-paper-fc", "v100-published", "tpu-v2-published"))
     cell = chart.data.set_index(["nodes", "batch_size"]).loc["8192", "1024"]

@@ -220,9 +220,9 @@ def _formulation_differences(comparison: Comparison) -> Iterator[str]:
     """An imported row does not say how its step was computed."""
     pairs = comparison.pairs
     pairs = pairs[~(pairs["baseline_imported"].astype(bool) | pairs["other_imported"].astype(bool))]
+    texts = [as_text(pairs[f"{side}_formulations"]) for side in SIDES]
     here, there = (
-        [set(names.split(";")) - {""} for names in as_text(pairs[f"{side}_formulations"])]
-        for side in SIDES
+        [set(names.split(";")) - {""} for names in side[texts[0] != texts[1]]] for side in texts
     )
     if unlike := [(a, b) for a, b in zip(here, there, strict=True) if a != b]:
         only = (

@@ -136,8 +136,9 @@ def _standing(
     run: str,
 ) -> Standing | None:
     """On the workloads that both climbed to the end, or else on the variants that both finished."""
+    also_climbed = score.climbed(score.best_rungs(theirs)) if len(climbed) else climbed
     here, there = climbed.set_index("workload").align(
-        score.climbed(score.best_rungs(theirs)).set_index("workload"), join="inner", axis="index"
+        also_climbed.set_index("workload"), join="inner", axis="index"
     )
     if len(here):
         ratios, few = here["rate"] / there["rate"], False

@@ -1,5 +1,6 @@
 """`paradnn report`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,9 @@ from typer import Option
 
 import paradnn
 from paradnn.cli import options
+
+# Records live until the command ends, and by default Python searches them for garbage many times.
+OBJECTS_PER_COLLECTION = 100_000
 
 
 def report(
@@ -20,4 +24,5 @@ def report(
     on: options.On = None,
 ) -> None:
     """Write one page that compares the platforms of one or more runs."""
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     print(paradnn.report(runs, out=out, prices=options.prices(price), predict=predict, on=on or ()))

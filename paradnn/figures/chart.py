@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from paradnn.analysis.axes import with_series
 from paradnn.analysis.export import to_csv
 from paradnn.errors import InputError, suggest
+from paradnn.figures import fonts
 from paradnn.figures.style import styled
 
 
@@ -29,6 +30,8 @@ class Chart:
     @styled()
     def render(self, format: str = "png") -> bytes:
         """The figure as a `png`, `svg` or `pdf` file."""
+        if format == "pdf":
+            fonts.drop_ligatures(self.figure)
         buffer = io.BytesIO()
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
         self.figure.savefig(buffer, format=format, metadata=undated)
@@ -37,9 +40,11 @@ class Chart:
     @styled()
     def save(self, stem: str | os.PathLike[str]) -> bytes:
         """Write STEM.png, STEM.svg, STEM.pdf and STEM.csv, and return the PNG."""
+        # matplotlib would lay the figure out and draw it twice for each format.
+        if layout := self.figure.get_layout_engine():
+            layout.execute(self.figure)
+            self.figure.set_layout_engine(None)
         png = self.render()
-        # The layout is half of the cost of drawing, and the other formats can reuse it.
-        self.figure.set_layout_engine(None)
         Path(f"{stem}.png").write_bytes(png)
         for format in ("svg", "pdf"):
             Path(f"{stem}.{format}").write_bytes(self.render(format))

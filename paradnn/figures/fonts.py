@@ -4,6 +4,8 @@ from functools import cache
 
 from anyascii import anyascii
 from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 MAIN_FONT = "DejaVu Sans"
 # matplotlib's own font has no Chinese, Japanese or Korean. Linux, macOS and Windows may have these.
@@ -30,3 +32,10 @@ def drawable(text: str) -> str:
     if text.isascii():
         return text
     return "".join(c if ord(c) in _characters() else anyascii(c) or "?" for c in text)
+
+
+def drop_ligatures(figure: Figure) -> None:
+    """From matplotlib 3.11 on, the "fl" of "float32" makes a PDF embed its font a second time."""
+    if hasattr(Text, "set_fontfeatures"):
+        for text in figure.findobj(Text):
+            text.set_fontfeatures(("-liga",))

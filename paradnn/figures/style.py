@@ -49,6 +49,8 @@ _SETTINGS: Any = {
     "text.usetex": False,
     "font.size": 9,
     "axes.titlesize": 10,
+    # No panel has ticks on top, so the search for a free place for its title can be saved.
+    "axes.titley": 1.0,
     # A bold title would need a second font in each PDF, which takes a third of its time.
     "figure.titlesize": 12,
     "axes.spines.top": False,

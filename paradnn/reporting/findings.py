@@ -137,11 +137,13 @@ def _contest(study: Study, leading: Pair) -> Iterator[str]:
 
 
 def _rival(pair: Pair, leader: str) -> str:
-    rival = pair.slower if pair.faster == leader else pair.faster
+    if pair.faster == leader:
+        verb, rival, basis = "leads", pair.slower, pair.basis
+    else:
+        verb, rival, basis = "trails", pair.faster, pair.reversed_basis
     if pair.is_tie:
-        return f"ties with {rival} on {pair.basis}"
-    verb = "leads" if pair.faster == leader else "trails"
-    return f"{verb} {rival} by {times(pair.speedup)} on {pair.basis}"
+        return f"ties with {rival} on {basis}"
+    return f"{verb} {rival} by {times(pair.speedup)} on {basis}"
 
 
 def _unconnected(study: Study) -> Iterator[str]:

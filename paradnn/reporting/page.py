@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from paradnn.analysis.wording import CAUSES
 from paradnn.errors import InputError
@@ -50,7 +51,9 @@ def write_report(
 ) -> Path:
     """Write the report of `results`, and return its page. `prices` are per hour, by platform."""
     try:
-        return _write(Study(results, prices, chips), folder, predicted)
+        # The regressions are small, and BLAS's idle threads would spin on the savers' cores.
+        with threadpool_limits(1):
+            return _write(Study(results, prices, chips), folder, predicted)
     except OSError as error:
         raise InputError(
             f"{folder}: cannot write the report: {error.strerror}. "

@@ -14,6 +14,7 @@ from paradnn.spec.plugin import Plugin
 
 _DEFAULTS = {name: axis.default for name, axis in COMMON_AXES.items() if axis.default is not None}
 _ID_LENGTH = 16
+_ID_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
 # What tells two records of one platform apart: the id, the dtype and the device count.
 Key = tuple[str, str | None, int | str | None]
@@ -83,7 +84,7 @@ class Variant:
             name: int(value) if isinstance(value, float) and value.is_integer() else value
             for name, value in public_names(self.workload).items()
         }
-        text = json.dumps([self.family, axes], sort_keys=True, separators=(",", ":"))
+        text = _ID_ENCODER.encode([self.family, axes])
         return hashlib.sha256(text.encode()).hexdigest()[:_ID_LENGTH]
 
     @property

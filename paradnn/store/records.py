@@ -227,19 +227,19 @@ class Record(_Line):
     has_float32_weights: bool = False
 
     # Seconds per step, each the mean of `steps_per_sample` steps.
-    samples: list[Positive] = []
+    samples: list[Positive] = Field(default_factory=list)
     steps_per_sample: int | None = None
     # Above 1, the steps ran in a loop on the device.
     steps_per_call: int = 1
     # What the host takes to make a call with as many arrays as this step has.
     call_seconds: float | None = None
-    formulations: list[str] = []
+    formulations: list[str] = Field(default_factory=list)
     # With `feed = "host"`: the same step on a batch that stays on the device.
-    resident_samples: list[Positive] = []
+    resident_samples: list[Positive] = Field(default_factory=list)
     conditions: Conditions | None = None
     # The interval that an imported file gave, in place of samples to derive it from.
     stated_interval: tuple[Positive, Positive] | None = None
-    stated_warnings: list[str] = []
+    stated_warnings: list[str] = Field(default_factory=list)
     finite: bool | None = None
 
     # The number format that the model's matmuls ran in, where that is not up to its dtype.
