@@ -1,9 +1,9 @@
 // The records that the page carries, by column. A row is a number.
 
-// The text of an element that holds gzipped base64.
+// The content of an element that holds gzipped base64, as a `Response`.
 export async function unpack(id) {
   const packed = await fetch(`data:application/gzip;base64,${document.getElementById(id).textContent}`);
-  return new Response(packed.body.pipeThrough(new DecompressionStream("gzip"))).text();
+  return new Response(packed.body.pipeThrough(new DecompressionStream("gzip")));
 }
 
 export function valueAt(column, row) {
@@ -62,5 +62,5 @@ class Data {
 }
 
 export async function loadData() {
-  return new Data(JSON.parse(await unpack("data")));
+  return new Data(await (await unpack("data")).json());
 }

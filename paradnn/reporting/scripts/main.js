@@ -14,7 +14,7 @@ import { onChange, startView } from "view";
 startNavigation();
 startFigures();
 
-const plotly = unpack("plotly");
+const plotly = unpack("plotly").then((response) => response.blob());
 const data = await loadData();
 if (data.rows) {
   document.documentElement.classList.add("interactive");

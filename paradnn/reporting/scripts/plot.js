@@ -50,8 +50,14 @@ function whyEmpty(keys, rows) {
   return "None of these rows has both values. Pick other axes.";
 }
 
+// A browser compiles a script that has an address in the background, and an inline one at once.
+function run(code) {
+  const src = URL.createObjectURL(new Blob([code], { type: "text/javascript;charset=utf-8" }));
+  return new Promise((onload, onerror) => document.head.append(element("script", { src, onload, onerror })));
+}
+
 export async function startPlot(data, library) {
-  document.head.append(element("script", { textContent: library }));
+  await run(library);
   const [plot, note] = ["plot", "plot-note"].map((id) => document.getElementById(id));
   let last = null;
   let zoom = {};
