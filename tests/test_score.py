@@ -10,8 +10,10 @@ import pytest
 from helpers import FC, cli, record, variant, write_run
 
 import paradnn
+from paradnn.analysis.placement import place
 from paradnn.analysis.reference_check import shortcomings
 from paradnn.analysis.score import VERSION, workloads
+from paradnn.analysis.table import to_table
 from paradnn.costs.closed_forms import closed_form
 from paradnn.protocol import Failure
 from paradnn.resources import reference_runs
@@ -178,6 +180,29 @@ def test_the_same_chip_among_the_references_tells_its_health(factor, words):
         ceilings=h200.header.ceilings,
     )
     assert words in paradnn.report("mine").with_name("summary.md").read_text()
+
+
+def test_keeping_up_with_other_software_on_the_same_chip_is_not_called_healthy():
+    (v100,) = read_runs(["v100-published"]).platforms
+    done = [record(r.variant, r.samples[0]) for r in v100.records.values() if r.samples]
+    write_run("mine", done, device=Device(backend="gpu", kind=v100.header.device.kind))
+    (mine,) = read_runs(["mine"]).platforms
+    placement = place(mine, to_table([mine]))
+    (health,) = placement.health
+    assert "1.00× the speed" in health
+    assert "cannot show that there is none" in health
+    # It met some rungs of the suite by chance, which is no reason to judge it on those alone.
+    (standing,) = (each for each in placement.standings if each.run == "v100-published")
+    assert standing.basis == f"{len(done)} shared variants"
+
+
+def test_a_run_that_mixes_software_is_no_reference():
+    suite_run("a", [1e12] * 10)
+    (platform,) = read_runs(["a"]).platforms
+    assert shortcomings(platform) == []
+    platform.headers.append(platform.header.having(software={"jax": "2.0"}))
+    (found,) = shortcomings(platform)
+    assert "mixes results of different software" in found.message
 
 
 def test_the_published_references_are_the_authors_figures(published_runs):
