@@ -55,6 +55,29 @@ def test_several_devices_add_a_ring_all_reduce():
     assert ideal_parts(of)[-2] == pytest.approx(2 * 3 / 4 * gradients / 1e9)
 
 
+@pytest.mark.parametrize(("mode", "passes"), [("infer", 1), ("train", 2)])
+def test_a_pipelines_stages_send_the_whole_batch_on(mode, passes):
+    split = dict(devices=4, parallelism="pipeline", microbatches=8)
+    of = variant("fc", 8, 1024, 64, 64, 4096, mode=mode, dtype="float16", **split)
+    sent, filling = passes * 4096 * 1024 * 2, (8 + 4 - 1) / 8
+    assert ideal_parts(of)[-2] == pytest.approx(filling * sent / 1e9)
+
+
+def test_the_rows_of_sharded_tables_cross_the_links():
+    split = dict(mode="infer", dtype="float16", devices=4, parallelism="fsdp")
+    small, large = (variant("dlrm", 8, 1000, 64, 2, 2, 64, n, **split) for n in (1024, 2048))
+    # Each device has a quarter of the added examples, and a quarter of their rows at hand.
+    fetched = 1024 / 4 * 8 * 2 * 64 * 2 * 3 / 4
+    assert ideal_parts(large)[-2] - ideal_parts(small)[-2] == pytest.approx(fetched / 1e9)
+
+
+@pytest.mark.parametrize("parallelism", ["pipeline", "tensor"])
+def test_a_split_that_a_family_lacks_is_invalid(parallelism):
+    cnn = dict(family="cnn", block="residual", blocks=1, filters=8, image_size=32, output_size=8)
+    sweep = cnn | {"batch_size": 8, "devices": 2, "parallelism": ["data", parallelism]}
+    assert paradnn.predict(sweep=sweep, on="t4")["step_seconds"].isna().tolist() == [False, True]
+
+
 def test_a_ragged_shape_pays_for_whole_tiles_and_waves():
     tpu = replace(chip_named("TPU v5e"), cores=1)
     shapes = np.array([[1, 128, 128, 128], [1, 128, 129, 128]], dtype=float).T
@@ -72,6 +95,52 @@ def test_decoding_is_bound_by_reading_the_weights_and_fits_where_they_do():
     assert table["fits"].tolist() == [True, False]
     assert "other software" in table.attrs["notes"][-1]
     assert list(Path().rglob("*.jsonl")) == []
+
+
+def test_on_every_gpu_one_sequence_decodes_near_the_bandwidth():
+    table = paradnn.predict(sweep=LLAMA | {"quantization": ["none", "int8-weights"]}, on="all")
+    table = table[table["platform"].str.startswith("NVIDIA")]
+    bandwidths = table["platform"].map(lambda name: chip_named(name).bytes_per_second)
+    reading = 7.5e9 * table["quantization"].map({"none": 2, "int8-weights": 1}) / bandwidths
+    # A few hundred launches add some milliseconds, whatever the weights' size.
+    assert table.loc[table["step_seconds"] > 2 * reading + 0.002, "platform"].tolist() == []
+    assert (table["step_seconds"] > reading).all()
+
+
+def test_notes_say_what_the_links_cost_and_that_a_hosts_feed_is_left_out():
+    sharded = LLAMA | {"batch_size": 8, "devices": 8, "parallelism": "fsdp"}
+    assert "On NVIDIA L4, some steps" in paradnn.predict(sweep=sharded, on="l4").attrs["notes"][-1]
+    fed = paradnn.predict(sweep=MODEL | {"feed": "host"}, on="l4")
+    assert 'leave out the time that feed = "host"' in fed.attrs["notes"][-1]
+
+
+def test_a_v100_has_the_memory_that_its_name_gives():
+    names = ["V100 PCIe", "V100 PCIe 32GB", "Tesla-V100-SXM2-32GB"]
+    table = paradnn.predict(sweep=LLAMA | {"batch_size": 32}, on=names, prices={names[1]: 1})
+    assert table["fits"].tolist() == [False, True, True]
+    assert table["examples_per_dollar"].notna().tolist() == [False, True, False]
+
+
+def test_a_recommendation_keeps_to_the_asked_variants_and_to_one_device_count():
+    def recommended(*grids):
+        sweep = write_sweep("s.toml", *(LLAMA | {"parallelism": "tensor"} | each for each in grids))
+        return paradnn.recommend(sweep=sweep, on="h100", by="cost", prices={"h100": 3}).iloc[0]
+
+    one = {"batch_size": 8, "devices": 1}
+    alone, mixed = recommended(one), recommended(one, {"batch_size": 16, "devices": 8})
+    shown = ["devices", "batch_size", "efficient_batch", "largest_batch"]
+    assert mixed[shown].tolist() == alone[shown].tolist()
+    # 16 GB of weights and 134 MB of cache a sequence, in nine tenths of 86 GB.
+    assert mixed[["devices", "batch_size", "largest_batch"]].tolist() == [1, 8, 256]
+
+
+def test_the_notes_of_a_recommendation_count_only_the_asked_variants():
+    valid = paradnn.recommend(sweep=MODEL | {"devices": [1, 8]}, on="t4")
+    assert "invalid" not in " ".join(valid.attrs["notes"])
+    bad = write_sweep("s.toml", MODEL | {"quantization": "int8"})
+    errors = cli("recommend", "--sweep", bad, "--on", "t4", status=1).stderr
+    assert errors.count("quantization is not for training") == 1
+    assert "1 variant would be invalid" in errors
 
 
 def test_a_chip_without_timings_gets_a_wider_interval():
@@ -94,6 +163,8 @@ def test_a_chip_without_timings_gets_a_wider_interval():
             ("Tesla T4", "NVIDIA T4"),
             ("a100-sxm4-80gb", "NVIDIA A100 SXM4 80GB"),
             ("tpu-v4", "TPU v4"),
+            ("a100 sxm 80gb", "NVIDIA A100 SXM4 80GB"),
+            ("h100-sxm5", "NVIDIA H100 SXM"),
         ),
     ],
 )
@@ -105,6 +176,8 @@ def test_short_names(typed, name):
     ("flags", "words"),
     [
         (["--on", "a100"], "could be any of NVIDIA A100 SXM4 40GB, NVIDIA A100 SXM4 80GB"),
+        (["--on", "a100-sxm"], "any of NVIDIA A100 SXM4 40GB, NVIDIA A100 SXM4 80GB. Name"),
+        (["--on", "all", "--price", "a100=2"], "--price: 'a100' could be any of"),
         (["--on", "v5"], "TPU v5e, TPU v5p"),
         (["--on", "h1000"], "unknown chip 'h1000'"),
         (["--on", ""], "unknown chip ''"),
@@ -138,6 +211,13 @@ def test_a_price_is_for_each_chip_that_is_used():
     text = cli("recommend", "--sweep", sweep, "--on", "t4", "--on", "h100", "--by", "cost",
                "--price", "t4=0.01", "--price", "h100=99").stdout  # fmt: skip
     assert text.index("NVIDIA T4") < text.index("NVIDIA H100")
+
+
+def test_half_a_chip_is_paid_for_in_full():
+    sweep = MODEL | {"batch_size": 768, "devices": [1, 3]}
+    table = paradnn.predict(sweep=sweep, on="v3", prices={"v3": 1})
+    dollars_per_hour = 3600 * table["examples_per_second"] / table["examples_per_dollar"]
+    assert dollars_per_hour.tolist() == pytest.approx([1, 2])
 
 
 def slow_t4(count, name="mine", **fields):
@@ -188,6 +268,11 @@ def test_recommend_warns_of_differing_software():
         "jax 1.0 against 2.0"
         in cli("recommend", *runs, "--sweep", write_sweep("s.toml", MODEL)).stderr
     )
+
+
+def test_an_imported_run_beside_an_estimate_comes_with_its_caveat():
+    ranked = paradnn.recommend(slow_t4(2, imported_from="old.csv"), sweep=MODEL, on="l4")
+    assert "The imported results of mine" in ranked.attrs["notes"][-1]
 
 
 @pytest.mark.slow

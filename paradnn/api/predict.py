@@ -1,20 +1,22 @@
 """`paradnn.predict`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from paradnn.analysis.compare import SECONDS_PER_HOUR
 from paradnn.analysis.names import public_table
 from paradnn.analysis.prediction.predict import predict_variants
+from paradnn.analysis.prediction.question import Question
 from paradnn.analysis.sides import check_prices
 from paradnn.analysis.table import to_table
 from paradnn.api.common import Runs, announce, flattened, listed, open_runs
 from paradnn.errors import InputError, RunError
-from paradnn.hardware.catalogue import Chip, chip_named, chips_called, find_chips
+from paradnn.hardware.catalogue import Chip, ambiguous_name, chip_named, chips_called, find_chips
 from paradnn.spec.sweep import SweepLike
-from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Results
 from paradnn.workers.cpu_tasks import costs_of, open_sweep
 
@@ -53,9 +55,7 @@ class Candidates:
         checked = check_prices(spelt_out, [*names, *(chip.name for chip in chips)])
         return cls(results, to_table(results.platforms), chips, checked)
 
-    def predict(
-        self, variants: Sequence[Variant], also_on_chips: Sequence[Variant] = ()
-    ) -> pd.DataFrame:
+    def predict(self, question: Question) -> pd.DataFrame:
         """Each model's error and each refusal go to standard error."""
         if self.table.empty and not self.chips:
             raise RunError(
@@ -64,11 +64,10 @@ class Candidates:
         notes: list[str] = []
         predicted = predict_variants(
             self.table,
-            variants,
-            lambda some: costs_of(some, announce),
+            question,
+            partial(costs_of, announce=announce, quiet_ids=question.probe_ids),
             notes,
             self.chips,
-            also_on_chips,
         )
         for note in notes:
             announce(note)
@@ -86,15 +85,17 @@ class Candidates:
         per_chip = predicted["platform"].map(chips).map(self.prices).astype(float)
         own = {name: price for name, price in self.prices.items() if name in hardware}
         whole = predicted["platform"].map(own).astype(float)
-        return whole.fillna(per_chip * predicted["chips"].clip(lower=1))
+        return whole.fillna(per_chip * np.ceil(predicted["chips"]))
 
 
 def _full_name(name: str, platforms: list[str], chips: list[Chip]) -> str:
     """A price may use the same short name as --on."""
     if name.lower() in map(str.lower, platforms):
         return name
-    matches = [chip.name for chip in chips_called(name) if chip in chips]
-    return matches[0] if len(matches) == 1 else name
+    matches = [chip for chip in chips_called(name) if chip in chips]
+    if len(matches) > 1:
+        raise ambiguous_name("--price", name, matches)
+    return matches[0].name if len(matches) == 1 else name
 
 
 def require_predictions(predicted: pd.DataFrame) -> pd.DataFrame:
@@ -117,6 +118,6 @@ def predict(
     dollars per hour, of a platform or of one chip.
     """
     candidates = Candidates.open(runs, on, prices)
-    predicted = require_predictions(candidates.predict(list(open_sweep(sweep))))
+    predicted = require_predictions(candidates.predict(Question(list(open_sweep(sweep)))))
     axes = predicted.columns[: predicted.columns.get_loc("params")]
     return public_table(predicted[[*axes, *_SHOWN]])

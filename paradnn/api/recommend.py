@@ -1,11 +1,12 @@
 """`paradnn.recommend`."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import pandas as pd
 
-from paradnn.analysis.compare import stack_differences
+from paradnn.analysis.compare import import_note, stack_differences
+from paradnn.analysis.prediction.question import Question
 from paradnn.analysis.prediction.recommend import GOALS, rank_platforms
 from paradnn.api.common import Runs, announce
 from paradnn.api.predict import Candidates, require_predictions
@@ -37,26 +38,29 @@ def recommend(
     candidates, asked = Candidates.open(runs, on, prices), list(open_sweep(sweep))
     if by.lower() == "cost" and not candidates.prices:
         raise InputError("--by cost needs prices. Give each as --price PLATFORM=DOLLARS, per hour.")
-    variants, on_whole_chips = _at_every_batch(asked), []
-    if any(chip.devices_per_chip > 1 for chip in candidates.chips):
-        # One device is half of such a chip, so both halves are tried too.
-        halves = (v for v in variants if v["devices"] == 1 and v["batch_size"] % 2 == 0)
-        on_whole_chips = [variant.having(devices="all") for variant in halves]
-    predicted = require_predictions(candidates.predict(variants, on_whole_chips))
-    names = {v.id: str(v.having(batch_size=None, dtype="auto", devices=1)) for v in variants}
+    probes = _at_every_batch(asked)
+    predicted = candidates.predict(Question(asked, probes, tries_whole_chips=True))
+    require_predictions(predicted)
+    names = {v.id: str(v.having(batch_size=None, dtype="auto", devices=1)) for v in probes}
     batches = candidates.table["batch_size"].tolist() or [1]
     is_in_range = predicted["batch_size"].between(min(batches), max(batches))
     predicted["model"] = predicted["variant_id"].map(names)
-    predicted["asked"] = predicted["variant_id"].isin({variant.id for variant in asked})
     predicted["in_range"] = is_in_range | (predicted["basis"] == "estimated")
 
-    platforms = itertools.combinations(candidates.results.platforms, 2)
-    warnings = list(dict.fromkeys(note for pair in platforms for note in stack_differences(*pair)))
+    warnings = list(dict.fromkeys(_software_notes(candidates)))
     for warning in warnings:
         announce(warning)
     ranked = rank_platforms(predicted, candidates.table, by.lower())
     ranked.attrs["notes"] = [*predicted.attrs["notes"], *warnings]
     return ranked
+
+
+def _software_notes(candidates: Candidates) -> Iterator[str]:
+    platforms = candidates.results.platforms
+    for pair in itertools.combinations(platforms, 2):
+        yield from stack_differences(*pair)
+    if candidates.chips:
+        yield from (import_note(each) for each in platforms if each.header.imported_from)
 
 
 def _at_every_batch(asked: list[Variant]) -> list[Variant]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from paradnn.analysis.prediction.question import Question
 from paradnn.analysis.sides import check_prices
 from paradnn.analysis.table import to_table
 from paradnn.api.common import Runs, listed, open_runs
@@ -34,5 +35,5 @@ def report(
         from paradnn.api.predict import Candidates
 
         candidates = Candidates(results, to_table(results.platforms), [], {})
-        predicted = candidates.predict(list(open_sweep(predict)))
+        predicted = candidates.predict(Question(list(open_sweep(predict))))
     return ReportPath(write_report(results, Path(out), checked, predicted, chips))

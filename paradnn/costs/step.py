@@ -66,8 +66,12 @@ def step_work(variant: Variant, forward: ForwardPass, execution: Execution) -> l
     work: list[Work] = []
     for operation in forward.operations:
         work += _known_work(operation, passes, training, weight_reads, execution.fused_attention)
-    if devices > 1 and variant["parallelism"] == "tensor":
-        work.append(_tensor_all_reduces(variant, forward, passes + training))
+    # A variant may ask for a split that its family lacks. It is invalid, but is still counted.
+    if devices > 1 and (family := variant.built_in):
+        if variant["parallelism"] == "tensor" and family.tensor_splits:
+            work.append(_tensor_all_reduces(variant, forward, passes + training))
+        if variant["parallelism"] == "pipeline" and family.can_pipeline:
+            work.append(_stage_transfers(variant, forward, 1 + training))
     return [*work, *_parameter_work(variant, forward, devices, execution)]
 
 
@@ -139,6 +143,14 @@ def _tensor_all_reduces(variant: Variant, forward: ForwardPass, passes: int) -> 
     return Work(Kind.COLLECTIVE, 0, 2 * variant["devices"] * result * count, count, "(all-reduce)")
 
 
+def _stage_transfers(variant: Variant, forward: ForwardPass, passes: int) -> Work:
+    """Every stage receives the whole batch's activations, and passes as many on."""
+    width = variant.axes.get("width") or variant["nodes"]
+    elements = (forward.tokens or variant["batch_size"]) * width
+    count, bits = variant["devices"] * passes, number_format(variant["dtype"] or "auto").bits
+    return Work(Kind.COLLECTIVE, 0, 2 * elements * bits // 8 * count, count, "(stage transfers)")
+
+
 def _parameter_work(
     variant: Variant, forward: ForwardPass, devices: int, execution: Execution
 ) -> Iterator[Work]:
@@ -152,6 +164,11 @@ def _parameter_work(
     if devices > 1 and parallelism == "fsdp":
         bits = used if variant["quantization"] == "none" else 8
         yield Work(Kind.COLLECTIVE, 0, devices * params * bits // 8, arrays, "(all-gather)")
+        if forward.touched_elements:
+            # The rows go from their table's shards to their examples, and their gradients go back.
+            count = 2 if variant["mode"] == "train" else 1
+            rows = forward.touched_elements * stored // 8
+            yield Work(Kind.COLLECTIVE, 0, rows * count, count, "(all-to-all)")
     if variant["mode"] != "train":
         return
     gradients = params * MASTER_BYTES - forward.half_params * MASTER_BYTES // 2

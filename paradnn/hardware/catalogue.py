@@ -5,7 +5,7 @@ import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -68,7 +68,16 @@ def chip_named(name: str | None) -> Chip | None:
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", name.lower())
+    """The socket's generation is left out, since no chip comes in two."""
+    return re.findall(r"[a-z0-9]+", re.sub(r"sxm\d\b", "sxm", name.lower()))
+
+
+def _with_memory_named(chip: Chip, words: list[str]) -> Chip:
+    """One entry stands for boards that differ only in their memory, as the V100's do."""
+    named = re.search(r"(?<!\d)(\d\d)gb", " ".join(words))
+    if named is None or int(named[1]) <= chip.memory_gb:
+        return chip
+    return replace(chip, name=f"{chip.name} {named[1]}GB", memory_gb=int(named[1]))
 
 
 def chips_called(name: str) -> list[Chip]:
@@ -77,7 +86,7 @@ def chips_called(name: str) -> list[Chip]:
     if words == ["all"]:
         return rated
     if exact := [c for c in rated if c == chip_named(name) or words == _words(c.short_name) != []]:
-        return exact
+        return [_with_memory_named(chip, words) for chip in exact]
 
     def fits(full_name: str) -> bool:
         own = _words(full_name)
@@ -85,7 +94,12 @@ def chips_called(name: str) -> list[Chip]:
         joined = {"".join(own[a:b]) for a, b in itertools.combinations(range(len(own) + 1), 2)}
         return bool(words) and set(words) <= joined
 
-    return [chip for chip in rated if any(map(fits, (chip.name, *chip.kinds)))]
+    return [_with_memory_named(c, words) for c in rated if any(map(fits, (c.name, *c.kinds)))]
+
+
+def ambiguous_name(flag: str, name: str, matches: Iterable[Chip]) -> InputError:
+    listed = ", ".join(chip.name for chip in matches)
+    return InputError(f"{flag}: {name!r} could be any of {listed}. Name one of them.")
 
 
 def find_chips(names: Iterable[str], flag: str = "--on") -> list[Chip]:
@@ -97,8 +111,7 @@ def find_chips(names: Iterable[str], flag: str = "--on") -> list[Chip]:
             known = [chip.name for chip in chips_called("all")]
             raise InputError(f"{flag}: unknown chip {name!r}. {suggest(name, ['all', *known])}")
         if len(matches) > 1 and _words(name) != ["all"]:
-            listed = ", ".join(chip.name for chip in matches)
-            raise InputError(f"{flag}: {name!r} could be any of {listed}. Name one of them.")
+            raise ambiguous_name(flag, name, matches)
         found += [chip for chip in matches if chip not in found]
     return found
 

@@ -6,6 +6,7 @@ from paradnn.analysis.axes import finished
 from paradnn.analysis.estimates.estimate import DISCLAIMER
 from paradnn.analysis.pairs import dtypes_of
 from paradnn.analysis.prediction.predict import predict_variants
+from paradnn.analysis.prediction.question import Question
 from paradnn.analysis.prediction.workloads import costs_from, variants_of
 from paradnn.analysis.speedup import geometric_mean
 from paradnn.analysis.wording import against, times
@@ -40,7 +41,7 @@ def _estimated_ratios(study: Study, baseline: str) -> Iterator[Ratio]:
     done = done.sample(min(len(done), MOST_VARIANTS), random_state=0)
     variants = [variant.having(dtype="auto", devices="all") for variant in variants_of(done)]
     measured = done.set_index("variant_id")["step_seconds"]
-    guesses = predict_variants(done.iloc[:0], variants, costs_from(done), [], study.chips)
+    guesses = predict_variants(done.iloc[:0], Question(variants), costs_from(done), [], study.chips)
     guesses = guesses[guesses["step_seconds"].notna() & guesses["fits"].fillna(True).astype(bool)]
     for chip, rows in guesses.groupby("platform", sort=False):
         speed = geometric_mean(rows["variant_id"].map(measured) / rows["step_seconds"])

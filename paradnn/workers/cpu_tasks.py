@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,13 +57,18 @@ def _cache_file(variant: Variant) -> Path:
     return folder / f"{code}-{variant.id}-{variant['dtype']}-{variant['devices']}.json"
 
 
-def costs_of(variants: Sequence[Variant], announce: Callable[[str], None]) -> list[Costs]:
-    """From the closed forms where there are any, and otherwise traced once and cached."""
+def costs_of(
+    variants: Sequence[Variant], announce: Callable[[str], None], quiet_ids: Container[str] = ()
+) -> list[Costs]:
+    """From the closed forms where there are any, and otherwise traced once and cached.
+
+    Why a variant has no costs is announced, unless its id is among `quiet_ids`.
+    """
     with ProcessWorker(plan_launch("cpu")) as worker:
         return [
             costs
             if (costs := closed_form(variant, with_work=False)).params
-            else _traced(variant, worker, announce)
+            else _traced(variant, worker, (lambda _: None) if variant.id in quiet_ids else announce)
             for variant in variants
         ]
 

@@ -15,6 +15,9 @@ _GPU_TILES = ((128, 128), (128, 64), (64, 64), (64, 32), (32, 32))
 _GEOMETRY = {"gpu": (_GPU_TILES, 8), "tpu": (((128, 8),), 128), "cpu": (((16, 4),), 1)}
 # Wide loads need rows of a multiple of this many elements.
 ALIGNMENT = 8
+# A GPU streams a large matrix past a few rows without tiles, as in decoding. On every GPU that was
+# timed so, the bandwidth limits that kernel, so its arithmetic takes at most a share of its time.
+FEW_ROWS, LARGE_MATRIX_ELEMENTS, STREAMING_COMPUTE_SHARE = 8, 2**21, 0.7
 
 
 def _matmul_waste(shape: Any, chip: Chip, fit: Constants) -> Any:
@@ -47,7 +50,13 @@ def matmul(
 ) -> tuple[Any, Any]:
     """The seconds of its arithmetic, and those of its memory traffic."""
     compute = flops * _matmul_waste(shape, chip, fit) / (rate * fit["rate_share"])
-    return compute, moved / (chip.bytes_per_second * fit["bandwidth_share"])
+    memory = moved / (chip.bytes_per_second * fit["bandwidth_share"])
+    if chip.backend == "gpu":
+        batch, rows, inner, columns = shape
+        is_streamed = (rows <= FEW_ROWS) & (batch * inner * columns >= LARGE_MATRIX_ELEMENTS)
+        streamed = np.maximum(flops / (rate * fit["rate_share"]), STREAMING_COMPUTE_SHARE * memory)
+        compute = np.where(is_streamed, np.minimum(compute, streamed), compute)
+    return compute, memory
 
 
 def fused_attention(
@@ -66,7 +75,6 @@ def overlapped(compute: Any, memory: Any, fit: Constants) -> Any:
     )
 
 
-def collective(moved: Any, devices: Any, chip: Chip, fit: Constants) -> Any:
-    """On a ring, each device sends all of its bytes but its own share."""
-    link = chip.link_gbs * 1e9 / chip.devices_per_chip * fit["link_share"]
-    return moved * (devices - 1) / devices / link
+def sending(sent: Any, chip: Chip, fit: Constants) -> Any:
+    """The seconds that one device takes to send some bytes to the others."""
+    return sent / (chip.link_gbs * 1e9 / chip.devices_per_chip * fit["link_share"])

@@ -83,6 +83,11 @@ def _pipeline_stretch(layout: Layout) -> float:
     return (layout.microbatches + layout.devices - 1) / layout.microbatches
 
 
+def _sent_share(layout: Layout) -> float:
+    """A stage sends as much as it receives. On a ring, a device sends all but its own share."""
+    return 0.5 if layout.parallelism == "pipeline" else (layout.devices - 1) / layout.devices
+
+
 def _kernel_seconds(kernels: Kernels, chip: Chip, fitted: Fitted) -> tuple[Any, Any]:
     """Each kernel's time without its launch, and the place of the part that it belongs to."""
     layout, kinds = kernels.layout, kernels.kinds
@@ -93,7 +98,7 @@ def _kernel_seconds(kernels: Kernels, chip: Chip, fitted: Fitted) -> tuple[Any, 
         seconds[own] = kernels.bytes[own] / (chip.bytes_per_second * fit[share])
         places[own] = _PLACE[part]
     own = kinds == Kind.COLLECTIVE
-    seconds[own] = kernel_time.collective(kernels.bytes[own], layout.devices, chip, fit)
+    seconds[own] = kernel_time.sending(kernels.bytes[own] * _sent_share(layout), chip, fit)
     places[own] = _PLACE["collectives"]
 
     for kind in (Kind.MATMUL, Kind.CONVOLUTION, Kind.ATTENTION):

@@ -8,6 +8,7 @@ import pandas as pd
 from paradnn.analysis.axes import finished, numbers
 from paradnn.analysis.export import plain_rows
 from paradnn.analysis.prediction.predict import predict_variants
+from paradnn.analysis.prediction.question import Question
 from paradnn.analysis.prediction.workloads import costs_from, setup_labels, variants_of
 from paradnn.analysis.speedup import SIDES, geometric_mean, sampling_reach
 
@@ -54,7 +55,7 @@ def _fill(side: pd.DataFrame, opposite: pd.DataFrame, notes: list[str]) -> pd.Da
     if gaps.empty:
         return gaps[["variant_id", "family"]].assign(speedup=1.0, reach=0.0)
     variants = [variant.having(dtype="auto", devices="all") for variant in variants_of(gaps)]
-    guesses = predict_variants(side, variants, costs_from(gaps), notes)
+    guesses = predict_variants(side, Question(variants), costs_from(gaps), notes)
     is_inside = ~guesses["extrapolated"].astype(bool) & guesses["fits"].fillna(True).astype(bool)
     guesses = guesses[is_inside & guesses["step_seconds"].notna()]
     seconds = guesses["variant_id"].map(gaps.set_index("variant_id")["step_seconds"])

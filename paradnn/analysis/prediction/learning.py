@@ -41,8 +41,10 @@ def learn(
         note = (
             f"cross-validated median error {model.error:.1%}, from {counted(len(own), 'record')}."
         )
-        if beyond := int(outcome.extrapolated.sum()):
-            note += f" {beyond:,} of {counted(len(rows), 'variant')} lie outside what was measured."
+        is_asked = rows["_asked"].to_numpy()
+        if beyond := int((outcome.extrapolated & is_asked).sum()):
+            total = counted(int(is_asked.sum()), "variant")
+            note += f" {beyond:,} of {total} lie outside what was measured."
         return outcome, note
     is_countable = rows["flops"].notna().any()
     if is_countable and len(counted_ones) >= FEWEST_RECORDS:
@@ -51,7 +53,8 @@ def learn(
         reach = np.maximum(reach, np.log(UNSEEN_FAMILY_FACTOR))
         return Outcome(_where_counted(centre, rows), reach, pooled.error, True), (
             f"the estimate, corrected by {counted(len(counted_ones), 'record')}, {len(own)} of "
-            f"this family. The median error on a model that is held out is {pooled.error:.0%}."
+            f"this family. The median error on those records' models is {pooled.error:.0%} when "
+            "they are held out, and may be far larger on another family."
         )
     if is_countable and chip.kinds and len(counted_ones):
         return _shifted(counted_ones, rows, chip, variants), (

@@ -1,7 +1,7 @@
 """Step times of variants: measured, predicted from a platform's records, or estimated."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from paradnn.analysis.axes import finished, numbers
 from paradnn.analysis.estimates import estimate
 from paradnn.analysis.prediction.conformal import FEWEST_RECORDS
 from paradnn.analysis.prediction.memory import fit_probability
+from paradnn.analysis.prediction.question import Question
 from paradnn.analysis.prediction.workloads import (
     like_records,
     setup_labels,
@@ -22,7 +23,6 @@ from paradnn.costs.seconds import EXPLAINED_WITHIN
 from paradnn.costs.totals import Costs
 from paradnn.hardware.catalogue import Chip, chip_named
 from paradnn.spec.axes import PLATFORM_AXES
-from paradnn.spec.sweep import distinct
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Key, Variant
 from paradnn.units import counted
@@ -33,11 +33,10 @@ _TIMES = ["step_seconds", "step_seconds_low", "step_seconds_high"]
 
 def predict_variants(
     table: pd.DataFrame,
-    variants: Sequence[Variant],
+    question: Question,
     costs_of: CostsOf,
     notes: list[str],
     chips: Sequence[Chip] = (),
-    also_on_chips: Sequence[Variant] = (),
 ) -> pd.DataFrame:
     """One row for each variant on each platform of `table`, and on each of `chips`.
 
@@ -45,21 +44,35 @@ def predict_variants(
     """
     counted_once = _cached(costs_of)
     parts = [
-        _on_platform(name, records, variants, counted_once, notes)
+        _on_platform(name, records, question, counted_once, notes)
         for name, records in table.groupby("platform", sort=False)
     ]
     for chip in chips:
-        estimated = _on_chip(chip, [*variants, *also_on_chips], counted_once, notes)
+        estimated = _on_chip(chip, question, counted_once, notes)
         if len(estimated := _without_measured(estimated, chip, table, parts, notes)):
             parts.append(estimated)
     predicted = pd.concat(parts, ignore_index=True)
     if (predicted["basis"] == "estimated").any():
         notes.append(estimate.DISCLAIMER)
+    notes += _link_notes(predicted[predicted["_asked"] & predicted["step_seconds"].notna()])
     predicted["examples_per_second"] = numbers(predicted["batch_size"]) / predicted["step_seconds"]
     chance = predicted["fit_probability"]
     predicted["fits"] = (chance >= 0.5).astype("boolean").where(chance.notna())
     predicted["memory_bytes"] = predicted["memory_bytes"].clip(upper=2**62).astype("Int64")
     return predicted[["platform", *predicted.columns.drop("platform")]]
+
+
+def _link_notes(rows: pd.DataFrame) -> Iterator[str]:
+    """What a row's `bound` and time do not show about the links to other devices and the host."""
+    rows = rows[rows["basis"] == "estimated"]
+    is_link_bound = rows["_collectives"] > rows[estimate.PART_COLUMNS].sum(axis="columns") / 2
+    if names := rows.loc[is_link_bound, "platform"].unique().tolist():
+        yield (
+            f"On {', '.join(names)}, some steps spend most of their time on the links between the "
+            "devices. Their bound counts that as memory."
+        )
+    if (rows["feed"] == "host").any():
+        yield 'Estimates leave out the time that feed = "host" takes to send each batch.'
 
 
 def _cached(costs_of: CostsOf) -> CostsOf:
@@ -79,12 +92,12 @@ def _times(centre: Any, reach: Any) -> dict[str, Any]:
     return dict(zip(_TIMES, np.exp([centre, centre - reach, centre + reach]), strict=True))
 
 
-def _on_chip(
-    chip: Chip, variants: Sequence[Variant], costs_of: CostsOf, notes: list[str]
-) -> pd.DataFrame:
-    placed = list(distinct(estimate.resolve_on(chip, variant) for variant in variants))
+def _on_chip(chip: Chip, question: Question, costs_of: CostsOf, notes: list[str]) -> pd.DataFrame:
+    if chip.devices_per_chip > 1:
+        question = question.on_whole_chips()
+    placed, is_asked = question.placed(partial(estimate.resolve_on, chip))
     costs = costs_of(placed)
-    rows = workload_table(placed, costs, chip)
+    rows = workload_table(placed, costs, chip).assign(_asked=is_asked)
     parts = rows[estimate.PART_COLUMNS].to_numpy()
     if np.isnan(parts).any():
         notes.append(f"{chip.name}: the catalogue lacks its rate in this dtype. Try another.")
@@ -116,7 +129,7 @@ def _without_measured(
     hardware = table.drop_duplicates("platform").set_index("platform")["hardware"]
     for rows in parts[: len(hardware)]:
         name = rows["platform"].iloc[0]
-        if chip_named(hardware[name]) == chip:
+        if (own := chip_named(hardware[name])) and own.kinds == chip.kinds:
             is_answered = keys(estimated).isin(keys(rows[rows["step_seconds"].notna()]))
             if is_answered.any():
                 notes.append(f"{chip.name}: the records of {name} take the estimate's place.")
@@ -133,8 +146,8 @@ def _completed(
 ) -> pd.DataFrame:
     is_invalid = [bool(v["devices"] and why_invalid(v, v["devices"])) for v in placed]
     rows.loc[is_invalid, [*_TIMES, "cv_error", "fit_probability", "memory_bytes"]] = np.nan
-    if any(is_invalid):
-        notes.append(f"{name}: {counted(sum(is_invalid), 'variant')} would be invalid there.")
+    if invalid := int(rows.loc[is_invalid, "_asked"].sum()):
+        notes.append(f"{name}: {counted(invalid, 'variant')} would be invalid there.")
     rows.loc[rows["step_seconds"].isna(), ["basis", "bound"]] = None
     tokens = np.array([each.tokens for each in costs], dtype=float)
     return rows.assign(platform=name, tokens_per_second=tokens / rows["step_seconds"])
@@ -143,7 +156,7 @@ def _completed(
 def _on_platform(
     name: str,
     records: pd.DataFrame,
-    variants: Sequence[Variant],
+    question: Question,
     costs_of: CostsOf,
     notes: list[str],
 ) -> pd.DataFrame:
@@ -151,13 +164,15 @@ def _on_platform(
     from paradnn.analysis.prediction.learning import learn
 
     chip, records = estimate.chip_of_platform(records), with_costs(records)
-    placed = _place(name, records, variants, notes)
+    placed, is_asked = question.placed(_resolver(name, records, notes))
     costs = costs_of(placed)
     recorded = set(finished(records)["family"])
     wanted = workload_table(placed, like_records(placed, costs, recorded), chip)
     capacity = records["device_memory_bytes"].dropna()
     capacity = capacity.max() if len(capacity) else estimate.capacity_of(chip)
-    wanted = wanted.assign(**estimate.memory_columns(chip, placed, costs, capacity))
+    wanted = wanted.assign(
+        _asked=is_asked, **estimate.memory_columns(chip, placed, costs, capacity)
+    )
     found, recorded_setups = [], setup_labels(records)
     for (family, setup), rows in wanted.groupby(["family", setup_labels(wanted)], sort=False):
         alike = records[recorded_setups == setup]
@@ -214,10 +229,10 @@ def _with_measurements(rows: pd.DataFrame, records: pd.DataFrame) -> pd.DataFram
     return rows
 
 
-def _place(
-    platform: str, records: pd.DataFrame, variants: Sequence[Variant], notes: list[str]
-) -> list[Variant]:
-    """`variants` with a dtype and a device count that the platform has run their family in."""
+def _resolver(
+    platform: str, records: pd.DataFrame, notes: list[str]
+) -> Callable[[Variant], Variant]:
+    """It gives a variant a dtype and a device count that the platform has run its family in."""
     ran = finished(records) if len(finished(records)) else records
 
     @cache
@@ -235,9 +250,4 @@ def _place(
             notes.append(note)
         return held[0]
 
-    return list(
-        distinct(
-            v.having(**{axis: resolved(v.family, axis, v[axis]) for axis in PLATFORM_AXES})
-            for v in variants
-        )
-    )
+    return lambda v: v.having(**{axis: resolved(v.family, axis, v[axis]) for axis in PLATFORM_AXES})

@@ -7,6 +7,7 @@ import pandas as pd
 
 from paradnn.analysis.axes import finished, numbers
 from paradnn.analysis.prediction.conformal import FEWEST_RECORDS, conformal_bound
+from paradnn.analysis.prediction.workloads import setup_labels
 
 GOALS = {
     "throughput": "examples_per_second",
@@ -29,7 +30,7 @@ COLUMNS = [
 
 def rank_platforms(predicted: pd.DataFrame, measured: pd.DataFrame, goal: str) -> pd.DataFrame:
     """`predicted` also has `model`, a name without the batch size, and marks the batch sizes
-    that the ranking may use (`asked`) and those whose speed can be trusted (`in_range`)."""
+    that the ranking may use (`_asked`) and those whose speed can be trusted (`in_range`)."""
     tables, rate = [], GOALS[goal]
     low, high = f"{rate}_low", f"{rate}_high"
     for model, rows in predicted.groupby("model", sort=False):
@@ -64,13 +65,16 @@ def _entry(rows: pd.DataFrame, records: pd.DataFrame, goal: str) -> dict[str, An
     if rows["step_seconds"].isna().all():
         return {"detail": "too few measurements" if len(records) else "cannot be estimated"}
     fitting = rows[rows["fits"].fillna(True).astype(bool) & rows["step_seconds"].notna()]
-    entry = _batch_sizes(rows, fitting)
-    asked = fitting[fitting["asked"]]
+    asked = fitting[fitting["_asked"]]
     if asked.empty:
-        valid = rows.loc[rows["asked"], "step_seconds"].notna().any()
-        return entry | {"detail": "does not fit" if valid else "invalid on its devices"}
+        valid = rows.loc[rows["_asked"], "step_seconds"].notna().any()
+        detail = "does not fit" if valid else "invalid on its devices"
+        return _batch_sizes(rows, fitting) | {"detail": detail}
     by_cost = goal == "cost" and asked["examples_per_dollar"].notna().any()
     best = asked.loc[asked["examples_per_dollar" if by_cost else "examples_per_second"].idxmax()]
+    setups = setup_labels(rows)
+    is_alike = setups == setups[best.name]
+    entry = _batch_sizes(rows[is_alike], fitting[is_alike[fitting.index]])
     entry |= {name: best[name] for name in _OF_THE_BEST}
     rate = best["examples_per_second"]
     reach = np.log(best["step_seconds_high"] / best["step_seconds"])
@@ -89,7 +93,7 @@ def _entry(rows: pd.DataFrame, records: pd.DataFrame, goal: str) -> dict[str, An
 
 def _batch_sizes(rows: pd.DataFrame, fitting: pd.DataFrame) -> dict[str, Any]:
     """Memory is linear in the batch, so it is followed beyond the measured range. Speed is not."""
-    timed, sure = fitting[fitting["asked"] | fitting["in_range"]], fitting[fitting["fits"].notna()]
+    timed, sure = fitting[fitting["_asked"] | fitting["in_range"]], fitting[fitting["fits"].notna()]
     rates, entry = timed["examples_per_second"], {}
     if len(timed):
         efficient = timed[rates >= EFFICIENT_SHARE * rates.max()]
