@@ -237,8 +237,8 @@ class Hold(Task[Measurement]):
 
 
 @dataclass(frozen=True)
-class RunHeld(Task[list[Pace]]):
-    """Step the held jobs of some slots, each on a thread, from now until `stop`.
+class RunHeld(Task[list[Pace | Failure | None]]):
+    """Step the held jobs of some slots from now until `stop`. One that began late gives None.
 
     The times are those of `time.monotonic`, which all processes of a machine share.
     """
@@ -247,3 +247,5 @@ class RunHeld(Task[list[Pace]]):
     opens: float
     closes: float
     stop: float
+    # Each job gets a thread of its own. Otherwise the one job runs on the main thread.
+    in_threads: bool

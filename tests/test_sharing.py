@@ -1,40 +1,37 @@
-"""`colocate` and `identify`."""
+"""`colocate`."""
 
-import json
-import os
-import subprocess
-import sys
+import re
+import threading
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
 import psutil
 import pytest
-from helpers import FC, cli, header, record, variant, wait_for, write_run, write_sweep
+from helpers import FC, cli, header, record, variant, write_sweep
 
 import paradnn
 from paradnn.analysis.colocation import colocation_table, sharing_findings, with_setting
-from paradnn.analysis.identification import identify_job
-from paradnn.diagnostics.watch import watch
-from paradnn.engine.timing.together import pace_within
-from paradnn.hardware import host, telemetry
-from paradnn.spec.variant import Variant
+from paradnn.costs.closed_forms import closed_form
+from paradnn.engine.timing.together import HeldSteps, pace_within
+from paradnn.figures.sharing import interference, throughput_by_jobs
+from paradnn.protocol import Failure, Hold, Measurement, Pace, RunHeld, StepInfo
 from paradnn.store.extras import Colocation, SharedJob
-from paradnn.store.records import Conditions
+from paradnn.store.records import Cause
 from paradnn.workers.launch import plan_launch, with_memory_share
 
 SMALL, LARGE = (variant("fc", 2, nodes, 8, 4, 8) for nodes in (8, 16))
-needs_proc = pytest.mark.skipif(not telemetry.is_supported(), reason="needs Linux's /proc")
 
 
-def group(*jobs):
+def group(*jobs, pinned=False, **fields):
     """Each job is a variant, and its step beside the others or its failure. Alone it takes 1 s."""
     shared = [
-        SharedJob(record=record(of, seconds))
+        SharedJob(record=record(of, seconds, **fields))
         if isinstance(seconds, str)
-        else SharedJob(record=record(of, [1.0, 1.0]), step_seconds=seconds)
+        else SharedJob(record=record(of, [1.0, 1.0], **fields), step_seconds=seconds)
         for of, seconds in jobs
     ]
-    return Colocation(header=header(), in_threads=False, pinned=False, jobs=shared)
+    return Colocation(header=header(), in_threads=False, pinned=pinned, jobs=shared)
 
 
 GROUPS = [
@@ -47,6 +44,129 @@ GROUPS = [
 def test_a_step_counts_for_the_part_of_it_that_lies_in_the_window():
     # From 0.5 to 4 there are half of the first step, all of the second, and half of the third.
     assert pace_within([0, 1, 2, 6, 7], 0.5, 4) == (3.5 / 2, 4, 3)
+
+
+@pytest.mark.parametrize("finishes", [[1, 2, 6], [5]])
+def test_a_job_that_began_after_the_window_opened_has_no_pace(finishes):
+    assert pace_within(finishes, 0.5, 4) is None
+
+
+def run_held(steppers, in_threads):
+    held = HeldSteps(None, lambda progress: None)
+    held._steppers = dict(enumerate(steppers))
+    never = float("inf")
+    return held.run(RunHeld(tuple(range(len(steppers))), never, never, never, in_threads))
+
+
+@pytest.mark.parametrize(("jobs", "in_threads"), [(1, False), (1, True), (2, True)])
+def test_a_job_has_one_kind_of_thread_alone_and_shared_and_its_own_failure(jobs, in_threads):
+    on_main = []
+
+    def stepper(name):
+        def step(_):
+            on_main.append(threading.current_thread() is caller)
+            raise Failure(Cause.DEVICE_MEMORY, name)
+
+        return step
+
+    caller, names = threading.current_thread(), ["first", "second"][:jobs]
+    failures = run_held(list(map(stepper, names)), in_threads)
+    assert on_main == [not in_threads] * jobs
+    assert [failure.detail for failure in failures] == names
+
+
+class FakeWorker(nullcontext):
+    """`outcomes` are those of the next shared windows. In any other, a step takes 1 s."""
+
+    def __init__(self):
+        super().__init__(self)
+        self.outcomes, self.windows = [], []
+
+    def start(self):
+        pass
+
+    def free_bytes(self):
+        return 10**9
+
+    def call(self, task, seconds):
+        if isinstance(task, Hold):
+            return Measurement(StepInfo(closed_form(task.job.variant)), [1.0])
+        if len(task.slots) == 1:
+            return [Pace(1.0, 1.0, 8)]
+        self.windows.append(task)
+        return self.outcomes.pop(0) if self.outcomes else [Pace(1.0, 1.0, 8)] * 2
+
+
+@pytest.fixture
+def worker(monkeypatch):
+    """It serves `colocate` with threads, on a clock that stands at 0."""
+    fake, peak = FakeWorker(), SimpleNamespace(value=1e11, source="catalogue")
+    calibration = SimpleNamespace(
+        header=header(),
+        device=header().device,
+        resolve=lambda of: of.having(dtype="float32"),
+        arithmetic=lambda *_: SimpleNamespace(name="float32", emulated=False),
+        peak=lambda *_: peak,
+    )
+    monkeypatch.setattr("paradnn.api.colocate.Calibration.measure", lambda *_, **__: calibration)
+    monkeypatch.setattr("paradnn.api.colocate.open_worker", lambda *_: fake)
+    monkeypatch.setattr("paradnn.diagnostics.colocation.open_worker", lambda *_: fake)
+    monkeypatch.setattr("paradnn.diagnostics.colocation.time", SimpleNamespace(monotonic=lambda: 0))
+    return fake
+
+
+def two_threads(**options):
+    return paradnn.colocate(FC, out="run", threads=True, quiet=True, **options).query("jobs == 2")
+
+
+def test_a_window_that_a_job_began_late_is_repeated_with_a_longer_lead(worker):
+    worker.outcomes = [[Pace(1.0, 1.0, 8), None], [None, None], [Pace(2.0, 2.0, 8)] * 2]
+    assert two_threads()["slowdown"].tolist() == [2, 2]
+    assert [window.opens for window in worker.windows] == [0.3, 0.6, 1.2]
+
+
+def test_a_job_that_is_always_late_times_out(worker):
+    worker.outcomes = [[Pace(1.0, 1.0, 8), None]] * 3
+    assert two_threads(timeout=1)["status"].tolist() == ["stopped", "timeout"]
+
+
+def test_a_thread_that_fails_in_the_window_stops_its_neighbour(worker):
+    worker.outcomes = [[Failure(Cause.DEVICE_MEMORY, "no room"), Pace(1.0, 1.0, 8)]]
+    assert two_threads()["status"].tolist() == ["oom", "stopped"]
+
+
+@pytest.mark.parametrize(("mps", "mig"), [(True, False), (False, True)])
+def test_groups_are_measured_again_with_mps_or_mig(worker, monkeypatch, mps, mig):
+    monkeypatch.setattr("paradnn.api.colocate._mps_and_mig", lambda _: (False, False))
+    two_threads()
+    monkeypatch.setattr("paradnn.api.colocate._mps_and_mig", lambda _: (mps, mig))
+    worker.outcomes = [[Pace(2.0, 2.0, 8)] * 2]
+    assert two_threads()[["slowdown", "mps", "mig"]].to_numpy().tolist() == [[2, mps, mig]] * 2
+
+
+def test_a_group_of_other_code_is_measured_again(worker):
+    two_threads()
+    for path in Path("run/colocations").iterdir():
+        path.write_text(path.read_text().replace('"status"', '"source_digest":"old","status"'))
+    worker.outcomes = [[Pace(2.0, 2.0, 8)] * 2]
+    assert two_threads()["slowdown"].tolist() == [2, 2]
+
+
+def test_only_the_newest_code_of_a_plug_in_counts():
+    new = group(*[(SMALL, 2.0)] * 2, source_digest="new", finished="2026-02")
+    old = group(*[(SMALL, 9.0)] * 3, source_digest="old", finished="2026-01")
+    assert colocation_table([new, old])["slowdown"].tolist() == [2, 2]
+
+
+def test_pinned_figures_are_relative_to_a_jobs_own_cores():
+    copies = [group(*[(SMALL, 1.0)] * n, pinned=True) for n in (1, 2)]
+    rows = with_setting(colocation_table([*copies, group((SMALL, 2.0), (LARGE, 1.0), pinned=True)]))
+    findings = " ".join(sharing_findings(rows))
+    assert "With 2 jobs, the worst slowdown is 1.00× and the system's throughput 2.00." in findings
+    assert "fc nodes 16 in float32 starves others" in findings
+    for text in (findings, throughput_by_jobs(rows).caption, interference(rows).caption):
+        assert "its own cores" in text
+        assert not re.search("highest|copies keep|beats|turns", text)
 
 
 def test_throughput_fairness_and_the_findings_by_hand():
@@ -80,6 +200,7 @@ def test_colocations_stay_apart_from_solo_records_and_reach_the_report_through_a
         Path(f"run/colocations/{number}.json").write_text(each.model_dump_json())
     Path("run/colocations/cut.json").write_text('{"format_version": 2, "hea')
     assert paradnn.load("run").empty
+    assert "--format csv" in cli("export", "run", "--out", "table.csv").stderr
     page = paradnn.report(paradnn.pack("run"))
     assert {path.stem.split("-")[0] for path in page.parent.glob("figures/*.png")} == {
         "sharing",
@@ -87,6 +208,16 @@ def test_colocations_stay_apart_from_solo_records_and_reach_the_report_through_a
     }
     assert "starves others" in page.read_text()
     assert "cut.json: damaged" in page.read_text()
+
+
+def test_if_nothing_was_timed_the_command_says_why_and_fails(worker):
+    def fail(task, seconds):
+        raise Failure(Cause.MODEL_ERROR, "net.py, line 3: no such layer")
+
+    worker.call = fail
+    result = cli("colocate", write_sweep(), "--out", "run", "--threads", "--no-report", status=1)
+    assert "With 1 job: failed with an error (net.py, line 3: no such layer)." in result.stdout
+    assert "--retry" in result.stdout
 
 
 def test_processes_divide_a_gpus_memory():
@@ -136,113 +267,10 @@ def test_a_job_that_crashes_or_does_not_fit_is_a_result():
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
-@needs_proc
-def test_watching_includes_children_and_alters_nothing():
-    spin = "import sys; block = b'x' * 10**8; print(flush=True)\nwhile True: pass"
-    code = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {spin!r}])"
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
-        parent.stdout.readline()
-        (child,) = psutil.Process(parent.pid).children()
-        readings = watch(parent.pid, 0, 0.5)
-        is_running = child.is_running()
-        child.kill()
-    assert is_running
-    assert readings[-1].keys() == telemetry.SERIES.keys()
-    assert readings[-1]["resident_bytes"] > 10**8
-    assert readings[-1]["threads"] == 2
-    assert sum(each["cpu_cores"] for each in readings) > 0
-
-
-def series(random, sleeps, cores=1.8):
-    """Made-up telemetry, in which a family is known by how often its threads sleep."""
-    typical = dict.fromkeys(telemetry.SERIES, 1.0) | {"resident_bytes": 5e8}
-    typical |= {"cpu_cores": cores, "sleeps_per_second": sleeps}
-    return {name: value * random.lognormal(0, 0.05) for name, value in typical.items()}
-
-
-def made_up_records(sleeps_by_family, count=12):
-    random, records = np.random.default_rng(0), []
-    for family, sleeps in sleeps_by_family.items():
-        for n in range(count):
-            means = {name: {"mean": value} for name, value in series(random, sleeps).items()}
-            of = Variant.example(family).having(batch_size=n + 1, dtype="float32")
-            records.append(record(of, 0.1, conditions=Conditions(series=means)))
-    return records
-
-
-@pytest.fixture
-def small_forests(monkeypatch):
-    monkeypatch.setattr("paradnn.analysis.recognition.TREES", 20)
-
-
-@pytest.mark.parametrize(
-    ("sleeps", "cores", "family"), [(100, 1.8, "fc"), (9000, 1.8, "rnn"), (0, 0, "unknown")]
-)
-def test_a_job_is_named_only_if_it_is_like_some_records(small_forests, sleeps, cores, family):
-    random = np.random.default_rng(1)
-    readings = [series(random, sleeps, cores) for _ in range(20)]
-    answer = identify_job(made_up_records({"fc": 100, "rnn": 9000}), readings)
-    assert answer["family"] == family
-    assert answer["readings"][0]["name"] == (
-        "cpu_cores" if family == "unknown" else "sleeps_per_second"
-    )
-    assert {each["family"] for each in answer["nearest"]} == {family} - {"unknown"}
-
-
-def test_families_that_the_telemetry_cannot_tell_apart_are_given_together(small_forests):
-    random = np.random.default_rng(1)
-    records = made_up_records({"fc": 100, "cnn": 100, "rnn": 9000}, count=20)
-    answer = identify_job(records, [series(random, 100) for _ in range(30)])
-    assert (answer["family"], sorted(answer["candidates"])) == ("unknown", ["cnn", "fc"])
-
-
-def local_run(count=12):
-    here = {"cpu": host.cpu_model(), "cores": host.cores()}
-    return write_run("run", made_up_records({"fc": 100, "rnn": 9000}, count), host=here)
-
-
-@needs_proc
-def test_a_sleeping_command_is_unknown_and_is_ended(small_forests):
-    command = ["sh", "-c", "echo $$ > pid; exec sleep 600"]
-    result = cli(
-        "identify", local_run(), "--format", "json", "--after", 0, "--seconds", 3, "--", *command
-    )
-    assert json.loads(result.stdout).items() >= {"family": "unknown", "nearest": []}.items()
-    wait_for(lambda: not psutil.pid_exists(int(Path("pid").read_text())))
-
-
-@needs_proc
-def test_the_nearest_variants_become_a_sweep(small_forests, monkeypatch):
-    random = np.random.default_rng(1)
-    monkeypatch.setattr(
-        "paradnn.api.identify.watch", lambda *_: [series(random, 9000) for _ in range(10)]
-    )
-    assert (
-        "Family: rnn"
-        in cli("identify", local_run(), "--pid", os.getpid(), "--sweep-out", "job.toml").stdout
-    )
-    assert set(paradnn.plan("job.toml")["variant_id"]) < set(
-        paradnn.load("run").query("family == 'rnn'")["variant_id"]
-    )
-
-
-@needs_proc
-@pytest.mark.parametrize(
-    ("arguments", "status", "words"),
-    [
-        (["run"], 2, "Name one job"),
-        (["run", "--pid", 1, "--", "true"], 2, "Name one job"),
-        (["run", "--pid", 2**22 + 1], 2, "there is no process"),
-        (["run", "--", "./no such"], 2, "./no such: cannot be started"),
-        (["run", "--", "true"], 1, "The job ended"),
-        (["v100-published", "--", "true"], 2, "not measured on this machine"),
-    ],
-)
-def test_bad_jobs(arguments, status, words):
-    local_run()
-    assert words in cli("identify", *arguments, status=status).stderr
-
-
-@needs_proc
-def test_too_few_records_name_the_sweep_to_run():
-    assert "paradnn run telemetry" in cli("identify", local_run(3), "--", "true", status=1).stderr
+@pytest.mark.slow
+def test_a_thread_that_does_not_fit_its_share_stops_its_neighbour():
+    grids = [FC | {"nodes": 200_000}, FC]
+    table = paradnn.colocate(grids, out="run", jobs=1, window=0.2, threads=True, quiet=True)
+    pair = table.query("jobs == 2")
+    assert pair["status"].tolist() == ["oom", "stopped"]
+    assert "are its share of the memory" in pair["detail"].iloc[0]

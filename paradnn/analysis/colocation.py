@@ -19,6 +19,10 @@ TOLERATED_SLOWDOWN = 1.5
 STARVED = 1.5
 # A job's two solo timings should agree this well.
 MOST_DRIFT = 0.15
+PINNED_NOTE = (
+    "Pinned figures are relative to each job alone on its own cores, which are fewer with more "
+    "jobs. They compare neither counts of jobs, nor sharing with running one job after another."
+)
 _FIGURES = [
     *("slowdown", "system_throughput", "fairness", "step_seconds", "p99_seconds"),
     *("solo_step_seconds", "solo_p99_seconds", "solo_drift"),
@@ -31,7 +35,8 @@ _COLUMNS = [
 
 def colocation_table(groups: Iterable[Colocation]) -> pd.DataFrame:
     """One row for each job of each group. Software stacks of one platform are marked apart."""
-    groups = sorted(groups, key=lambda group: (group.header.platform, len(group.jobs)))
+    groups = _of_newest_code(list(groups))
+    groups.sort(key=lambda group: (group.header.platform, len(group.jobs)))
     names = _model_names([job for group in groups for job in group.jobs])
     stacks = {(group.header.platform, group.header.stack) for group in groups}
     rows = []
@@ -42,6 +47,21 @@ def colocation_table(groups: Iterable[Colocation]) -> pd.DataFrame:
         rows += [row | {"platform": platform} for row in _rows(group, names)]
     types = dict.fromkeys(_FIGURES, float) | {"steps": "Int64"}
     return pd.DataFrame(rows, columns=_COLUMNS).astype(types)
+
+
+def _of_newest_code(groups: list[Colocation]) -> list[Colocation]:
+    """A group is left out if one of its plug-ins was edited and timed again on that platform."""
+    timed = [(group.header.platform, job.record) for group in groups for job in group.jobs]
+    timed.sort(key=lambda each: each[1].finished or "")
+    newest = {(platform, record.family): record.source_digest for platform, record in timed}
+    return [
+        group
+        for group in groups
+        if all(
+            job.record.source_digest == newest[group.header.platform, job.record.family]
+            for job in group.jobs
+        )
+    ]
 
 
 def _model_names(jobs: list[SharedJob]) -> dict[Key, str]:
@@ -110,18 +130,24 @@ def with_setting(table: pd.DataFrame) -> pd.DataFrame:
 
 def sharing_findings(rows: pd.DataFrame) -> Iterator[str]:
     """For the rows of one setting."""
+    is_pinned = rows["pinned"].any()
+    if is_pinned:
+        yield PINNED_NOTE
     for model, copies in rows[rows["is_copies"]].groupby("model", sort=False):
-        yield f"{model}: {_copies(copies)}"
+        yield f"{model}: {' '.join(_copies(copies, is_pinned))}"
     pairs = rows[~rows["is_copies"]]
-    starved = pairs[pairs["slowdown"] > STARVED * pairs["jobs"]]
+    # Jobs with cores of their own take no turns.
+    starved = pairs[pairs["slowdown"] > STARVED * (1 if is_pinned else pairs["jobs"])]
     for culprit, victims in starved.groupby("beside_models", sort=False):
         listed = "; ".join(f"{v.model} by {times(v.slowdown)}" for v in victims.itertuples())
         yield f"{culprit} starves others. It slows {listed}."
     if starved.empty and pairs["slowdown"].notna().any():
         worst = times(pairs["slowdown"].max())
         yield f"No job starves another: the worst slowdown in a pair is {worst}."
-    for row in pairs[~pairs["status"].isin(["ok", "stopped"])].itertuples():
-        yield f"{row.model} beside {row.beside_models}: {CAUSES[row.status]}."
+    for _, row in _failed(pairs).iterrows():
+        yield f"{row['model']} beside {row['beside_models']}: {_reason(row)}."
+    if len(_failed(rows)):
+        yield "A group that failed is measured again only if colocate is given --retry."
     if drifted := int((rows["solo_drift"].abs() > MOST_DRIFT).sum()):
         yield (
             f"The solo timings before and after differ by over {MOST_DRIFT:.0%} for "
@@ -129,22 +155,35 @@ def sharing_findings(rows: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _copies(copies: pd.DataFrame) -> str:
+def _failed(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[~rows["status"].isin(["ok", "stopped"])]
+
+
+def _reason(row: "pd.Series[Any]") -> str:
+    cause = CAUSES[row["status"]]
+    return cause if pd.isna(row["detail"]) else f"{cause} ({row['detail'].rstrip('.')})"
+
+
+def _copies(copies: pd.DataFrame, is_pinned: bool) -> Iterator[str]:
     by_count = copies.groupby("jobs").agg({"slowdown": "max", "system_throughput": "first"})
-    failed = copies[~copies["status"].isin(["ok", "stopped"])]
-    sentences = []
-    if len(timed := by_count.dropna()):
+    timed = by_count.dropna()
+    if is_pinned:
+        for count, slowdown, throughput in timed.itertuples():
+            yield (
+                f"With {counted(count, 'job')}, the worst slowdown is {times(slowdown)} and the "
+                f"system's throughput {throughput:.2f}."
+            )
+    elif len(timed):
         is_within = (by_count["slowdown"] <= TOLERATED_SLOWDOWN) | (by_count.index == 1)
         most, best = by_count.index[is_within.cummin()].max(), timed["system_throughput"].idxmax()
         most = 1 if pd.isna(most) else most
         more = "" if most + 1 in by_count.index else f" ({most + 1} were not tried)"
         subject = "1 copy keeps" if most == 1 else f"up to {most} copies keep"
-        sentences.append(
+        yield (
             f"{subject} within a slowdown "
             f"of {times(TOLERATED_SLOWDOWN)}{more}. The system's throughput is highest with "
             f"{counted(best, 'job')}, at {timed['system_throughput'][best]:.2f}."
         )
-    if len(failed):
+    if len(failed := _failed(copies)):
         first = failed.loc[failed["jobs"].idxmin()]
-        sentences.append(f"With {counted(first['jobs'], 'job')}: {CAUSES[first['status']]}.")
-    return " ".join(sentences)
+        yield f"With {counted(first['jobs'], 'job')}: {_reason(first)}."

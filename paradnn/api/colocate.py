@@ -12,7 +12,7 @@ from paradnn.analysis.colocation import colocation_table
 from paradnn.api.common import check_name
 from paradnn.diagnostics.colocation import Sharing, measure_group
 from paradnn.errors import InputError
-from paradnn.hardware import host
+from paradnn.hardware import host, nvml
 from paradnn.runner.calibration import Calibration, formats_of
 from paradnn.runner.progress import Display
 from paradnn.runner.signals import unwinding_on_termination
@@ -29,7 +29,7 @@ from paradnn.units import counted, parse_duration, si
 from paradnn.workers import in_process
 from paradnn.workers.choose import open_worker
 from paradnn.workers.cpu_tasks import open_sweep
-from paradnn.workers.launch import on_free_gpus, plan_launch
+from paradnn.workers.launch import Launch, on_free_gpus, plan_launch
 
 MOST_JOBS = 16
 # Their pairs grow with the square: 8 variants have 28.
@@ -73,7 +73,8 @@ def colocate(
         with open_worker(launch, display) as worker:
             calibration = Calibration.measure(worker, name, formats=formats_of(variants))
         launch = launch if holds_device else on_free_gpus(launch, 1)
-        sharing = Sharing(launch, calibration, display, in_threads, pin, seconds, limit)
+        mps, mig = _mps_and_mig(launch)
+        sharing = Sharing(launch, calibration, display, in_threads, pin, seconds, limit, mps, mig)
         variants = list(distinct(map(calibration.resolve, variants)))
         groups = [(variant,) * count for variant in variants for count in counts]
         groups += itertools.combinations(variants, 2)
@@ -123,19 +124,25 @@ def _require_room(jobs: int, pin: bool, in_threads: bool) -> None:
         )
 
 
+def _mps_and_mig(launch: Launch) -> tuple[bool | None, bool | None]:
+    if launch.platform != "cuda":
+        return None, None
+    return nvml.is_mps_running(), nvml.has_mig(launch.variables.get("CUDA_VISIBLE_DEVICES"))
+
+
 def _measure(
     groups: list[tuple[Variant, ...]], sharing: Sharing, folder: Path, retry: bool
 ) -> Iterable[Colocation]:
     header, source = sharing.calibration.header, folder_source(folder)
     for number, group in enumerate(groups, 1):
         identity = [header.platform, header.stack, sharing.in_threads, sharing.pinned]
-        identity += sorted(str((v.key, v.plugin and v.plugin.digest)) for v in group)
+        identity += [sharing.mps, sharing.mig, *sorted(str(variant.key) for variant in group)]
         name = f"colocations/{hashlib.sha256(str(identity).encode()).hexdigest()[:16]}.json"
         notices: list[str] = []
         found = next(read_extras(source, Colocation, name, notices), None)
         for notice in notices:
             sharing.display.announce(notice)
-        if found is None or _is_outdated(found, sharing, retry):
+        if found is None or _is_outdated(found, group, sharing, retry):
             described = " beside ".join(map(str, distinct(group)))
             sharing.display.announce(
                 f"[{number}/{len(groups)}] {counted(len(group), 'job')}: {described}"
@@ -145,7 +152,12 @@ def _measure(
         yield found
 
 
-def _is_outdated(stored: Colocation, sharing: Sharing, retry: bool) -> bool:
+def _is_outdated(
+    stored: Colocation, group: tuple[Variant, ...], sharing: Sharing, retry: bool
+) -> bool:
+    digests = {variant.plugin.digest if variant.plugin else None for variant in group}
+    if digests != {job.record.source_digest for job in stored.jobs}:
+        return True
     if any(job.step_seconds is None for job in stored.jobs):
         return retry
     return stored.window_seconds < sharing.window_seconds

@@ -69,3 +69,6 @@ def colocate(
     if report:
         lines.append(f"Report:  {paradnn.report(folder, out=folder / 'report')}")
     print(*lines, sep="\n", file=sys.stdout if format == "table" else sys.stderr)
+    if table["slowdown"].isna().all():
+        print("Nothing could be measured: a job failed in every group.", file=sys.stderr)
+        raise typer.Exit(1)

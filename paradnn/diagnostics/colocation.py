@@ -2,29 +2,27 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TypeVar
 
-from paradnn.hardware import nvml
 from paradnn.protocol import Failure, Hold, Job, Measurement, Pace, RunHeld
 from paradnn.runner.calibration import Calibration
 from paradnn.runner.progress import Display
 from paradnn.runner.recording import make_record
 from paradnn.spec.variant import Variant
 from paradnn.store.extras import Colocation, SharedJob
+from paradnn.store.records import Cause
+from paradnn.units import duration
 from paradnn.workers.base import Worker
 from paradnn.workers.choose import open_worker
 from paradnn.workers.launch import Launch, with_memory_share
 from paradnn.workers.process import ProcessWorker
 
-_T = TypeVar("_T")
 # A window holds at least this many steps of the slowest job, were the device shared out evenly.
 FEWEST_STEPS = 8
-# Every job is running this long before a window opens, and keeps running this long after it.
+# Every job is told to start this long before a window opens, and keeps running this long after it.
 LEAD_SECONDS = 0.3
 # A solo timing lasts this share of the shared window, since each job has two.
 SOLO_SHARE = 0.5
@@ -39,11 +37,12 @@ class Sharing:
     pinned: bool
     window_seconds: float
     timeout: float
+    mps: bool | None
+    mig: bool | None
 
 
 class _JobsFailed(Exception):
-    def __init__(self, failures: dict[int, Failure]) -> None:
-        self.failures = failures
+    """The group's `failures` say which."""
 
 
 def measure_group(variants: Sequence[Variant], sharing: Sharing) -> Colocation:
@@ -54,23 +53,20 @@ def measure_group(variants: Sequence[Variant], sharing: Sharing) -> Colocation:
         group = _Group(_start_workers(len(variants), sharing, stack), threads, sharing)
         try:
             jobs = group.time(variants)
-        except _JobsFailed as stopped:
+        except _JobsFailed:
             jobs = [
                 SharedJob(record=make_record(calibration, variant, failure))
-                if (failure := stopped.failures.get(slot))
+                if (failure := group.failures.get(slot))
                 else SharedJob(record=make_record(calibration, variant, group.held[slot]))
                 for slot, variant in enumerate(variants)
             ]
-    is_nvidia = sharing.launch.platform == "cuda"
     return Colocation(
         header=calibration.header,
         in_threads=sharing.in_threads,
         pinned=sharing.pinned,
         window_seconds=sharing.window_seconds,
-        mps=nvml.is_mps_running() if is_nvidia else None,
-        mig=nvml.has_mig(sharing.launch.variables.get("CUDA_VISIBLE_DEVICES"))
-        if is_nvidia
-        else None,
+        mps=sharing.mps,
+        mig=sharing.mig,
         jobs=jobs,
     )
 
@@ -104,7 +100,9 @@ class _Group:
         self, workers: list[Worker], threads: ThreadPoolExecutor, sharing: Sharing
     ) -> None:
         self._workers, self._threads, self._sharing = workers, threads, sharing
+        self._lead_seconds = LEAD_SECONDS
         self.held: dict[int, Measurement] = {}
+        self.failures: dict[int, Failure] = {}
 
     def time(self, variants: Sequence[Variant]) -> list[SharedJob]:
         self._hold(variants)
@@ -131,40 +129,61 @@ class _Group:
 
         def hold(slot: int) -> None:
             task = Hold(slot, Job(variants[slot], sharing.timeout, memory))
-            self.held[slot] = self._workers[slot].call(task, sharing.timeout)
-
-        if not sharing.in_threads:
-            self._at_once({(slot,): partial(hold, slot) for slot in range(len(variants))})
-            return
-        for slot in range(len(variants)):
             try:
-                hold(slot)
+                self.held[slot] = self._workers[slot].call(task, sharing.timeout)
             except Failure as failure:
-                # The jobs after it were never loaded, so they share its fate.
-                raise _JobsFailed(dict.fromkeys(range(slot, len(variants)), failure)) from None
+                self.failures[slot] = _of_share(failure) if len(variants) > 1 else failure
+
+        if sharing.in_threads:
+            for slot, variant in enumerate(variants):
+                # A copy of a job that failed would only fail again, perhaps after a long wait.
+                if slot - 1 in self.failures and variant == variants[slot - 1]:
+                    self.failures[slot] = self.failures[slot - 1]
+                else:
+                    hold(slot)
+        else:
+            list(self._threads.map(hold, range(len(variants))))
+        if self.failures:
+            raise _JobsFailed
 
     def _run(self, slots: list[int], seconds: float) -> list[Pace]:
+        """If a job begins after the window has opened, all start again with a longer lead."""
+        while True:
+            outcomes = dict(zip(slots, self._window(slots, seconds), strict=True))
+            paces = [each for each in outcomes.values() if isinstance(each, Pace)]
+            if len(paces) == len(slots):
+                return paces
+            self.failures = {s: each for s, each in outcomes.items() if isinstance(each, Failure)}
+            if not self.failures and self._lead_seconds >= self._sharing.timeout:
+                late = Failure(
+                    Cause.TIME_LIMIT, f"took over {duration(self._lead_seconds)} to begin stepping"
+                )
+                self.failures = {slot: late for slot in slots if outcomes[slot] is None}
+            if self.failures:
+                raise _JobsFailed
+            self._lead_seconds *= 2
+
+    def _window(self, slots: list[int], seconds: float) -> list[Pace | Failure | None]:
+        in_threads = self._sharing.in_threads
         slowest = len(slots) * max(self.held[slot].samples[0] for slot in slots)
-        opens = time.monotonic() + LEAD_SECONDS
+        opens = time.monotonic() + self._lead_seconds
         closes = opens + max(seconds, FEWEST_STEPS * slowest)
         stop = closes + (max(LEAD_SECONDS, slowest) if len(slots) > 1 else 0)
-        limit = stop - opens + self._sharing.timeout
-        teams = [tuple(slots)] if self._sharing.in_threads else [(slot,) for slot in slots]
-        calls = {
-            team: partial(self._workers[team[0]].call, RunHeld(team, opens, closes, stop), limit)
-            for team in teams
-        }
-        return [pace for paces in self._at_once(calls) for pace in paces]
+        limit = self._lead_seconds + stop - opens + self._sharing.timeout
 
-    def _at_once(self, calls: Mapping[tuple[int, ...], Callable[[], _T]]) -> list[_T]:
-        """Each call is for the jobs of some slots."""
-        futures = {slots: self._threads.submit(call) for slots, call in calls.items()}
-        failures = {
-            slot: error
-            for slots, future in futures.items()
-            if isinstance(error := future.exception(), Failure)
-            for slot in slots
-        }
-        if failures:
-            raise _JobsFailed(failures)
-        return [future.result() for future in futures.values()]
+        def run(team: tuple[int, ...]) -> list[Pace | Failure | None]:
+            task = RunHeld(team, opens, closes, stop, in_threads)
+            try:
+                return self._workers[team[0]].call(task, limit)
+            except Failure as failure:
+                # The whole process has failed, and nothing shows which of its jobs is to blame.
+                return [failure] * len(team)
+
+        teams = [tuple(slots)] if in_threads else [(slot,) for slot in slots]
+        return [outcome for outcomes in self._threads.map(run, teams) for outcome in outcomes]
+
+
+def _of_share(failure: Failure) -> Failure:
+    """A worker takes the memory that its job is allowed for all that is free."""
+    detail = failure.detail.replace(" are free;", " are its share of the memory;")
+    return Failure(failure.cause, detail, failure.step)

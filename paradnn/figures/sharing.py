@@ -7,6 +7,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from paradnn.analysis.cells import Cells
+from paradnn.analysis.colocation import PINNED_NOTE
 from paradnn.analysis.wording import times
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw
@@ -27,23 +28,26 @@ def throughput_by_jobs(rows: pd.DataFrame) -> Chart:
     palette = style.colours(data["model"])
     figure, panels = style.panels(2, f"Copies sharing {setting}", (3.9, 3.2))
     titles = {"system_throughput": "System throughput", "slowdown": "The worst job's slowdown"}
-    counts = [1, data["jobs"].max()]
+    counts, is_pinned = [1, data["jobs"].max()], rows["pinned"].any()
+    # Pinned jobs take no turns, and a line would join counts that cannot be compared.
+    line, alone = ("none", "on its own cores") if is_pinned else ("-", "alone")
     for axes, (column, title), turns in zip(panels, titles.items(), ([1, 1], counts), strict=True):
-        axes.plot(counts, turns, color=style.GREY, linestyle="--", linewidth=1)
+        if not is_pinned:
+            axes.plot(counts, turns, color=style.GREY, linestyle="--", linewidth=1)
         for model, curve in data.groupby("model", sort=False):
-            axes.plot(curve["jobs"], curve[column], color=palette[model], marker="o")
-        axes.set(title=title, xlabel="Jobs", ylabel="Multiple of one job alone")
+            axes.plot(curve["jobs"], curve[column], color=palette[model], marker="o", ls=line)
+        axes.set(title=title, xlabel="Jobs", ylabel=f"Multiple of one job {alone}")
         axes.set_ylim(0, 1.1 * max(data[column].max(), *turns))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(True, axis="y")
     entries = [(style.dot(colour), model) for model, colour in palette.items()]
-    style.legend(
-        figure, [*entries, (Line2D([], [], color=style.GREY, linestyle="--"), "taking turns")]
-    )
-    caption = (
-        "The system's throughput is the sum of each job's share of its solo rate. Above 1, sharing "
-        "the device beats running the jobs one after another."
-    )
+    caption = "The system's throughput is the sum of each job's share of its solo rate. "
+    if is_pinned:
+        caption += PINNED_NOTE
+    else:
+        entries.append((Line2D([], [], color=style.GREY, linestyle="--"), "taking turns"))
+        caption += "Above 1, sharing the device beats running the jobs one after another."
+    style.legend(figure, entries)
     return Chart(figure, data, caption)
 
 
@@ -72,5 +76,6 @@ def interference(rows: pd.DataFrame) -> Chart:
             grid.paint(*place, times(row.slowdown), facecolor=colours(scale(row.slowdown)))
     if data["slowdown"].isna().any():
         style.legend(figure, [grid.key(grid.FAILED, "a job failed")])
-    caption = "How many times as slow each row's job is beside each column's. Even turns give 2×."
+    caption = "How many times as slow each row's job is beside each column's. "
+    caption += PINNED_NOTE if rows["pinned"].any() else "Even turns give 2×."
     return Chart(figure, data, caption)

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from paradnn.engine.failures import as_failure
 from paradnn.engine.step.compiler import Compiler
 from paradnn.engine.step.compiling import Report
 from paradnn.engine.timing.measure import load
 from paradnn.engine.timing.timer import Stepper
-from paradnn.protocol import Hold, Measurement, Pace, Progress, RunHeld
+from paradnn.protocol import Failure, Hold, Measurement, Pace, Progress, RunHeld
 
 
 class HeldSteps:
@@ -27,14 +28,24 @@ class HeldSteps:
         stepper(1)
         return Measurement(program.info, [time.monotonic() - start])
 
-    def run(self, task: RunHeld) -> list[Pace]:
+    def run(self, task: RunHeld) -> list[Pace | Failure | None]:
         self._report(Progress("stepping"))
-        first, *others = (self._steppers[slot] for slot in task.slots)
-        # A lone job stays on the main thread, as in a plain run.
-        with ThreadPoolExecutor(len(task.slots)) as threads:
-            beside = [threads.submit(_finishes, stepper, task.stop) for stepper in others]
-            finishes = [_finishes(first, task.stop), *(each.result() for each in beside)]
-        return [pace_within(each, task.opens, task.closes) for each in finishes]
+        steppers = [self._steppers[slot] for slot in task.slots]
+        if not task.in_threads:
+            return [_pace(stepper, task) for stepper in steppers]
+        # glibc keeps large buffers only for the main thread, which makes a job faster there. So
+        # none runs on it, not even when it is timed alone.
+        with ThreadPoolExecutor(len(steppers)) as threads:
+            return list(threads.map(lambda stepper: _pace(stepper, task), steppers))
+
+
+def _pace(stepper: Stepper, task: RunHeld) -> Pace | Failure | None:
+    """A failure is returned, so that it is not taken for that of the other threads' jobs too."""
+    try:
+        finishes = _finishes(stepper, task.stop)
+    except Exception as error:
+        return as_failure(error)
+    return pace_within(finishes, task.opens, task.closes)
 
 
 def _finishes(stepper: Stepper, stop: float) -> list[float]:
@@ -46,10 +57,11 @@ def _finishes(stepper: Stepper, stop: float) -> list[float]:
     return times
 
 
-def pace_within(finishes: list[float], opens: float, closes: float) -> Pace:
-    """A step that lies partly in the window counts for that part."""
+def pace_within(finishes: list[float], opens: float, closes: float) -> Pace | None:
+    """A step that lies partly in the window counts for that part. None if the job began late."""
+    if finishes[0] > opens:
+        return None
     times = np.array(finishes)
-    opens = max(opens, finishes[0])
     before, after = np.interp([opens, closes], times, np.arange(len(times)))
     lengths = np.diff(times)[(times[1:] > opens) & (times[:-1] < closes)]
     slowest = np.quantile(lengths, 0.99, method="higher")
