@@ -4,7 +4,6 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import pandas as pd
 
 from paradnn.analysis.identification import READINGS_PER_WINDOW, identify_job
 from paradnn.api.common import Runs, announce, open_runs
-from paradnn.diagnostics.watch import require_process, started, watch
+from paradnn.diagnostics.watch import Watched, require_process, watch, watch_command
 from paradnn.errors import InputError, RunError
 from paradnn.hardware import host, telemetry
 from paradnn.runner.signals import unwinding_on_termination
@@ -42,7 +41,8 @@ def identify(
     """Say what the process `pid` is like, or a `command` that is started and then ended.
 
     The one row has the `family` and `mode` or `"unknown"`, the `confidence`, the `readings` that
-    decided, and the `nearest` variants of the runs. `sweep_out` is a file to write those to.
+    decided, the `nearest` variants of the runs, the `watched_seconds`, and the `exit_status` of a
+    command that ended early. `sweep_out` is a file to write the nearest variants to.
     """
     if (pid is None) == (not command) or isinstance(command, str):
         raise InputError("Name one job to watch: a process with --pid, or a command after --.")
@@ -54,22 +54,58 @@ def identify(
     if pid is not None:
         require_process(pid)
     records = _training_records(open_runs(runs).platforms)
-    with unwinding_on_termination(), started(command) if command else nullcontext(pid) as watched:
-        assert watched is not None
+
+    def on_start(process: int) -> None:
         wait = f", after {duration(waiting)}" if waiting else ""
-        announce(f"Watching process {watched} for {duration(watching)}{wait}.")
-        readings = watch(watched, waiting, watching)
-    if len(readings) < READINGS_PER_WINDOW:
+        announce(f"Watching process {process} for {duration(watching)}{wait}.")
+
+    with unwinding_on_termination():
+        if pid is None:
+            watched = watch_command(command or (), waiting, watching, on_start)
+        else:
+            on_start(pid)
+            watched = watch(pid, waiting, watching)
+    if len(watched.readings) < READINGS_PER_WINDOW:
         raise RunError(
-            "The job ended before it had been watched for a second. Give it more to do, or start "
-            "watching sooner with --after."
+            _early_end(watched, waiting)
+            if watched.has_ended
+            else "The machine is too busy to read the job often enough. Give more --seconds."
         )
-    answer = identify_job(records, readings)
-    if sweep_out is not None and answer["nearest"]:
-        write_whole(Path(sweep_out), _as_sweep(answer["nearest"]).encode())
-        for family in {each["family"] for each in answer["nearest"]} - FAMILIES.keys():
-            announce(f'{sweep_out}: name the file of {family} there, as in "my_net.py:{family}".')
+    if watched.has_ended:
+        announce(_early_end(watched, waiting))
+    answer = identify_job(records, watched.readings)
+    answer |= {"watched_seconds": round(watched.seconds, 1), "exit_status": watched.exit_status}
+    if sweep_out is not None:
+        _write_sweep(Path(sweep_out), answer["nearest"])
     return pd.DataFrame([answer])
+
+
+def _early_end(watched: Watched, waiting: float) -> str:
+    status = watched.exit_status
+    if status is None:
+        how = "ended"
+    else:
+        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+    when = (
+        f"after {watched.seconds:.1f} s of watching" if watched.seconds else "before watching began"
+    )
+    if status:
+        advice = "Check that the command works by itself. Whatever it printed is above."
+    elif waiting:
+        advice = "Give it more to do, or start watching sooner with --after."
+    else:
+        advice = "Give it more to do."
+    return f"The job {how} {when}. {advice}"
+
+
+def _write_sweep(path: Path, nearest: list[dict[str, Any]]) -> None:
+    if not nearest:
+        old = " The file that is there is an older one." if path.exists() else ""
+        announce(f"{path} was not written, since no measured variant is near this job.{old}")
+        return
+    write_whole(path, _as_sweep(nearest).encode())
+    for family in {each["family"] for each in nearest} - FAMILIES.keys():
+        announce(f'{path}: name the file of {family} there, as in "my_net.py:{family}".')
 
 
 def _durations(
