@@ -44,7 +44,7 @@ family, axes = json.loads(sys.argv[1])
 with ProcessWorker(plan_launch("auto")) as worker:
     worker.call(Hold(0, Job(Variant(family, axes))))
     print(flush=True)
-    worker.call(RunHeld((0,), 0, (end := time.monotonic() + 60), end))
+    worker.call(RunHeld((0,), 0, (end := time.monotonic() + 60), end, in_threads=False))
 """
 TORCH_STEP = """
 import inspect, json, sys

@@ -21,6 +21,7 @@ def export(
 ) -> None:
     """Write the records of runs as one table."""
     from paradnn.analysis.export import choose_format
+    from paradnn.api.export import exported_table
     from paradnn.cli.tables import print_table
 
     chosen = choose_format(format, out)
@@ -29,4 +30,4 @@ def export(
     elif chosen == "parquet" and sys.stdout.isatty():
         raise InputError("Parquet is not text. Name a file with --out.")
     else:
-        print_table(paradnn.load(runs), chosen)
+        print_table(exported_table(runs), chosen)
