@@ -91,14 +91,15 @@ def unseen_families(records):
 
 
 def other_programs(run, seconds):
-    called = {
-        name: paradnn.identify(run, command=command, after=1, seconds=seconds)["family"][0]
+    answers = {
+        name: paradnn.identify(run, command=command, after=1, seconds=seconds).iloc[0]
         for name, command in OTHER_PROGRAMS.items()
     }
-    named = {name: family for name, family in called.items() if family != UNKNOWN}
+    named = {name: each["family"] for name, each in answers.items() if each["family"] != UNKNOWN}
     print(
-        f"Of {len(called)} other programs, {len(called) - len(named)} are unknown. Named: {named}"
+        f"Of {len(answers)} other programs, {len(answers) - len(named)} are unknown. Named: {named}"
     )
+    print("With candidates:", [name for name, each in answers.items() if each["candidates"]])
 
 
 def live_jobs(title, run, python, script, variants, seconds):
@@ -125,7 +126,7 @@ def main(options):
     if options.live:
         other_programs(options.run, options.seconds)
         dtype, known = records[0].variant["dtype"], {record.variant_id for record in records}
-        fresh = [v.having(dtype=dtype) for v in sampled(read_sweep("telemetry"), 100, seed=1)]
+        fresh = [v.having(dtype=dtype) for v in sampled(read_sweep("telemetry"), 200, seed=1)]
         fresh = [variant for variant in fresh if variant.id not in known]
         by_family = [
             [v for v in fresh if v.family == name] for name in sorted({r.family for r in records})
@@ -155,7 +156,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", metavar="RUN")
     parser.add_argument(
-        "--live", type=int, default=10, help="how many of our steps to watch; 0 for none"
+        "--live", type=int, default=30, help="how many of our steps to watch; 0 for none"
     )
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--torch-python", help="a Python that has PyTorch")

@@ -163,6 +163,14 @@ def test_families_that_the_telemetry_cannot_tell_apart_are_given_together(small_
     assert (answer["family"], sorted(answer["candidates"])) == ("unknown", ["cnn", "fc"])
 
 
+def test_memory_does_not_decide_the_class(small_forests):
+    random, records = np.random.default_rng(1), made_up_records({"fc": 100, "rnn": 100}, count=20)
+    for each in records[20:]:
+        each.conditions.series["resident_bytes"]["mean"] *= 1.5
+    answer = identify_job(records, [series(random, 100) for _ in range(30)])
+    assert (answer["family"], sorted(answer["candidates"])) == ("unknown", ["fc", "rnn"])
+
+
 def local_run(count=12):
     here = {"cpu": host.cpu_model(), "cores": host.cores()}
     return write_run("run", made_up_records({"fc": 100, "rnn": 9000}, count), host=here)

@@ -24,13 +24,16 @@ LEAST_CONFIDENCE = 0.6
 # times that distance is a stranger.
 STRANGER_FACTOR = 1.5
 # A name is reliable if so many held-out records got it, and this share of them rightly.
-FEWEST_NAMED, LEAST_PRECISION = 4, 0.8
+FEWEST_NAMED, LEAST_PRECISION = 4, 0.9
 # The number of idle threads says more about how a job was started than about its model.
 DESCRIPTIONS = {name: words for name, words in telemetry.SERIES.items() if name != "threads"} | {
     "gpu_utilization": "the share of the time that the GPU was busy",
     "gpu_memory_utilization": "the share of the time that the GPU's memory was busy",
     "power_watts": "the GPU's watts",
 }
+# A worker keeps the memory of earlier variants, so it holds more and faults less than a job of the
+# same model that is new. These series can show a stranger, but would mislead about the class.
+_OF_THE_WORKERS_PAST = ("resident_bytes", "faults_per_second")
 # Below these, a difference is noise. The other series are counts, for which it is 1.
 _LEAST = {"resident_bytes": 1e7, "faults_per_second": 100, "sleeps_per_second": 10}
 _LEAST_SHARE = 0.02
@@ -65,30 +68,32 @@ class Recogniser:
 
     def __init__(self, features: pd.DataFrame, labels: Sequence[str]) -> None:
         self.features, self.labels = features, np.array(labels, dtype=object)
+        self.telling_series = [name for name in features if name not in _OF_THE_WORKERS_PAST]
         self.forests = {
             name: RandomForestClassifier(TREES, class_weight="balanced", random_state=0).fit(
-                logs_of(features), self.labels == name
+                logs_of(features[self.telling_series]), self.labels == name
             )
             for name in sorted(set(labels))
         }
 
     def votes(self, features: pd.DataFrame) -> pd.DataFrame:
         """For each row and class, the share of that class's trees that claim it."""
-        logs = logs_of(features[self.features.columns])
+        logs = logs_of(features[self.telling_series])
         votes = {name: forest.predict_proba(logs)[:, -1] for name, forest in self.forests.items()}
         return pd.DataFrame(votes, index=features.index)
 
-    def distances(self, features: pd.DataFrame) -> Any:
+    def distances(self, features: pd.DataFrame, series: list[str]) -> Any:
         """From each row to each record, in deviations of the records."""
-        known = logs_of(self.features)
+        known = logs_of(self.features[series])
         scale = np.maximum(known.std(axis=0), 0.05)
-        gaps = (logs_of(features[self.features.columns])[:, None] - known) / scale
+        gaps = (logs_of(features[series])[:, None] - known) / scale
         return np.sqrt((gaps**2).mean(axis=2))
 
     def is_familiar(self, features: pd.DataFrame) -> Any:
-        among = self.distances(self.features) + np.diag(np.full(len(self.features), np.inf))
+        series = list(self.features)
+        among = self.distances(self.features, series) + np.diag(np.full(len(self.labels), np.inf))
         limit = STRANGER_FACTOR * np.quantile(among.min(axis=1), 0.9)
-        return self.distances(features).min(axis=1) <= limit
+        return self.distances(features, series).min(axis=1) <= limit
 
     def names(self, features: pd.DataFrame) -> Any:
         """Each row's class, or `UNKNOWN`."""

@@ -58,7 +58,11 @@ def identify(
 
 
 def _lines(answer: dict[str, Any], sweep: Path | None) -> Iterator[str]:
-    yield "Family: {family} (confidence {confidence:.2f}). Mode: {mode}.".format(**answer)
+    # The confidence is that of the first candidate, so it says nothing of "unknown".
+    confidence = (
+        "" if answer["family"] == "unknown" else f" (confidence {answer['confidence']:.2f})"
+    )
+    yield f"Family: {answer['family']}{confidence}. Mode: {answer['mode']}."
     yield answer["detail"]
     among = f"{answer['candidates'][0]} records" if answer["candidates"] else "records"
     yield "The readings that decided:"
