@@ -5,8 +5,6 @@ import shutil
 import statistics
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 # All times are taken by the page's own clock, which starts when it is opened.
 WATCH = """
@@ -28,6 +26,9 @@ window.filtered = async (box) => {
 
 def page_times(page_file, visits=3):
     """Sentences with the medians. Each visit has a new browser, and ticks each box on and off."""
+    # Imported late, since other benchmarks use this module without a browser.
+    from playwright.sync_api import sync_playwright
+
     openings, filters = [], []
     with sync_playwright() as playwright:
         for _ in range(visits):
