@@ -121,6 +121,14 @@ def test_a_v100_has_the_memory_that_its_name_gives():
     assert table["examples_per_dollar"].notna().tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize(("board", "platforms"), [("16GB", 2), ("32GB", 1)])
+def test_only_records_of_a_v100_with_that_memory_take_the_estimates_place(board, platforms):
+    of = variant("fc", 8, 2048, 2000, 1000, 1024, dtype="float16")
+    device = Device(backend="gpu", kind=f"Tesla V100-PCIE-{board}", count=1)
+    run = write_run("mine", [record(of, 0.01)], device=device)
+    assert len(paradnn.predict(run, sweep=MODEL, on="V100 PCIe 32GB")) == platforms
+
+
 def test_a_recommendation_keeps_to_the_asked_variants_and_to_one_device_count():
     def recommended(*grids):
         sweep = write_sweep("s.toml", *(LLAMA | {"parallelism": "tensor"} | each for each in grids))

@@ -21,7 +21,7 @@ from paradnn.analysis.prediction.workloads import (
 from paradnn.analysis.validity import ASSUMED_NOISE_FLOOR
 from paradnn.costs.seconds import EXPLAINED_WITHIN
 from paradnn.costs.totals import Costs
-from paradnn.hardware.catalogue import Chip, chip_named
+from paradnn.hardware.catalogue import Chip, chip_named, chips_called
 from paradnn.spec.axes import PLATFORM_AXES
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Key, Variant
@@ -129,7 +129,8 @@ def _without_measured(
     hardware = table.drop_duplicates("platform").set_index("platform")["hardware"]
     for rows in parts[: len(hardware)]:
         name = rows["platform"].iloc[0]
-        if (own := chip_named(hardware[name])) and own.kinds == chip.kinds:
+        # The name of its hardware may give another size of memory than the catalogue's entry has.
+        if chip_named(hardware[name]) and chip in chips_called(hardware[name]):
             is_answered = keys(estimated).isin(keys(rows[rows["step_seconds"].notna()]))
             if is_answered.any():
                 notes.append(f"{chip.name}: the records of {name} take the estimate's place.")
