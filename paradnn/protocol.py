@@ -56,6 +56,8 @@ class Job:
     settled_spread: float = SETTLED_SPREAD
     # A folder in which a GPU's compiler keeps the kernels that it has chosen.
     autotune_cache: str | None = None
+    # Other jobs run beside it, so `memory_bytes` is only its share of what is free.
+    shares_memory: bool = False
 
 
 @dataclass(frozen=True)

@@ -42,9 +42,9 @@ def identify_job(
     if len(set(modes := [str(record.variant["mode"]) for record in records])) > 1:
         answer["mode"] = _answer(Recogniser(features, modes), windows)[0]
     importance = families.forests[candidates[0]].feature_importances_
-    deciding = [families.telling_series[place] for place in np.argsort(-importance)[:DECIDING]]
+    deciding = [families.class_features[place] for place in np.argsort(-importance)[:DECIDING]]
     alike = features[families.labels == candidates[0]]
-    distances = families.distances(windows, families.telling_series).mean(axis=0)
+    distances = families.distances(windows, families.class_features).mean(axis=0)
     return answer | {
         "readings": _readings(deciding, alike, windows),
         "nearest": _nearest(records, distances, candidates, answer["mode"]),

@@ -33,7 +33,7 @@ DESCRIPTIONS = {name: words for name, words in telemetry.SERIES.items() if name 
 }
 # A worker keeps the memory of earlier variants, so it holds more and faults less than a job of the
 # same model that is new. These series can show a stranger, but would mislead about the class.
-_OF_THE_WORKERS_PAST = ("resident_bytes", "faults_per_second")
+_MEMORY_SERIES = ("resident_bytes", "faults_per_second")
 # Below these, a difference is noise. The other series are counts, for which it is 1.
 _LEAST = {"resident_bytes": 1e7, "faults_per_second": 100, "sleeps_per_second": 10}
 _LEAST_SHARE = 0.02
@@ -68,17 +68,17 @@ class Recogniser:
 
     def __init__(self, features: pd.DataFrame, labels: Sequence[str]) -> None:
         self.features, self.labels = features, np.array(labels, dtype=object)
-        self.telling_series = [name for name in features if name not in _OF_THE_WORKERS_PAST]
+        self.class_features = [name for name in features if name not in _MEMORY_SERIES]
         self.forests = {
             name: RandomForestClassifier(TREES, class_weight="balanced", random_state=0).fit(
-                logs_of(features[self.telling_series]), self.labels == name
+                logs_of(features[self.class_features]), self.labels == name
             )
             for name in sorted(set(labels))
         }
 
     def votes(self, features: pd.DataFrame) -> pd.DataFrame:
         """For each row and class, the share of that class's trees that claim it."""
-        logs = logs_of(features[self.telling_series])
+        logs = logs_of(features[self.class_features])
         votes = {name: forest.predict_proba(logs)[:, -1] for name, forest in self.forests.items()}
         return pd.DataFrame(votes, index=features.index)
 

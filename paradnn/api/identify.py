@@ -20,6 +20,7 @@ from paradnn.store.files import write_whole
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Record
 from paradnn.units import counted, duration, parse_duration
+from paradnn.workers.process import describe_exit
 
 FEWEST_PER_FAMILY = 8
 # A command imports and compiles for a while before its steps are worth watching.
@@ -82,10 +83,6 @@ def identify(
 
 def _early_end(watched: Watched, waiting: float) -> str:
     status = watched.exit_status
-    if status is None:
-        how = "ended"
-    else:
-        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
     when = (
         f"after {watched.seconds:.1f} s of watching" if watched.seconds else "before watching began"
     )
@@ -95,7 +92,7 @@ def _early_end(watched: Watched, waiting: float) -> str:
         advice = "Give it more to do, or start watching sooner with --after."
     else:
         advice = "Give it more to do."
-    return f"The job {how} {when}. {advice}"
+    return f"The job {describe_exit(status)} {when}. {advice}"
 
 
 def _write_sweep(path: Path, nearest: list[dict[str, Any]]) -> None:

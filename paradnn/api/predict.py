@@ -65,7 +65,7 @@ class Candidates:
         predicted = predict_variants(
             self.table,
             question,
-            partial(costs_of, announce=announce, quiet_ids=question.probe_ids),
+            partial(costs_of, announce=announce, quiet_ids=question.extra_ids),
             notes,
             self.chips,
         )
@@ -95,7 +95,7 @@ def _full_name(name: str, platforms: list[str], chips: list[Chip]) -> str:
     matches = [chip for chip in chips_called(name) if chip in chips]
     if len(matches) > 1:
         raise ambiguous_name("--price", name, matches)
-    return matches[0].name if len(matches) == 1 else name
+    return matches[0].name if matches else name
 
 
 def require_predictions(predicted: pd.DataFrame) -> pd.DataFrame:

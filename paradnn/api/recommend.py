@@ -38,10 +38,10 @@ def recommend(
     candidates, asked = Candidates.open(runs, on, prices), list(open_sweep(sweep))
     if by.lower() == "cost" and not candidates.prices:
         raise InputError("--by cost needs prices. Give each as --price PLATFORM=DOLLARS, per hour.")
-    probes = _at_every_batch(asked)
-    predicted = candidates.predict(Question(asked, probes, tries_whole_chips=True))
+    variants = _at_every_batch(asked)
+    predicted = candidates.predict(Question(asked, variants, tries_whole_chips=True))
     require_predictions(predicted)
-    names = {v.id: str(v.having(batch_size=None, dtype="auto", devices=1)) for v in probes}
+    names = {v.id: str(v.having(batch_size=None, dtype="auto", devices=1)) for v in variants}
     batches = candidates.table["batch_size"].tolist() or [1]
     is_in_range = predicted["batch_size"].between(min(batches), max(batches))
     predicted["model"] = predicted["variant_id"].map(names)

@@ -128,11 +128,11 @@ class _Group:
         memory = free if is_divided or free is None else free // len(variants)
 
         def hold(slot: int) -> None:
-            task = Hold(slot, Job(variants[slot], sharing.timeout, memory))
+            job = Job(variants[slot], sharing.timeout, memory, shares_memory=len(variants) > 1)
             try:
-                self.held[slot] = self._workers[slot].call(task, sharing.timeout)
+                self.held[slot] = self._workers[slot].call(Hold(slot, job), sharing.timeout)
             except Failure as failure:
-                self.failures[slot] = _of_share(failure) if len(variants) > 1 else failure
+                self.failures[slot] = failure
 
         if sharing.in_threads:
             for slot, variant in enumerate(variants):
@@ -181,9 +181,3 @@ class _Group:
 
         teams = [tuple(slots)] if in_threads else [(slot,) for slot in slots]
         return [outcome for outcomes in self._threads.map(run, teams) for outcome in outcomes]
-
-
-def _of_share(failure: Failure) -> Failure:
-    """A worker takes the memory that its job is allowed for all that is free."""
-    detail = failure.detail.replace(" are free;", " are its share of the memory;")
-    return Failure(failure.cause, detail, failure.step)

@@ -51,7 +51,7 @@ def write_report(
 ) -> Path:
     """Write the report of `results`, and return its page. `prices` are per hour, by platform."""
     try:
-        # The regressions are small, and BLAS's idle threads would spin on the savers' cores.
+        # The regressions are small, and BLAS's idle threads would slow the saving of figures.
         with threadpool_limits(1):
             return _write(Study(results, prices, chips), folder, predicted)
     except OSError as error:

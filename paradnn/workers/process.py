@@ -42,6 +42,15 @@ runpy.run_module("paradnn.engine", run_name="__main__")
 """
 
 
+def describe_exit(code: int | None) -> str:
+    """A process's return code in words. None says only that it has ended."""
+    if code is None:
+        return "ended"
+    if code < 0:
+        return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with status {code}"
+
+
 class _Process:
     """One worker process, with its pipe and the file that takes whatever it prints."""
 
@@ -178,12 +187,8 @@ class ProcessWorker(Worker):
         with suppress(subprocess.TimeoutExpired):
             process.popen.wait(5)
         code = process.popen.returncode
-        if code is not None and code < 0:
-            how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
-        else:
-            how = f"exited with status {code}"
         log = process.log_tail()
         # Warnings about memory may be in the log of a worker that someone else then killed.
         cause = None if code == -signal.SIGKILL else cause_of(log)
-        detail = f"the worker {how} while {self._progress.stage}. {log}".strip()
+        detail = f"the worker {describe_exit(code)} while {self._progress.stage}. {log}".strip()
         return Failure(cause or Cause.CRASH, detail)

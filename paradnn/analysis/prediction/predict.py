@@ -93,9 +93,7 @@ def _times(centre: Any, reach: Any) -> dict[str, Any]:
 
 
 def _on_chip(chip: Chip, question: Question, costs_of: CostsOf, notes: list[str]) -> pd.DataFrame:
-    if chip.devices_per_chip > 1:
-        question = question.on_whole_chips()
-    placed, is_asked = question.placed(partial(estimate.resolve_on, chip))
+    placed, is_asked = question.for_chip(chip).placed(partial(estimate.resolve_on, chip))
     costs = costs_of(placed)
     rows = workload_table(placed, costs, chip).assign(_asked=is_asked)
     parts = rows[estimate.PART_COLUMNS].to_numpy()

@@ -41,7 +41,8 @@ def _require_room_and_time(program: Program, job: Job) -> None:
             # Virtual devices share the one memory.
             needed = round(needed * CPU_MEMORY_MARGIN * len(_local(program)))
         if needed > job.memory_bytes:
-            detail = f"needs {si(needed, 'B')} and {si(job.memory_bytes, 'B')} are free; not run"
+            room = "its share of the memory" if job.shares_memory else "free"
+            detail = f"needs {si(needed, 'B')} and {si(job.memory_bytes, 'B')} are {room}; not run"
             raise Failure(Cause.TOO_LARGE, detail)
     least = (program.info.costs.flops or 0) / job.best_flops_per_second
     if least * FEWEST_STEPS > job.seconds:
