@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from paradnn.costs.seconds import Speeds
 from paradnn.costs.step import Work
 from paradnn.costs.totals import Costs
+from paradnn.costs.tuning import XLA, Tuned, Winners
 from paradnn.hardware.catalogue import Chip
 from paradnn.spec.plugin import Plugin, Source
 from paradnn.spec.variant import Variant
@@ -49,6 +50,7 @@ class Job:
     formulations: bool = True
     # Formulations to leave out, to measure what they gain or because their kernel failed.
     without: tuple[str, ...] = ()
+    winners: Winners = field(default_factory=dict)
     # The most steps in a loop on the device.
     steps_per_call: int = 1
     loop_only_if_short: bool = False
@@ -70,6 +72,7 @@ class StepInfo:
     note: str | None = None
     model_digest: str | None = None
     formulations: tuple[str, ...] = ()
+    tuned_for: Tuned | None = None
     steps_per_call: int = 1
     call_seconds: float | None = None
     trace_seconds: float | None = None
@@ -100,6 +103,26 @@ class StepProfile:
     operations: list[OperationTime]
     modelled: list[Work]
     perfetto_trace: bytes
+
+
+class Entrant(NamedTuple):
+    """A candidate of `costs.tuning`, in one dtype."""
+
+    dtype: str
+    candidate: str
+
+
+# What the results of all entrants are checked against.
+REFERENCE = Entrant("float32", XLA)
+
+
+class Trial(NamedTuple):
+    """An entrant that this device or software does not have is in neither field."""
+
+    # Seconds per step, round by round. One that is far behind has fewer rounds.
+    samples: dict[Entrant, list[float]]
+    # Those that failed or gave other results than the `REFERENCE`, each with the reason.
+    rejected: dict[Entrant, str]
 
 
 class Pace(NamedTuple):
@@ -145,7 +168,10 @@ class Task(Generic[Result]):
 
 @dataclass(frozen=True)
 class Measure(Task[Measurement]):
+    """With `may_profile`, the step stays on the device for the `ProfileLast` that must follow."""
+
     job: Job
+    may_profile: bool = False
 
 
 @dataclass(frozen=True)
@@ -182,6 +208,19 @@ class MeasureMatmulRate(Task[float]):
 
     dtype: str
     earlier_rate: float
+
+
+@dataclass(frozen=True)
+class MeasureBandwidth(Task[float]):
+    """The bandwidth ceiling once more, in bytes per second."""
+
+
+@dataclass(frozen=True)
+class TimeCandidates(Task[Trial]):
+    kind: Tuned
+    training: bool
+    entrants: tuple[Entrant, ...]
+    formulations: bool = True
 
 
 @dataclass(frozen=True)
@@ -231,6 +270,18 @@ class RunProbe(Task[ProbePoint]):
 @dataclass(frozen=True)
 class ProfileStep(Task[StepProfile]):
     job: Job
+
+
+@dataclass(frozen=True)
+class ProfileLast(Task[dict[str, float]]):
+    """Each kind of operation's share of some more calls of what `Measure` has just timed.
+
+    With no calls, it only frees that step's memory.
+    """
+
+    calls: int
+    # What a call took without the profiler.
+    call_seconds: float
 
 
 @dataclass(frozen=True)

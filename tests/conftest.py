@@ -75,7 +75,7 @@ def chromium():
 
 @pytest.fixture(scope="session")
 def _started_run(tmp_path_factory):
-    from helpers import CEILINGS
+    from helpers import CEILINGS, UNTUNED
 
     from paradnn.runner.calibration import describe_worker
     from paradnn.store.files import write_closed
@@ -84,13 +84,13 @@ def _started_run(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("started")
     with ProcessWorker(plan_launch("cpu")) as worker:
-        write_closed(folder, describe_worker(worker).having(ceilings=CEILINGS), [])
+        write_closed(folder, describe_worker(worker).having(ceilings=CEILINGS, tuning=UNTUNED), [])
     return folder
 
 
 @pytest.fixture
 def out(_started_run):
-    """A run folder of this machine that has its ceilings already, which saves measuring them."""
+    """A run folder of this machine that has its ceilings and its choices of kernels already."""
     return Path(shutil.copytree(_started_run, "out"))
 
 

@@ -8,7 +8,8 @@ from helpers import CEILINGS
 from paradnn import protocol
 from paradnn.api import run
 from paradnn.costs.closed_forms import closed_form
-from paradnn.protocol import Failure, Hello, Measurement, StepInfo
+from paradnn.costs.tuning import main_kind
+from paradnn.protocol import Failure, Hello, Measurement, StepInfo, Trial
 from paradnn.runner.budget import Budget
 from paradnn.store.records import Cause, Device
 from paradnn.workers import choose
@@ -27,6 +28,9 @@ class FakeWorker(Worker):
         self.outcome = lambda variant: 0.01
         self.reference = lambda variant: 1e-3
         self.ceilings, self.cpu_formats = CEILINGS, []
+        self.trial = lambda task: Trial(dict.fromkeys(task.entrants, [1.0] * 10), {})
+        self.profile = lambda variant: {}
+        self.bandwidth = lambda: self.ceilings.bytes_per_second
         self.jobs, self.log = [], []
 
     @classmethod
@@ -65,6 +69,13 @@ class FakeWorker(Worker):
             case protocol.MeasureCeilings():
                 self.device_counts = task.device_counts
                 return self.ceilings
+            case protocol.TimeCandidates():
+                return self.trial(task)
+            case protocol.ProfileLast(calls, call_seconds):
+                self.now += (calls > 0) * 0.1 + calls * call_seconds
+                return self.profile(self.jobs[-1].variant) if calls else {}
+            case protocol.MeasureBandwidth():
+                return self.bandwidth()
             case protocol.MeasureMatmulRate():
                 return 2e11
         return None
@@ -74,7 +85,9 @@ class FakeWorker(Worker):
         outcome = self.outcome(job.variant)
         if isinstance(outcome, BaseException):
             raise outcome
-        step = StepInfo(closed_form(job.variant), compile_seconds=1.0)
+        costs = closed_form(job.variant)
+        kind = main_kind(costs.forward.operations if costs.forward else ())
+        step = StepInfo(costs, tuned_for=kind, compile_seconds=1.0)
         self.now += min(1 + 4 * outcome, seconds)
         if 1 + 4 * outcome > seconds:
             raise Failure(Cause.TIME_LIMIT, "still stepping", step)

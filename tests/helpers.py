@@ -10,12 +10,13 @@ from typer.testing import CliRunner
 
 from paradnn.cli import app
 from paradnn.costs.closed_forms import closed_form
+from paradnn.costs.tuning import CANDIDATES
 from paradnn.number_formats import DTYPES
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 from paradnn.store.files import write_closed
 from paradnn.store.reader import read_folder
-from paradnn.store.records import Ceilings, Device, Header, Record
+from paradnn.store.records import Ceilings, Choice, Device, Header, Record
 
 FC = {"family": "fc", "layers": 2, "nodes": 8, "input_size": 8, "output_size": 4, "batch_size": 8}
 COMMAND = [sys.executable, "-m", "paradnn"]
@@ -23,6 +24,13 @@ CEILINGS = Ceilings(
     matmul_flops_per_second=dict.fromkeys(DTYPES, 8e10) | {"float32": 1e11, "bfloat16": 9e10},
     bytes_per_second=2e10,
     empty_step_seconds=1e-5,
+)
+# Every default, so that a real worker need time no probe.
+UNTUNED = tuple(
+    Choice(kind=kind, training=training, dtype=dtype, winner=candidates[0])
+    for kind, candidates in CANDIDATES["cpu"].items()
+    for training in (False, True)
+    for dtype in DTYPES
 )
 
 

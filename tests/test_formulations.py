@@ -10,7 +10,9 @@ import pytest
 from flax import linen as nn
 from helpers import target_for
 
-from paradnn.engine.formulations import compiler_options, cpu_matmul, options, reformulate
+from paradnn.costs.tuning import Tuned
+from paradnn.engine.compat import supported
+from paradnn.engine.formulations import compiler_options, options, reformulate
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.timing.measure import load
 from paradnn.engine.tracing.model import Model
@@ -89,7 +91,7 @@ CASES = [
 ]
 
 
-def outputs_and_gradients(layer, shape, dtype="float32"):
+def outputs_and_gradients(layer, shape, dtype="float32", winners=None):
     """Those with the CPU's formulations, those of the plain float32 layer, and the names used."""
     random = np.random.default_rng(0)
     # Eighths are exact in every dtype, and give a pool's windows ties.
@@ -113,7 +115,7 @@ def outputs_and_gradients(layer, shape, dtype="float32"):
         return jax.tree.leaves(jax.jit(jax.grad(loss, (0, 1), has_aux=True))(params, x))
 
     narrow, used = layer.clone(dtype=jnp.dtype(dtype)) if hasattr(layer, "dtype") else layer, set()
-    tuned = reformulate(model(narrow), target_for(), used)
+    tuned = reformulate(model(narrow), target_for()._replace(winners=winners or {}), used)
     return everything(tuned, jnp.asarray(x, dtype)), everything(model(layer), x), used
 
 
@@ -139,33 +141,20 @@ def test_in_16_bits_they_stay_close_to_float32(name, layer, shape, dtype, tolera
 
 
 @pytest.mark.parametrize(
-    ("shape", "width", "dtype", "is_long"),
+    ("layer", "shape", "is_split"),
     [
-        ((2, 64, 800), 1024, "float32", True),
-        ((2048, 128), 48, "float32", True),
-        ((2048, 48), 128, "float32", True),
-        ((2, 64, 800), 1024, "bfloat16", False),
-        ((16, 800), 64, "float32", False),
+        (nn.Dense(512), (1, 1, 512), True),
+        (nn.Dense(512), (2, 512), False),
+        (nn.Dense(512), (1, 500), False),
+        (Spelled(lambda x, kernel: x @ kernel.T, (512, 512)), (1, 512), False),
     ],
 )
-def test_only_long_or_tall_float32_matmuls_change_library(shape, width, dtype, is_long):
-    found, expected, used = outputs_and_gradients(nn.Dense(width), shape, dtype)
-    assert used == ({"long-product"} if is_long and cpu_matmul.reaches_eigen() else set())
-    assert_close(found, expected, 1e-4 if dtype == "float32" else 0.1)
-
-
-@pytest.mark.parametrize(
-    ("layer", "is_long"),
-    [
-        (nn.DenseGeneral((2, 512), (1, 2)), True),
-        (Spelled(lambda x, kernel: jnp.einsum("bhd,hdo->bo", x, kernel), (8, 100, 1024)), True),
-        (Spelled(lambda x, kernel: x.reshape(128, 800) @ kernel.T, (1024, 800)), False),
-    ],
-)
-def test_a_long_matmul_is_found_in_any_spelling_but_not_behind_a_transpose(layer, is_long):
-    found, expected, used = outputs_and_gradients(layer, (128, 8, 100))
-    assert used == ({"long-product"} if is_long and cpu_matmul.reaches_eigen() else set())
+def test_a_matvec_is_split_where_that_won_but_not_behind_a_transpose(layer, shape, is_split):
+    winners = {Tuned.MATVEC: "split-matvec"}
+    found, expected, used = outputs_and_gradients(layer, shape, winners=winners)
+    assert used == ({"split-matvec"} if is_split else set())
     assert_close(found, expected, 1e-4)
+    assert not outputs_and_gradients(layer, shape)[2]
 
 
 @pytest.mark.parametrize(
@@ -215,7 +204,7 @@ def test_only_dense_convolutions_change_library_and_give_the_same_result(groups)
     layer, x = nn.Conv(32, (3, 3), feature_group_count=groups), np.ones((1, 5, 5, 32), "f")
     params = layer.init(jax.random.key(0), x)
     lowered = jax.jit(layer.apply).lower(params, x)
-    chosen = compiler_options(lowered, target_for(mode="infer"), set())
-    assert bool(chosen) == (groups == 1 and cpu_matmul.reaches_eigen())
+    chosen = compiler_options(lowered, target_for(mode="infer"), Tuned.CONVOLUTION, set())
+    assert bool(chosen) == (groups == 1 and bool(supported(options.LIBRARIES["eigen-convolution"])))
     found = lowered.compile(compiler_options=chosen)(params, x)
     np.testing.assert_allclose(found, layer.apply(params, x), atol=1e-5)

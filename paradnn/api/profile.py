@@ -3,12 +3,14 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 
 from paradnn.api.common import check_name
+from paradnn.diagnostics import advice
 from paradnn.errors import InputError, RunError, suggest
-from paradnn.protocol import Failure, Job, ProfileStep
+from paradnn.protocol import Failure, ProfileStep
 from paradnn.runner.calibration import Calibration
 from paradnn.runner.fallback import KernelFallback
 from paradnn.runner.progress import Display
@@ -26,6 +28,10 @@ from paradnn.workers.choose import open_worker
 from paradnn.workers.cpu_tasks import open_sweep
 from paradnn.workers.launch import plan_launch
 
+_ADVICE_COLUMNS = dict(
+    change="object", speedup="float64", memory_bytes="Int64", changes_model="bool"
+)
+
 
 def profile(
     sweep: SweepLike,
@@ -37,6 +43,7 @@ def profile(
     device: str = "auto",
     timeout: str | float = "10m",
     formulations: bool = True,
+    advise: bool = False,
 ) -> pd.DataFrame:
     """Trace one variant of a sweep, and return each operation's time per step.
 
@@ -45,6 +52,11 @@ def profile(
     `variant` (the start of an id) or `where` (values of axes) picks it. The profile is stored in
     the run folder `out`. `attrs` hold the `variant`, the `trace` file for Perfetto, and
     `step_seconds` with and `untraced_step_seconds` without the profiler.
+
+    With `advise` it times the variant's neighbours instead, and returns the changes that help, the
+    best first: `change`, `speedup` per example, `memory_bytes` and `changes_model`. `attrs` then
+    hold the `variant`, its `step_seconds` and `memory_bytes`, the `noise`, and the changes that
+    gave `no_gain` or that `failed`. Nothing is stored.
     """
     check_name(name)
     launch, seconds = plan_launch(device), parse_duration(timeout, "--timeout")
@@ -52,16 +64,22 @@ def profile(
     chosen = _choose(list(grids), variant, where or {})
     devices = None if chosen["devices"] == "all" else chosen["devices"]
     folder = (Path("results", grids.name) if out is None else Path(out)) / "profiles"
-    make_folder(folder)
+    if not advise:
+        make_folder(folder)
+    settings = {} if formulations else {"formulations": "off"}
     with Display() as display, open_worker(launch, display, devices) as worker:
-        calibration = Calibration.measure(worker, name, variants=[chosen])
+        calibration = Calibration.measure(worker, name, variants=[chosen], settings=settings)
         chosen = calibration.resolve(chosen)
         if reason := why_invalid(chosen, calibration.device.count or 1):
             raise InputError(f"{chosen}: {reason}.")
         display.working_on(chosen)
-        job = Job(chosen, seconds, worker.free_bytes(), formulations=formulations)
+        job = calibration.job(chosen, seconds=seconds, memory_bytes=worker.free_bytes())
         fallback = KernelFallback(display.announce)
         try:
+            if advise:
+                return _advice_table(
+                    chosen, advice.advise(worker, calibration, chosen, seconds, display)
+                )
             result = fallback.call(worker, ProfileStep(job), seconds)
         except Failure as failure:
             raise RunError(
@@ -80,6 +98,23 @@ def profile(
     write_whole(folder / f"{stem}.json", found.model_dump_json(exclude_none=True).encode())
     table = operation_table(found)
     table.attrs["trace"] = str(folder / f"{stem}.trace.json.gz")
+    return table
+
+
+def _advice_table(variant: Variant, found: advice.Advice) -> pd.DataFrame:
+    rows = [
+        (str(neighbour), speedup, memory, neighbour.changes_model)
+        for neighbour, speedup, memory in found.gains
+    ]
+    table = pd.DataFrame(rows, columns=list(_ADVICE_COLUMNS)).astype(_ADVICE_COLUMNS)
+    table.attrs = {
+        "variant": str(variant),
+        "step_seconds": median(found.baseline.samples),
+        "memory_bytes": found.baseline.step.memory_bytes,
+        "noise": found.noise,
+        "no_gain": list(map(str, found.no_gain)),
+        "failed": {str(neighbour): str(failure) for neighbour, failure in found.failed},
+    }
     return table
 
 

@@ -25,11 +25,15 @@ def profile(
     device: options.Device = "auto",
     timeout: options.Timeout = "10m",
     formulations: options.Formulations = True,
+    advise: Annotated[
+        bool, Option("--advise", help="Time its neighbours, and list the changes that help.")
+    ] = False,
     format: options.TableFormat = "table",
 ) -> None:
-    """Show where one variant's step spends its time."""
+    """Show where one variant's step spends its time, or what would make it faster."""
     from paradnn.cli.tables import print_table
     from paradnn.table.profiles import totals
+    from paradnn.text.advice import advice_summary
     from paradnn.text.wording import aligned, times
 
     table = paradnn.profile(
@@ -41,9 +45,13 @@ def profile(
         device=device,
         timeout=timeout,
         formulations=formulations,
+        advise=advise,
     )
     if format != "table":
         print_table(table, format)
+        return
+    if advise:
+        print(advice_summary(table))
         return
     about = table.attrs
     traced, untraced = duration(about["step_seconds"]), duration(about["untraced_step_seconds"])

@@ -135,8 +135,9 @@ def _health(platform: Platform, ours: Side, reference: Platform, theirs: Side) -
     rates, known = (side.newest_run.matmul_ceilings() for side in (platform, reference))
     fastest = sorted(sorted(rates.keys() & known.keys()), key=known.__getitem__)[-1:]
     bandwidth = None
-    if (own := platform.header.ceilings) and (usual := reference.header.ceilings):
-        bandwidth = own.bytes_per_second / usual.bytes_per_second
+    own, usual = (side.newest_run.bandwidth_ceiling() for side in (platform, reference))
+    if own and usual:
+        bandwidth = own / usual
     noise = noise_between(*(noise_floor(side) or math.nan for side in (platform, reference)))
     return Health(
         reference,

@@ -1,6 +1,5 @@
 """How long a step's work takes at a platform's ceilings, and what therefore bounds it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,11 +41,21 @@ class Parts(NamedTuple):
     memory: float
     overhead: float | None
 
-    def bound(self, step_seconds: float) -> str:
+    @property
+    def total(self) -> float:
+        return self.compute + self.memory + (self.overhead or 0)
+
+    @property
+    def largest(self) -> str:
         parts = {"compute": self.compute, "memory": self.memory, "overhead": self.overhead or 0}
-        if not 1 / EXPLAINED_WITHIN <= sum(parts.values()) / step_seconds <= EXPLAINED_WITHIN:
-            return "unexplained"
         return max(parts, key=parts.__getitem__)
+
+    def bound(self, step_seconds: float) -> str:
+        return self.largest if is_explained(self.total, step_seconds) else "unexplained"
+
+
+def is_explained(modelled_seconds: float, step_seconds: float) -> bool:
+    return 1 / EXPLAINED_WITHIN <= modelled_seconds / step_seconds <= EXPLAINED_WITHIN
 
 
 def step_parts(work: Sequence[WorkGroup], speeds: Speeds) -> Parts:
@@ -62,15 +71,3 @@ def step_parts(work: Sequence[WorkGroup], speeds: Speeds) -> Parts:
         return Parts(compute, memory, None)
     launches = sum(group[3] for group in work)
     return Parts(compute, memory, speeds.call_seconds + launches * (speeds.launch_seconds or 0))
-
-
-def largest_kind(work: Sequence[WorkGroup], bound: str) -> tuple[str, float] | None:
-    """The kind of operation with the most of the FLOPs, bytes or launches, and its share."""
-    place = {"compute": 0, "memory": 1, "overhead": 2}.get(bound)
-    amounts: Counter[str] = Counter()
-    for kind, *own in work if place is not None else ():
-        amounts[str(kind)] += own[place or 0]
-    if not amounts.total():
-        return None
-    ((kind_name, amount),) = amounts.most_common(1)
-    return kind_name, amount / amounts.total()

@@ -46,6 +46,8 @@ def serve(pipe: Connection) -> None:
 
         # A CPU step then allocates on this thread, the only one whose large buffers glibc keeps.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+        # Noting the Python lines behind each operation takes a quarter of a trace's time.
+        jax.config.update("jax_traceback_in_locations_limit", 0)
         pipe.send(start_backend())
     except Exception as error:
         pipe.send(Failure(cause_of(str(error)) or Cause.ERROR, f"{type(error).__name__}: {error}"))

@@ -10,16 +10,17 @@ import jax
 from paradnn import protocol
 from paradnn.engine.contract import check_family
 from paradnn.engine.failures import as_failure
-from paradnn.engine.profiling.capture import profile
+from paradnn.engine.profiling.capture import profile, profile_loaded
 from paradnn.engine.step.compiler import Compiler
 from paradnn.engine.step.compiling import Report, compile_program, trace
-from paradnn.engine.timing.ceilings import matmul_ceiling, measure_ceilings
-from paradnn.engine.timing.measure import losses, measure, measure_reference
+from paradnn.engine.timing.ceilings import bandwidth_ceiling, matmul_ceiling, measure_ceilings
+from paradnn.engine.timing.measure import Loaded, losses, measure, measure_reference
 from paradnn.engine.timing.probes import run_probe
 from paradnn.engine.timing.together import HeldSteps
 from paradnn.engine.tracing.counting import count_costs
 from paradnn.engine.tracing.model import build_model
 from paradnn.engine.tracing.plugins import describe
+from paradnn.engine.tuning.trial import time_candidates
 from paradnn.protocol import Failure, Result, Task
 
 # Clearing JAX's caches makes the next trace slower, so it is done after this many tasks.
@@ -33,6 +34,8 @@ class Engine:
         self._report, self._compiler = report, Compiler(report)
         self._held = HeldSteps(self._compiler, report)
         self._tasks_done = 0
+        # The step that was just timed, for as long as it may be profiled.
+        self._last: Loaded | None = None
 
     def perform(self, task: Task[Result]) -> Result | Failure:
         outcome: Result | Failure
@@ -40,15 +43,23 @@ class Engine:
             outcome = cast(Result, self._dispatch(task))
         except Exception as error:
             outcome = as_failure(error)
-        self._free_memory()
+        if self._last is None:
+            self._free_memory()
         return outcome
 
     def _dispatch(self, task: Task[Any]) -> object:
-        if not isinstance(task, protocol.Measure | protocol.CompileAhead):
+        if not isinstance(task, protocol.ProfileLast):
+            self._last = None
+        if not isinstance(task, protocol.Measure | protocol.CompileAhead | protocol.ProfileLast):
             self._compiler.finish()
         match task:
             case protocol.Measure(job):
-                return measure(job, self._compiler, self._report)
+                found, loaded = measure(job, self._compiler, self._report)
+                self._last = loaded if task.may_profile else None
+                return found
+            case protocol.ProfileLast(calls, call_seconds):
+                last, self._last = self._last, None
+                return profile_loaded(last, calls, call_seconds) if last and calls else {}
             case protocol.MeasureReference(job):
                 return measure_reference(job, self._compiler, self._report)
             case protocol.CompileAhead(jobs, threads, overlap):
@@ -58,6 +69,10 @@ class Engine:
                 return measure_ceilings(seconds_each, formats, device_counts)
             case protocol.MeasureMatmulRate(dtype, earlier_rate):
                 return matmul_ceiling(dtype, earlier_rate)
+            case protocol.MeasureBandwidth():
+                return bandwidth_ceiling()
+            case protocol.TimeCandidates():
+                return time_candidates(task)
             case protocol.Train(job, steps, learning_rate):
                 return losses(job, steps, learning_rate, self._report)
             case protocol.DescribePlugin(source):

@@ -133,5 +133,5 @@ def _effect_of_others(table: pd.DataFrame, cells: Cells, logs: Floats) -> Floats
         rank, *parts = (np.linalg.matrix_rank(m) for m in (design, base[known], others[known]))
         if rank == sum(parts) and known.sum() >= rank + SPARE_VARIANTS:
             weights = np.linalg.lstsq(design, logs[known], rcond=None)[0]
-            return others @ weights[base.shape[1] :]
+            return np.asarray(others @ weights[base.shape[1] :])
     return None

@@ -145,3 +145,9 @@ def machine_id() -> str | None:
         return hmac.new(key.read_bytes(), names.encode(), "sha256").hexdigest()[:12]
     except (OSError, RuntimeError):
         return None
+
+
+def largest_cache_bytes() -> int:
+    """Of the processor, or 0 where the system does not say. Linux gives each in kibibytes."""
+    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    return max((1024 * int(size.read_text().strip().rstrip("K")) for size in sizes), default=0)

@@ -87,13 +87,13 @@ class Recogniser:
         known = logs_of(self.features[series])
         scale = np.maximum(known.std(axis=0), 0.05)
         gaps = (logs_of(features[series])[:, None] - known) / scale
-        return np.sqrt((gaps**2).mean(axis=2))
+        return np.asarray(np.sqrt((gaps**2).mean(axis=2)))
 
     def is_familiar(self, features: pd.DataFrame) -> Flags:
         series = list(self.features)
         among = self.distances(self.features, series) + np.diag(np.full(len(self.labels), np.inf))
         limit = STRANGER_FACTOR * np.quantile(among.min(axis=1), 0.9)
-        return self.distances(features, series).min(axis=1) <= limit
+        return np.asarray(self.distances(features, series).min(axis=1) <= limit)
 
     def names(self, features: pd.DataFrame) -> Words:
         """Each row's class, or `UNKNOWN`."""

@@ -13,6 +13,7 @@ from paradnn.table.encoding import plain_values
 from paradnn.table.noise import ASSUMED_NOISE_FLOOR, noise_floor
 from paradnn.table.scaling import recomputation
 from paradnn.table.warnings import warning_names
+from paradnn.text.tuning import describe_choice
 from paradnn.text.warnings import ADVICE
 from paradnn.text.wording import percent
 from paradnn.units import counted, duration, si
@@ -117,10 +118,11 @@ def platform_facts(
         rates = sorted(platform.newest_run.matmul_ceilings().items())
         facts["Measured ceilings"] = (
             ", ".join(f"{dtype} {si(rate, 'FLOP/s')}" for dtype, rate in rates)
-            + f"; memory {si(ceilings.bytes_per_second, 'B/s')}"
+            + f"; memory {si(platform.newest_run.bandwidth_ceiling() or 0, 'B/s')}"
             + f"; an empty step {duration(ceilings.empty_step_seconds)}"
             + (f"; a launch {duration(ceilings.launch_seconds)}" if ceilings.launch_seconds else "")
         )
+    facts["Tuning"] = "; ".join(filter(None, map(describe_choice, header.tuning)))
     floor, repeats = noise_floor(platform), len(platform.references)
     if floor in (None, ASSUMED_NOISE_FLOOR):
         facts["Noise floor"] = f"±{ASSUMED_NOISE_FLOOR:.1%} (assumed)"

@@ -9,6 +9,7 @@ from paradnn.comparison.ranking import dtypes_of
 from paradnn.comparison.study import Study
 from paradnn.comparison.verdict import Speedup, Verdict, on_variants
 from paradnn.table.encoding import plain_rows
+from paradnn.text.causes import short_cause
 from paradnn.text.scores import score_caveats
 from paradnn.text.wording import times
 from paradnn.units import counted, si
@@ -92,5 +93,5 @@ def _score_cell(row: dict[str, Any]) -> tuple[str, str]:
 def _rung_cell(rung: dict[str, Any] | None) -> tuple[str, str]:
     if rung is None:
         return "", "not finished here"
-    setup = filter(None, [f"batch {rung['batch_size']}", rung["dtype"], rung["bound"]])
+    setup = filter(None, [f"batch {rung['batch_size']}", rung["dtype"], short_cause(rung)])
     return si(rung["rate"], "FLOP/s"), ", ".join(setup)

@@ -1,19 +1,20 @@
 """What is measured of a device before any variant: its ceilings, arithmetic and peaks."""
 
-import math
 import re
-import statistics
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from statistics import geometric_mean
+from typing import Any, Self
 
 from paradnn.costs.seconds import Speeds
+from paradnn.costs.tuning import Tuned
 from paradnn.errors import RunError
 from paradnn.hardware.arithmetic import Arithmetic, arithmetic_of
 from paradnn.hardware.catalogue import Peak, UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
 from paradnn.number_formats import DTYPES, HALF_DTYPES, NUMBER_FORMATS, matmul_format
-from paradnn.protocol import Failure, Hello, Job, MeasureCeilings, MeasureReference
+from paradnn.protocol import Failure, Hello, Job, MeasureCeilings
+from paradnn.runner.tuning import Case, cases_of, tune
 from paradnn.spec.variant import Variant
 from paradnn.store.records import TIMING_METHOD, Ceilings, Device, Header
 from paradnn.textfile import encodable
@@ -22,14 +23,9 @@ from paradnn.workers.base import Worker
 
 # A CPU may have a 16-bit unit that XLA does not use. It counts only if it shows this much gain.
 NATIVE_GAIN = 1.2
-# Its casts can cost more than the unit saves, so `auto` needs this gain in these steps.
+# Its casts can cost more than the unit saves, so `auto` needs this mean gain on these probes.
 STEP_GAIN = 1.1
-TRIAL_STEPS = (
-    Variant.of("fc", layers=4, nodes=512, input_size=2000, output_size=1000, batch_size=256),
-    Variant.of(
-        "rnn", cell="gru", layers=1, embedding_size=500, length=10, vocab_size=32, batch_size=64
-    ),
-)
+DECIDE_AUTO = {(kind, True) for kind in (Tuned.MATMUL, Tuned.SMALL_MATMUL, Tuned.CONVOLUTION)}
 CEILING_SECONDS = 0.5
 CEILINGS_TIMEOUT = 600
 
@@ -86,12 +82,10 @@ def measure_ceilings(
     worker: Worker, seconds: float, formats: tuple[str, ...], device_counts: tuple[int, ...]
 ) -> Ceilings:
     try:
-        ceilings = worker.call(MeasureCeilings(seconds, formats, device_counts), CEILINGS_TIMEOUT)
-        with_units = [name for name in _cpu_units(worker.start(), ceilings) if name in HALF_DTYPES]
-        return ceilings.having(step_speedups=_step_speedups(worker, with_units))
+        return worker.call(MeasureCeilings(seconds, formats, device_counts), CEILINGS_TIMEOUT)
     except Failure as failure:
         raise RunError(
-            f"The device failed a plain matmul or step: {failure}\n"
+            f"The device failed a plain matmul: {failure}\n"
             "Check that no other process holds it or its memory."
         ) from None
 
@@ -103,19 +97,6 @@ def _cpu_units(hello: Hello, ceilings: Ceilings) -> list[str]:
     rates = ceilings.matmul_flops_per_second
     least = NATIVE_GAIN * rates["float32"]
     return [name for name in hello.cpu_formats if rates.get(name, 0) > least]
-
-
-def _step_speedups(worker: Worker, dtypes: list[str]) -> dict[str, float]:
-    """Each one's speedup over float32, as a geometric mean of the `TRIAL_STEPS`."""
-
-    def seconds(dtype: str) -> float:
-        tasks = (MeasureReference(Job(trial.having(dtype=dtype))) for trial in TRIAL_STEPS)
-        return statistics.geometric_mean(
-            statistics.median(worker.call(task, CEILINGS_TIMEOUT).samples) for task in tasks
-        )
-
-    in_float32 = seconds("float32") if dtypes else math.nan
-    return {dtype: in_float32 / seconds(dtype) for dtype in dtypes}
 
 
 @dataclass(frozen=True)
@@ -133,11 +114,26 @@ class Calibration:
         name: str | None = None,
         seconds: float = CEILING_SECONDS,
         variants: Sequence[Variant] = (),
+        settings: Mapping[str, str] | None = None,
     ) -> Self:
         """With all that `variants` need of it."""
-        description = describe_worker(worker, name)
+        description = describe_worker(worker, name, settings=settings)
         formats, counts = formats_of(variants), device_counts_of(variants, description.device)
-        return cls(description, worker.start(), measure_ceilings(worker, seconds, formats, counts))
+        ceilings = measure_ceilings(worker, seconds, formats, counts)
+        return cls(description, worker.start(), ceilings).tuned(worker, variants)
+
+    def tuned(self, worker: Worker, variants: Sequence[Variant]) -> Self:
+        """With the choices that `variants` need, beside those that it has."""
+        backend, found = str(self.device.backend), self
+        cases = cases_of(variants, backend)
+        if backend == "cpu" and self._native_halves:
+            found = found._with_choices(worker, DECIDE_AUTO, self._native_halves)
+        dtypes = {found.resolve(variant)["dtype"] for variant in variants}
+        return found._with_choices(worker, cases, dtypes)
+
+    def _with_choices(self, worker: Worker, cases: set[Case], dtypes: Collection[str]) -> Self:
+        choices = tune(worker, self.description, cases, dtypes)
+        return replace(self, description=self.description.having(tuning=choices))
 
     @property
     def device(self) -> Device:
@@ -188,15 +184,37 @@ class Calibration:
             and self.description.settings.get("NVIDIA_TF32_OVERRIDE") == "0"
         )
 
+    @property
+    def _native_halves(self) -> list[str]:
+        return [dtype for dtype in HALF_DTYPES if not self.arithmetics[dtype].emulated]
+
+    @cached_property
+    def auto_dtype(self) -> str:
+        """The first 16-bit type that the device has units for. A CPU's must gain on the probes."""
+        for dtype in self._native_halves:
+            gains = [
+                choice.over_float32 or 1
+                for choice in self.description.tuning
+                if choice.dtype == dtype and (choice.kind, choice.training) in DECIDE_AUTO
+            ]
+            if self.device.backend != "cpu" or geometric_mean(gains or [1]) > STEP_GAIN:
+                return dtype
+        return "float32"
+
     def resolve(self, variant: Variant) -> Variant:
         """`variant` with `auto` and `all` replaced by what they mean on this device."""
-        speedups = self.ceilings.step_speedups
-        faster = (
-            dtype
-            for dtype in HALF_DTYPES
-            if not self.arithmetics[dtype].emulated and speedups.get(dtype, math.inf) > STEP_GAIN
+        return variant.resolved(self.auto_dtype, self.device.count or 1)
+
+    def job(self, variant: Variant, **fields: Any) -> Job:
+        """A `Job` for a resolved variant, computed in the way that won on this platform."""
+        case = variant["mode"] == "train", variant["dtype"]
+        own = (each for each in self.description.tuning if (each.training, each.dtype) == case)
+        return Job(
+            variant,
+            formulations="formulations" not in self.description.settings,
+            winners={choice.kind: choice.winner for choice in own},
+            **fields,
         )
-        return variant.resolved(next(faster, "float32"), self.device.count or 1)
 
     def ceiling(self, dtype: str) -> float:
         """The best measured rate of the arithmetic that a format runs in, or else of any."""

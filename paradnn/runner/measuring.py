@@ -1,15 +1,20 @@
 """One worker measuring variants from its platform's queue, until they or the budget run out."""
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from paradnn.protocol import (
     CompileAhead,
     Failure,
     Job,
     Measure,
+    MeasureBandwidth,
     MeasureMatmulRate,
+    Measurement,
     MeasureReference,
+    Task,
 )
 from paradnn.runner.noise import noise_variant, settled_spread
 from paradnn.runner.platform_run import PlatformRun
@@ -62,7 +67,7 @@ class Measurer:
                 variant = self._taken[0]
                 is_wanted = self._budget.has_time() and self._should_start(variant)
                 if is_wanted and (record := self._measure_variant(variant)):
-                    self._run.store(record)
+                    self._profile_and_store(record)
                 self._taken.popleft()
                 self._measured += 1
         except WorkerLost:
@@ -103,13 +108,12 @@ class Measurer:
     def _job(self, variant: Variant, seconds: float = 0, memory: int | None = None) -> Job:
         run, request = self._run, self._run.request
         may_loop = request.loop != "host" and variant["feed"] == "device"
-        return Job(
+        return run.calibration.job(
             variant,
-            seconds,
-            memory,
+            seconds=seconds,
+            memory_bytes=memory,
             best_flops_per_second=run.pruner.highest_rate(variant),
             speeds=run.calibration.speeds(variant),
-            formulations=request.formulations,
             steps_per_call=MOST_STEPS_PER_CALL if may_loop else 1,
             loop_only_if_short=request.loop == "auto",
             sampling_seconds=request.sampling_seconds,
@@ -131,16 +135,32 @@ class Measurer:
         self._has_new_variants = False
 
     def _measure_variant(self, variant: Variant) -> Record | None:
-        record = self._measure(variant, Measure)
+        task = partial(Measure, may_profile=self._may_profile)
+        self._run.display.working_on(variant)
+        record = self._measure(variant, task)
         if self._overlap and record and record.cause in MAYBE_THE_COMPILERS:
             # That failure ended the worker, so this time nothing is compiled beside it.
-            return self._measure(variant, Measure)
+            return self._measure(variant, task)
         return record
 
-    def _measure(self, variant: Variant, task: type[Measure | MeasureReference]) -> Record | None:
+    @property
+    def _may_profile(self) -> bool:
+        return self._run.round == 1 and not self._run.profiler.has_failed
+
+    def _profile_and_store(self, record: Record) -> None:
+        """The measurement is stored whatever becomes of its profile, even on Ctrl-C."""
+        try:
+            if record.status == "ok" and self._may_profile:
+                left = len(self._run.queue) + len(self._taken) - 1
+                record = record.having(
+                    profile=self._run.profiler.shares(self._worker, record, left)
+                )
+        finally:
+            self._run.store(record)
+
+    def _measure(self, variant: Variant, task: Callable[[Job], Task[Measurement]]) -> Record | None:
         """The variant's record, or None if the end of the budget cut it short."""
         calibration = self._run.calibration
-        self._run.display.working_on(variant if task is Measure else "measuring the noise floor")
         memory = self._worker.free_bytes()
         seconds = self._budget.for_next_task()
         job, fallback = self._job(variant, seconds, memory), self._run.fallback
@@ -156,23 +176,26 @@ class Measurer:
     def _time_reference(self) -> None:
         if self._budget.clock() < self._reference_due:
             return
+        self._run.display.working_on("measuring the noise floor")
         record = self._measure(noise_variant(self._run.calibration), MeasureReference)
         if record is not None and record.status == "ok":
-            rate = self._matmul_rate(record.variant["dtype"])
-            self._run.store(
-                record.having(role="reference", conditions=None, ceiling_flops_per_second=rate)
-            )
+            ceilings = self._ceilings_now(record.variant["dtype"])
+            self._run.store(record.having(role="reference", conditions=None, **ceilings))
         gap = REFERENCE_GAPS[min(self._references, len(REFERENCE_GAPS) - 1)]
         self._references, self._reference_due = self._references + 1, self._budget.clock() + gap
 
-    def _matmul_rate(self, dtype: str) -> float | None:
-        """Where the ceiling is the peak, one from a slow moment would flatter the machine."""
-        peak = self._run.calibration.peak(dtype)
-        if peak and peak.source == "measured":
-            with suppress(Failure):
-                task = MeasureMatmulRate(dtype, peak.value)
-                return self._worker.call(task, self._budget.for_next_task())
-        return None
+    def _ceilings_now(self, dtype: str) -> dict[str, float]:
+        """Where a ceiling is the peak, one from a slow moment would flatter the machine."""
+        calibration, tasks = self._run.calibration, dict[str, Task[float]]()
+        if (peak := calibration.peak(dtype)) and peak.source == "measured":
+            tasks["ceiling_flops_per_second"] = MeasureMatmulRate(dtype, peak.value)
+        if calibration.header.peak_bytes_source == "measured":
+            tasks["ceiling_bytes_per_second"] = MeasureBandwidth()
+        ceilings = {}
+        with suppress(Failure):
+            for name, task in tasks.items():
+                ceilings[name] = self._worker.call(task, self._budget.for_next_task())
+        return ceilings
 
     def _hand_back(self) -> None:
         run = self._run

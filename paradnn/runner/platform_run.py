@@ -3,9 +3,11 @@
 import tempfile
 from collections import Counter
 
+from paradnn.costs.attention import KERNELS
 from paradnn.runner import resume
 from paradnn.runner.fallback import KernelFallback
 from paradnn.runner.ladders import LadderQueue
+from paradnn.runner.profiling import Profiler
 from paradnn.runner.progress import Display
 from paradnn.runner.pruning import Pruner
 from paradnn.runner.queue import Queue
@@ -36,6 +38,9 @@ class PlatformRun:
         self.round, self.has_stored = 1, False
         self.fallback = KernelFallback(display.announce, self._failed_kernels())
         self.autotune_cache = self._new_autotune_cache()
+        self.profiler = Profiler(
+            self.platform, request.budget, request.has_ladders, display.announce
+        )
         # How many workers were lost while they ran each variant.
         self.lost_workers: Counter[Key] = Counter()
 
@@ -65,7 +70,10 @@ class PlatformRun:
     def _failed_kernels(self) -> dict[str, str]:
         """A resumed run goes on without them, so that its variants are timed alike."""
         records = self.platform.records.values()
-        return dict(item for record in records for item in record.failed_kernels.items())
+        choices = self.calibration.header.tuning
+        rejected = (item for choice in choices for item in choice.rejected.items())
+        failed = {name: reason for name, reason in rejected if name in KERNELS}
+        return failed | dict(item for record in records for item in record.failed_kernels.items())
 
     def _new_autotune_cache(self) -> str | None:
         """It lasts one round, since rounds are to sample the autotuner's luck too."""

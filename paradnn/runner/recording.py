@@ -49,6 +49,7 @@ def make_record(
         steps_per_call=step.steps_per_call,
         call_seconds=step.call_seconds,
         formulations=list(step.formulations),
+        tuned_for=step.tuned_for,
         failed_kernels=dict(failed_kernels or {}) if has_attention else {},
         resident_samples=measurement.resident_samples,
         conditions=measurement.conditions,

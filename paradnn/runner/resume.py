@@ -141,7 +141,7 @@ def _continuing(header: Header, platform: Platform) -> Header:
 def calibrate(
     header: Header, platform: Platform, request: Request, worker: Worker, display: Display
 ) -> Calibration:
-    """A run keeps its first ceilings, or its utilisations would not be comparable."""
+    """A run keeps its first ceilings and choices, or its records would not be comparable."""
     ceilings = earlier = platform.header.ceilings if platform.headers else None
     formats = formats_of(request.variants)
     counts = device_counts_of(request.variants, header.device)
@@ -157,7 +157,10 @@ def calibrate(
             rates = ceilings.matmul_flops_per_second | earlier.matmul_flops_per_second
             calls = ceilings.shared_calls | earlier.shared_calls
             ceilings = earlier.having(matmul_flops_per_second=rates, shared_calls=calls)
-    return Calibration(header, worker.start(), ceilings, request.user_peaks)
+    display.working_on("finding the fastest kernels")
+    header = header.having(tuning=platform.header.tuning if platform.headers else ())
+    calibration = Calibration(header, worker.start(), ceilings, request.user_peaks)
+    return calibration.tuned(worker, request.variants)
 
 
 def pending(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from paradnn.protocol import Failure, Hold, Job, Measurement, Pace, RunHeld
+from paradnn.protocol import Failure, Hold, Measurement, Pace, RunHeld
 from paradnn.runner.calibration import Calibration
 from paradnn.runner.fallback import KernelFallback
 from paradnn.runner.progress import Display
@@ -131,7 +131,12 @@ class _Group:
         memory = free if is_divided or free is None else free // len(variants)
 
         def hold(slot: int) -> None:
-            job = Job(variants[slot], sharing.timeout, memory, shares_memory=len(variants) > 1)
+            job = sharing.calibration.job(
+                variants[slot],
+                seconds=sharing.timeout,
+                memory_bytes=memory,
+                shares_memory=len(variants) > 1,
+            )
             try:
                 task = Hold(slot, job)
                 self.held[slot] = sharing.fallback.call(self._workers[slot], task, sharing.timeout)

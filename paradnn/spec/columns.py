@@ -31,6 +31,8 @@ _ADDED_IN_0_3 = {
     "machine": "object",
     "jax": "object",
     "own_axes": "object",
+    "cause_source": "object",
+    "unexplained_share": "float64",
 }
 # The columns before and after the axes, with their pandas types.
 LEADING = {"platform": "object", "variant_id": "object", "family": "object"}

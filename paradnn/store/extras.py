@@ -1,5 +1,7 @@
 """What a run may hold besides records: profiles, probes and colocations, each one JSON file."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Self
 
 from pydantic import BaseModel, model_validator
@@ -27,6 +29,17 @@ class OperationTime(BaseModel):
     seconds: float
     flops: float | None = None
     bytes: float | None = None
+
+
+def kind_shares(operations: Iterable[OperationTime], untraced_seconds: float) -> dict[str, float]:
+    """Each kind's share of the time, as a record holds it."""
+    seconds: dict[str, float] = defaultdict(float)
+    for operation in operations:
+        seconds[operation.kind] += operation.seconds
+    # The profiler slows the host, so the gaps count only as far as the step has them without it.
+    idle = seconds.pop("idle", 0)
+    seconds["idle"] = max(min(idle, untraced_seconds - sum(seconds.values())), 0)
+    return {kind: round(own / sum(seconds.values()), 4) for kind, own in seconds.items() if own}
 
 
 class ModelledTime(BaseModel):

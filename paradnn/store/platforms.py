@@ -30,6 +30,12 @@ class Run:
         rates += [(str(r.axes["dtype"]), r.ceiling_flops_per_second or 0) for r in self.references]
         return {dtype: rate for dtype, rate in sorted(rates, key=lambda item: item[1]) if rate}
 
+    def bandwidth_ceiling(self) -> float | None:
+        """The best bandwidth of one device that was measured at any time."""
+        first = (header.ceilings.bytes_per_second for header in self.headers if header.ceilings)
+        later = (record.ceiling_bytes_per_second for record in self.references)
+        return max([*first, *filter(None, later)], default=None)
+
 
 class StoredRecord(NamedTuple):
     """A record, with the run and the file that it comes from."""
@@ -54,6 +60,8 @@ class Platform:
     later_rounds: dict[Key, dict[int, Record]] = field(default_factory=dict)
     # Variants that were measured more than once, as when two runs of one sweep are read together.
     repeats: int = 0
+    # From `paradnn profile`: each kind of operation's share of a variant's step.
+    profiles: dict[Key, dict[str, float]] = field(default_factory=dict)
 
     @property
     def header(self) -> Header:
@@ -86,11 +94,16 @@ class Platform:
         header = (stated or run.headers)[-1]
         if header.peak_bytes_per_second is None:
             return None
+        if header.peak_bytes_source == "measured":
+            return Peak(max(header.peak_bytes_per_second, run.bandwidth_ceiling() or 0), "measured")
         return Peak(header.peak_bytes_per_second, header.peak_bytes_source or "user")
 
     def rounds(self, key: Key) -> list[Record]:
         """A variant's record in each round that it has had, the failed ones included."""
         return [self.records[key], *self.later_rounds.get(key, {}).values()]
+
+    def profile_of(self, record: Record) -> dict[str, float]:
+        return self.profiles.get(record.key) or record.profile
 
     def stored(self, record: Record) -> StoredRecord:
         return next(each for each in self.history[record.key] if each.record is record)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from paradnn.costs.operations import ForwardPass
 from paradnn.costs.totals import WorkGroup
+from paradnn.costs.tuning import Tuned
 from paradnn.hardware.catalogue import PeakSource
 from paradnn.spec.columns import internal_names, public_names
 from paradnn.spec.variant import Key, Variant
@@ -33,6 +34,7 @@ OWN_SETTINGS = (
     "MALLOC_ARENA_MAX",
     "XLA_CLIENT_MEM_FRACTION",
 )
+_WAYS_TO_RUN = ("mode", "dtype", "devices", "feed", "quantization")
 
 
 class Cause(StrEnum):
@@ -125,8 +127,28 @@ class Ceilings(_Line):
     array_seconds: float | None = None
     # By the number of devices, from two on. The host launches a call on each in turn.
     shared_calls: dict[int, CallCost] = {}
-    # Of a CPU with 16-bit units: how many times as fast as in float32 its training steps are.
+    # Before timing method 3, of a CPU with 16-bit units: their training steps' gain over float32.
     step_speedups: dict[str, Positive] = {}
+
+
+class Choice(_Line):
+    """The candidate that a platform uses for one kind of operation, and what its probe showed."""
+
+    kind: Tuned
+    training: bool
+    dtype: str
+    winner: str
+    # Of each candidate that was timed, over the default.
+    speedups: dict[str, Positive] = {}
+    # The candidates that failed or gave other results, each with the reason.
+    rejected: dict[str, str] = {}
+    # Of 16 bits: the winner's speedup over float32's, and whether it is clearly below 1.
+    over_float32: Positive | None = None
+    loses_to_float32: bool = False
+
+    @property
+    def key(self) -> tuple[Tuned, bool, str]:
+        return self.kind, self.training, self.dtype
 
 
 class Header(_Line):
@@ -153,6 +175,7 @@ class Header(_Line):
     software: dict[str, str] = {}
     settings: dict[str, str] = {}
     ceilings: Ceilings | None = None
+    tuning: tuple[Choice, ...] = ()
     peak_bytes_per_second: Positive | None = None
     peak_bytes_source: PeakSource | None = None
     # The user's figures for one device, by arithmetic. They apply to the whole platform.
@@ -257,11 +280,15 @@ class Record(_Line):
     # What the host takes to make a call with as many arrays as this step has.
     call_seconds: float | None = None
     formulations: list[str] = Field(default_factory=list)
-    # The kernels that its attention went without, since they had failed, each with its error.
+    # The kind of operation whose winning candidate it was compiled with.
+    tuned_for: Tuned | None = None
+    # The libraries' kernels that it went without, since they had failed, each with its error.
     failed_kernels: dict[str, str] = Field(default_factory=dict)
     # With `feed = "host"`: the same step on a batch that stays on the device.
     resident_samples: list[Positive] = Field(default_factory=list)
     conditions: Conditions | None = None
+    # From a profile of a few more steps: each kind of operation's share of the time.
+    profile: dict[str, float] = Field(default_factory=dict)
     # The interval that an imported file gave, in place of samples to derive it from.
     stated_interval: tuple[Positive, Positive] | None = None
     stated_warnings: list[str] = Field(default_factory=list)
@@ -274,9 +301,10 @@ class Record(_Line):
     # Of all the devices used. A peak that the user gave takes its place on reading.
     peak_flops_per_second: Positive | None = None
     peak_source: PeakSource | None = None
-    # Of a reference record: the matmul rate just then, on a device whose peak is its
-    # measured ceiling.
+    # Of a reference record: the matmul rate and the bandwidth just then, on a device whose peaks
+    # are its measured ceilings.
     ceiling_flops_per_second: Positive | None = None
+    ceiling_bytes_per_second: Positive | None = None
 
     # Of a plug-in: digests of its code, and of the computation that this variant traced to.
     source_digest: str | None = None
@@ -309,6 +337,11 @@ class Record(_Line):
     @property
     def variant(self) -> Variant:
         return Variant.of(self.family, **internal_names(self.axes))
+
+    def is_like(self, other: "Record") -> bool:
+        """Whether both are of one family, and run in the same way."""
+        same = (self.axes.get(name) == other.axes.get(name) for name in _WAYS_TO_RUN)
+        return self.family == other.family and all(same)
 
     @property
     def key(self) -> Key:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from paradnn.errors import InputError
-from paradnn.store.extras import Colocation, Probe, Profile
+from paradnn.store.extras import Colocation, Probe, Profile, kind_shares
 from paradnn.store.platforms import Platform, group_by_platform
 from paradnn.store.reader import ResultsFile, missing_from, read_extras, read_files
 from paradnn.store.records import describe_differences
@@ -48,6 +48,12 @@ def read_runs(runs: Iterable[RunPath]) -> Results:
         results.probes += probes
         results.colocations += colocations
     results.platforms = group_by_platform(files)
+    for profile in results.profiles:
+        for platform in results.platforms:
+            is_same_stack = not platform.header.differences(profile.header)
+            if is_same_stack and platform.name == profile.header.platform:
+                shares = kind_shares(profile.operations, profile.record.samples[0])
+                platform.profiles[profile.record.key] = shares
     notices.extend(_tell_apart(results.platforms))
     for platform in results.platforms:
         notices.extend(_mixtures(platform))

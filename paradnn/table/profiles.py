@@ -4,28 +4,16 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from paradnn.costs.operations import Kind
 from paradnn.costs.seconds import Speeds
 from paradnn.costs.step import Work
 from paradnn.store.extras import ModelledTime, Profile
-
-# A profile tells fewer kinds apart than the cost model does.
-_PROFILED_KINDS = {
-    Kind.MATMUL: "products",
-    Kind.ATTENTION: "products",
-    Kind.CONVOLUTION: "convolutions",
-    Kind.GATHER: "data movement",
-    Kind.ELEMENTWISE: "element-wise",
-    Kind.REDUCTION: "element-wise",
-    Kind.OPTIMIZER: "optimizer",
-    Kind.COLLECTIVE: "collectives",
-}
+from paradnn.table.causes import PROFILED_KINDS
 
 
 def modelled_times(work: Iterable[Work], speeds: Speeds) -> list[ModelledTime]:
     seconds: dict[tuple[str, str], float] = {("idle", "(idle)"): speeds.call_seconds or 0}
     for kind, flops, moved, launches, layer, *_ in work:
-        place = _PROFILED_KINDS[kind], layer
+        place = PROFILED_KINDS[kind], layer
         seconds[place] = seconds.get(place, 0) + speeds.seconds(flops, moved, launches)
     return [ModelledTime(kind=k, layer=layer, seconds=s) for (k, layer), s in seconds.items()]
 

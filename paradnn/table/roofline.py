@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from paradnn.costs.operations import Kind
-from paradnn.costs.seconds import Speeds, largest_kind, step_parts
+from paradnn.costs.seconds import Speeds, step_parts
 from paradnn.store.platforms import Platform, Run
 from paradnn.store.records import Record
+from paradnn.table import causes
 
 
 class Roofs:
@@ -16,6 +17,12 @@ class Roofs:
         self._on_cpu = platform.header.device.backend == "cpu"
         self._ceilings, self._matmul_rates = run.headers[-1].ceilings, run.matmul_ceilings()
         self._user_peaks, self._bandwidth = platform.user_peaks(), platform.bandwidth_peak(run)
+        self._platform, self._bandwidth_ceiling = platform, run.bandwidth_ceiling()
+        self._profiled = [
+            causes.Profiled(record, shares)
+            for record in platform.records.values()
+            if record.work and record.samples and (shares := platform.profile_of(record))
+        ]
 
     def columns(self, record: Record, units: int) -> dict[str, float | str]:
         """Those that replace or add to what `record` holds, for `units` devices."""
@@ -24,8 +31,8 @@ class Roofs:
         arithmetic = record.arithmetic or dtype
         if self._bandwidth:
             columns["peak_bytes_per_second"] = self._bandwidth.value * units
-        if self._ceilings:
-            columns["ceiling_bytes_per_second"] = self._ceilings.bytes_per_second * units
+        if self._bandwidth_ceiling:
+            columns["ceiling_bytes_per_second"] = self._bandwidth_ceiling * units
         rate = self._matmul_rates.get(arithmetic) or self._matmul_rates.get(dtype)
         # An accelerator's float32 ceiling is that of its default, reduced precision.
         is_full_float32 = record.precision == "float32" and not self._on_cpu
@@ -59,13 +66,18 @@ class Roofs:
         columns: dict[str, Any] = {}
         if record.bytes is not None and (peak := row.get("peak_bytes_per_second")):
             columns["bandwidth_utilization"] = record.bytes / row["step_seconds"] / peak
-        speeds = self.speeds(record, row)
-        if speeds is None or record.flops is None or record.bytes is None:
-            return columns
-        # Another tool's or an older record has only its totals.
-        parts = step_parts(record.work or [(Kind.MATMUL, record.flops, record.bytes, 0)], speeds)
-        columns |= {f"{name}_seconds": seconds for name, seconds in parts._asdict().items()}
-        columns["bound"] = parts.bound(row["step_seconds"])
-        if largest := largest_kind(record.work, columns["bound"]):
-            columns["largest_kind"], columns["largest_kind_share"] = largest
-        return columns
+        speeds, step = self.speeds(record, row), row["step_seconds"]
+        found = None
+        if speeds and record.flops is not None and record.bytes is not None:
+            # Another tool's or an older record has only its totals.
+            work = record.work or [(Kind.MATMUL, record.flops, record.bytes, 0)]
+            parts = step_parts(work, speeds)
+            columns |= {f"{name}_seconds": seconds for name, seconds in parts._asdict().items()}
+            similar = [each for each in self._profiled if each.record.is_like(record)]
+            if similar and record.work:
+                found = causes.by_similar_profile(record, step, speeds, similar)
+            else:
+                found = causes.by_model(record, step, speeds, parts)
+        if shares := self._platform.profile_of(record):
+            found = causes.by_profile(causes.Profiled(record, shares), speeds)
+        return columns | (found._asdict() if found else {})

@@ -31,6 +31,7 @@ class WarningName(StrEnum):
     SHARED_CORES = auto()
     HOST_BOUND = auto()
     KERNEL_FAILED = auto()
+    SLOWER_PRECISION = auto()
     FLOPS_UNKNOWN = auto()
     OLD_BYTES = auto()
     FLOAT32_WEIGHTS = auto()
@@ -85,6 +86,7 @@ def warnings_for(
         ),
         WarningName.HOST_BOUND: _is_host_bound(first, header, estimate.median),
         WarningName.KERNEL_FAILED: bool(first.failed_kernels),
+        WarningName.SLOWER_PRECISION: _loses_to_float32(first, header),
         WarningName.FLOPS_UNKNOWN: measured and first.flops is None,
         WarningName.OLD_BYTES: first.has_old_bytes,
         WarningName.FLOAT32_WEIGHTS: first.has_float32_weights,
@@ -92,6 +94,12 @@ def warnings_for(
     }
     names = [name.value for name, applies in found.items() if applies]
     return ";".join(dict.fromkeys(names + first.stated_warnings))
+
+
+def _loses_to_float32(record: Record, header: Header) -> bool:
+    """An emulated format is marked as such already, and is never what `auto` picks."""
+    key = record.tuned_for, record.axes.get("mode") == "train", record.axes.get("dtype")
+    return not record.emulated and any(c.loses_to_float32 for c in header.tuning if c.key == key)
 
 
 def _is_host_bound(record: Record, header: Header, step_seconds: float) -> bool:

@@ -1,13 +1,15 @@
 """Why a family's variants run at the speed that they do, and what to try next."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
 from paradnn.table.axes import describe_row, is_numeric, numbers, varying_axes
+from paradnn.table.causes import Source
 from paradnn.text.wording import BOUND_NAMES, percent
-from paradnn.units import counted, duration
+from paradnn.units import counted
 
 # A bound is tied to an axis if that is typically this many times as large or small there.
 NOTABLE_RATIO = 2.0
@@ -22,12 +24,16 @@ _SUBJECTS = {
     "reduction": "reductions",
     "optimizer": "the optimizer's updates",
     "collective": "collectives",
+    "data movement": "copies and gathers",
+    "idle": "gaps between operations",
+    "other": "unnamed operations",
 }
 _MEMORY_ADVICE = {
     "optimizer": "A larger batch would spread that, and so would an optimizer with less state.",
     "collective": "A larger batch on each device would spread that.",
     "matmul": "A larger batch reuses each weight more, and wider layers each activation.",
     "gather": "Fewer lookups, narrower rows or a narrower dtype would move less.",
+    "data movement": "Fewer lookups, transposes or concatenations would move less.",
     "attention": "A fused attention kernel, or a shorter length, would store fewer scores.",
 }
 _DECODE_ADVICE = {
@@ -41,24 +47,58 @@ def explain_bounds(rated: pd.DataFrame, sweep: str | None) -> Iterator[str]:
     """One finding for each bound among some finished variants of one family and platform."""
     for bound, rows in sorted(rated.groupby("bound"), key=lambda group: -len(group[1])):
         scope = f" ({counted(len(rows), 'variant')}{_where(rows, rated)})" if len(rated) > 1 else ""
-        cause = (
-            _unexplained(rows, rated, sweep) if bound == "unexplained" else _explained(bound, rows)
-        )
-        yield f"{BOUND_NAMES[bound].capitalize()}{scope}: {cause}"
+        yield f"{BOUND_NAMES[bound].capitalize()}{scope}: {_cause(bound, rows, rated, sweep)}"
 
 
 def usual_bound(rows: pd.DataFrame) -> str | None:
-    """The commonest bound of some variants, as a clause."""
+    """What most often holds some variants back, as a clause."""
     bound = next(iter(rows["bound"].mode()), None)
     if bound is None:
         return None
     bounded = rows[rows["bound"] == bound]
     scope = f"{len(bounded):,} of {counted(len(rows), 'variant')}"
+    witnesses = _witnesses(bounded)
     if bound == "unexplained":
-        return f"its arithmetic and memory do not explain its time ({scope})"
-    kind = next(iter(bounded["largest_kind"].mode()), None)
-    cause = f", mostly by {_SUBJECTS[kind]}" if kind and bound != "overhead" else ""
-    return f"it is {BOUND_NAMES[bound]}{cause} ({scope})"
+        return f"{_model_falls_short(witnesses)} ({scope})"
+    return f"it is {BOUND_NAMES[bound]} ({scope}): {_most_time(witnesses)}"
+
+
+def short_cause(row: Mapping[str, Any]) -> str:
+    """For a table's cell: `convolutions 72%`. One that was not measured says so."""
+    if not isinstance(row["cause_source"], str):
+        return ""
+    unexplained = f"{row['unexplained_share']:.0%} unexplained"
+    if not isinstance(row["largest_kind"], str):
+        return f"not profiled, {unexplained}"
+    cause = f"{_SUBJECTS[row['largest_kind']]} {row['largest_kind_share']:.0%}"
+    return cause if row["cause_source"] == Source.PROFILE else f"{cause} (modelled, {unexplained})"
+
+
+def _witnesses(rows: pd.DataFrame) -> pd.DataFrame:
+    """Those with the best evidence, and among them those with the commonest largest kind."""
+    by_source = (rows[rows["cause_source"] == source] for source in Source)
+    best = next((found for found in by_source if len(found)), rows)
+    kind = next(iter(best["largest_kind"].mode()), None)
+    return best if kind is None else best[best["largest_kind"] == kind]
+
+
+def _most_time(witnesses: pd.DataFrame) -> str:
+    """A clause that names its evidence."""
+    source, kind = witnesses.iloc[0][["cause_source", "largest_kind"]]
+    unexplained = f"{witnesses['unexplained_share'].median():.0%} of the step unexplained"
+    if pd.isna(kind):
+        return f"that is modelled from its totals alone, and leaves {unexplained}"
+    cause = f"{_SUBJECTS[kind]} take {witnesses['largest_kind_share'].median():.0%} of the step"
+    if source == Source.PROFILE:
+        return f"{cause}, as measured in {counted(len(witnesses), 'profile')}"
+    basis = "a similar variant's profile" if source == Source.SIMILAR_PROFILE else "the cost model"
+    return f"{cause} by {basis}, which leaves {unexplained}"
+
+
+def _model_falls_short(rows: pd.DataFrame) -> str:
+    if share := rows["unexplained_share"].median():
+        return f"it was not profiled, and the model leaves {share:.0%} of the step unexplained"
+    return "it was not profiled, and its step is far shorter than the model allows"
 
 
 def _where(rows: pd.DataFrame, rated: pd.DataFrame) -> str:
@@ -76,52 +116,42 @@ def _where(rows: pd.DataFrame, rated: pd.DataFrame) -> str:
     return f", typically with {' and '.join(leading)}" if leading else ""
 
 
-def _explained(bound: str, rows: pd.DataFrame) -> str:
-    if bound == "overhead":
-        overhead, step = (
-            duration(rows[name].median()) for name in ("overhead_seconds", "step_seconds")
-        )
-        return (
-            f"calling the step and launching its operations takes {overhead} of {step}. "
-            "A larger batch would spread that, and --loop device saves the calls."
-        )
-    kind = next(iter(rows["largest_kind"].mode()), None)
-    cause = "the record has only its totals"
-    if kind is not None:
-        share = rows.loc[rows["largest_kind"] == kind, "largest_kind_share"].median()
-        amount = (
-            f"do {share:.0%} of the FLOPs"
-            if bound == "compute"
-            else f"move {share:.0%} of the bytes"
-        )
-        cause = f"{_SUBJECTS[kind]} {amount}"
-    if bound == "memory" and (rows["mode"] == "decode").all() and kind in _DECODE_ADVICE:
-        return f"{cause}. {_DECODE_ADVICE[kind]}"
-    if bound == "memory":
-        return f"{cause}. {_MEMORY_ADVICE.get(str(kind), _OTHER_MEMORY_ADVICE)}"
-    share = (rows["compute_seconds"] / rows["step_seconds"]).median()
-    advice = (
-        "It takes faster arithmetic to gain much: a narrower dtype with units of its own, or "
-        "another device."
-        if share >= NEAR_THE_ROOF
-        else "Larger matmuls come closer to the roof, and paradnn profile shows which fall short."
-    )
-    return f"{cause}, and arithmetic at the roof would take {percent(share)} of the step. {advice}"
-
-
-def _unexplained(rows: pd.DataFrame, rated: pd.DataFrame, sweep: str | None) -> str:
-    parts = rows[["compute_seconds", "memory_seconds", "overhead_seconds"]].sum(axis="columns")
-    slowest = rows.loc[rows["step_seconds"].idxmax()]
-    share = percent((parts / rows["step_seconds"]).median())
-    cause = f"the modelled parts come to {share} of the step."
-    if slowest["imported"]:
-        example = describe_row(slowest, varying_axes(rated))
-        return (
-            f"{cause} The rest may be the host, the input pipeline or slow kernels, which a "
-            "profile on that machine would show"
-            f"{f' (the slowest has {example})' if example else ''}."
-        )
+def _cause(bound: str, rows: pd.DataFrame, rated: pd.DataFrame, sweep: str | None) -> str:
+    witnesses = _witnesses(rows)
+    slowest = witnesses.loc[witnesses["step_seconds"].idxmax()]
     command = shlex.join(
         ["paradnn", "profile", sweep or "SWEEP", "--variant", slowest["variant_id"][:8]]
     )
-    return f"{cause} To see where the slowest one's time goes: {command}"
+    if bound != "unexplained":
+        return f"{_most_time(witnesses)}. {_advice(bound, witnesses, command)}"
+    if not slowest["imported"]:
+        return f"{_model_falls_short(rows)}. To see where the slowest one's time goes: {command}"
+    example = describe_row(slowest, varying_axes(rated))
+    return (
+        f"{_model_falls_short(rows)}. The rest may be the host, the input pipeline or slow "
+        "kernels, which a profile on that machine would show"
+        f"{f' (the slowest has {example})' if example else ''}."
+    )
+
+
+def _advice(bound: str, rows: pd.DataFrame, command: str) -> str:
+    kind = str(rows["largest_kind"].iloc[0])
+    if bound == "overhead":
+        return (
+            "Calling the step and launching its operations is the limit. A larger batch would "
+            "spread that, and --loop device saves the calls."
+        )
+    if bound == "memory" and (rows["mode"] == "decode").all() and kind in _DECODE_ADVICE:
+        return _DECODE_ADVICE[kind]
+    if bound == "memory":
+        return _MEMORY_ADVICE.get(kind, _OTHER_MEMORY_ADVICE)
+    share = (rows["compute_seconds"] / rows["step_seconds"]).median()
+    at_the_roof = f"Arithmetic at the roof would take {percent(share)} of the step."
+    if share >= NEAR_THE_ROOF:
+        return (
+            f"{at_the_roof} It takes faster arithmetic to gain much: a narrower dtype with units "
+            "of its own, or another device."
+        )
+    if rows["imported"].all():
+        return at_the_roof
+    return f"{at_the_roof} To measure what would help: {command} --advise"

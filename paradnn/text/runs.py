@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from paradnn.table.axes import failed, finished
-from paradnn.table.warnings import warning_names
+from paradnn.table.warnings import WarningName, warned, warning_names
 from paradnn.text.platform_findings import tally
 from paradnn.text.tokens import token_findings
 from paradnn.text.warnings import ADVICE
@@ -49,6 +49,10 @@ def _platform_lines(platform: str, table: pd.DataFrame, unmeasured: int) -> Iter
             yield f"--retry {','.join(retried)} tries those again."
     names = Counter(name for joined in table["warnings"] for name in warning_names(joined))
     for name, count in names.most_common():
-        yield f"Warning {name} on {counted(count, 'variant')}: {ADVICE.get(name, '')}"
+        scope = counted(count, "variant")
+        if name == WarningName.SLOWER_PRECISION:
+            families = table.loc[warned(table["warnings"], WarningName(name)), "family"]
+            scope += f" of {', '.join(families.unique())}"
+        yield f"Warning {name} on {scope}: {ADVICE.get(name, '')}"
     if unmeasured:
         yield f"Not measured: {counted(unmeasured, 'variant')}. The same command resumes."

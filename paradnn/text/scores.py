@@ -13,6 +13,7 @@ from paradnn.spec.ladder import End
 from paradnn.store.platforms import Platform
 from paradnn.table.noise import NOISY_FLOOR, noise_floor
 from paradnn.table.warnings import WarningName, is_virtual, warned
+from paradnn.text.causes import short_cause
 from paradnn.text.caveats import noise_warning
 from paradnn.text.speedups import basis_of, why_inconclusive
 from paradnn.text.wording import aligned, percent, times
@@ -39,11 +40,11 @@ def score_summary(row: Mapping[str, Any]) -> str:
     if known := [f"{group} {si(rate)}" for group, rate in parts.items() if rate]:
         lines.append(f"Sub-scores: {', '.join(known)}")
     cells: list[tuple[object, ...]] = [
-        ("workload", "FLOP/s", "utilisation", "batch", "precision", "bound", "ended by")
+        ("workload", "FLOP/s", "utilisation", "batch", "precision", "most time in", "ended by")
     ]
     for rung in row["workloads"]:
         share = percent(rung["utilization"]) if rung["utilization"] else ""
-        setup = (rung[name] for name in ("batch_size", "dtype", "bound", "ended_by"))
+        setup = rung["batch_size"], rung["dtype"], short_cause(rung), rung["ended_by"]
         cells.append((rung["workload"], si(rung["rate"]), share, *setup))
     if row["workloads"]:
         lines.append(aligned(list(zip(*cells, strict=True))))

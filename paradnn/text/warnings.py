@@ -51,6 +51,10 @@ ADVICE: dict[str, str] = {
         "A library's attention kernel failed on this software, so the step ran without it and "
         "may be slower than the device can be. Upgrade jax with its cuDNN or libtpu."
     ),
+    WarningName.SLOWER_PRECISION: (
+        "On this device, a probe of this kind of step was faster in float32 than in these 16 "
+        'bits. Measure it with dtype = "float32" too.'
+    ),
     WarningName.FLOPS_UNKNOWN: (
         "The FLOPs could not be counted, so there is no utilisation. Give the family a flops "
         "method."

@@ -1,6 +1,5 @@
 """Questions about families that need JAX but no device, put to a worker on the CPU."""
 
-import os
 import sys
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.totals import Costs
 from paradnn.errors import InputError, ParadnnError
 from paradnn.protocol import CountCosts, DescribePlugin, Failure, StepInfo
+from paradnn.resources import cache_folder
 from paradnn.spec.plugin import Plugin, Source
 from paradnn.spec.sweep import Sweep, SweepLike, read_sweep
 from paradnn.spec.validity import why_no_model
@@ -20,7 +20,6 @@ from paradnn.store.files import write_whole
 from paradnn.store.records import Cause
 from paradnn.textfile import encodable
 from paradnn.units import duration
-from paradnn.version import __version__
 from paradnn.workers.launch import plan_launch
 from paradnn.workers.process import ProcessWorker
 
@@ -52,9 +51,8 @@ def open_sweep(sweep: SweepLike, seconds: float = TASK_SECONDS) -> Sweep:
 
 
 def _cache_file(variant: Variant) -> Path:
-    folder = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "paradnn" / __version__
     code = variant.plugin.digest if variant.plugin else "built-in"
-    return folder / f"{code}-{variant.id}-{variant['dtype']}-{variant['devices']}.json"
+    return cache_folder() / f"{code}-{variant.id}-{variant['dtype']}-{variant['devices']}.json"
 
 
 def costs_of(

@@ -10,10 +10,11 @@ from typing import Any
 
 from flax import linen as nn
 
+from paradnn.costs.tuning import SPLIT_MATVEC, Tuned
 from paradnn.engine.compat import Options, supported
 from paradnn.engine.formulations.attention import attention
 from paradnn.engine.formulations.cpu_convolution import convolution
-from paradnn.engine.formulations.cpu_matmul import dense
+from paradnn.engine.formulations.cpu_matvec import split_matvec
 from paradnn.engine.formulations.cpu_norm import batch_norm
 from paradnn.engine.formulations.cpu_pooling import max_pool
 from paradnn.engine.formulations.decoding import experts_in_place, scattered_cache_write
@@ -31,16 +32,15 @@ MODULE_RULES: dict[str, tuple[ModuleRule, ...]] = {
 }
 # By the name of the primitive.
 CPU_RULES: dict[str, PrimitiveRule] = {
-    "dot_general": dense,
     "conv_general_dilated": convolution,
     "reduce_window_max": max_pool,
 }
 
 
-def compiler_options(lowered: Any, target: Target, used: set[str]) -> Options:
+def compiler_options(lowered: Any, target: Target, main_kind: Tuned, used: set[str]) -> Options:
     """Their names are added to `used`."""
     options: dict[str, Any] = {}
-    for name, wanted in options_for(lowered, target, used):
+    for name, wanted in options_for(lowered, target, main_kind, used):
         if name not in target.without and supported(wanted) == wanted:
             used.add(name)
             options |= wanted
@@ -51,6 +51,9 @@ def reformulate(model: Model, target: Target, used: set[str]) -> Model:
     """`model` under the rules for `target`. Tracing it adds their names to `used`."""
     device = target.device
     on_cpu = device.platform == "cpu"
+    rules = dict(CPU_RULES) if on_cpu else {}
+    if target.winner(Tuned.MATVEC) == SPLIT_MATVEC and not model.training:
+        rules["dot_general"] = split_matvec
 
     def chosen(found: Formulation | None) -> Callable[..., Any] | None:
         if found is None or found.name in target.without:
@@ -65,7 +68,7 @@ def reformulate(model: Model, target: Target, used: set[str]) -> Model:
         return call(*args, **kwargs)
 
     def replacement(equation: Any, jaxpr: Any) -> Callable[..., Any] | None:
-        rule = CPU_RULES.get(equation.primitive.name) if on_cpu else None
+        rule = rules.get(equation.primitive.name)
         for_cpu = chosen(rule(equation, jaxpr)) if rule else None
         return for_cpu or chosen(pool_per_device(equation, target))
 

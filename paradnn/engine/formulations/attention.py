@@ -11,7 +11,17 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from paradnn.costs.attention import BLOCK, CUDNN, IN_BLOCKS, PALLAS, PALLAS_TILE, choose_attention
+from paradnn.costs.attention import (
+    BLOCK,
+    CUDNN,
+    IN_BLOCKS,
+    KERNELS,
+    LONG_SEQUENCE,
+    PALLAS,
+    PALLAS_TILE,
+    choose_attention,
+)
+from paradnn.costs.tuning import Tuned
 from paradnn.engine.compat import compute_capability
 from paradnn.engine.formulations.blocked_attention import attend_in_blocks
 from paradnn.engine.formulations.rule import Formulation, Target
@@ -27,13 +37,15 @@ def attention(
     if not isinstance(module, Attention) or method != "__call__" or kwargs:
         return None
     (query, key, _), device, causal = args, target.device, module.causal
+    lengths = query.shape[1], key.shape[1]
+    kind = Tuned.LONG_ATTENTION if min(lengths) >= LONG_SEQUENCE else Tuned.SHORT_ATTENTION
     name = choose_attention(
         device.platform,
         compute_capability(device),
         query.dtype.name,
-        (query.shape[1], key.shape[1]),
+        lengths,
         query.shape[-1],
-        target.without,
+        {*target.without, *(KERNELS - {target.winner(kind)})},
     )
     if name == CUDNN and target.is_absent:
         return Formulation(name, partial(attend_in_blocks, causal, STAND_IN_BLOCK))

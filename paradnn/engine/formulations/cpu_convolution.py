@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from paradnn.engine.formulations.cpu_matmul import matmul
 from paradnn.engine.formulations.rule import Formulation
 from paradnn.engine.formulations.windows import Window
 
@@ -75,7 +74,7 @@ def _as_matmul(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     """For a 1x1 kernel, or one larger than the map, for which XLA would run a plain loop."""
     padded = window.padded(x) if any(map(any, window.padding)) else x
     patches = jnp.concatenate(window.positions(padded), -1)
-    y = matmul(patches.reshape(-1, patches.shape[-1]), kernel.reshape(patches.shape[-1], -1))
+    y = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(patches.shape[-1], -1)
     return y.reshape(*patches.shape[:-1], -1)
 
 

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from paradnn.engine.formulations.cpu_matmul import kernel_gradient, multiply
 from paradnn.engine.formulations.rule import Formulation, Target
 from paradnn.families.rnn import CELLS, Recurrent, State
 
@@ -31,21 +30,19 @@ def recurrence(
     pays = on_cpu and width >= WIDTH_PER_EXAMPLE * batch
     if not (pays or (is_sharded and variant["mode"] == "train")):
         return None
-    return Formulation("batched-recurrent-gradient", partial(_jitted_unroll, module.cell, on_cpu))
+    return Formulation("batched-recurrent-gradient", partial(_jitted_unroll, module.cell))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _unroll(name: str, on_cpu: bool, projected_input: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _forward(name, on_cpu, projected_input, kernel)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _unroll(name: str, projected_input: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _forward(name, projected_input, kernel)[0]
 
 
-def _forward(
-    name: str, on_cpu: bool, projected_input: jax.Array, kernel: jax.Array
-) -> tuple[jax.Array, Any]:
-    cell, matmul = CELLS[name], multiply if on_cpu else jnp.matmul
+def _forward(name: str, projected_input: jax.Array, kernel: jax.Array) -> tuple[jax.Array, Any]:
+    cell = CELLS[name]
 
     def advance(state: State, input_now: jax.Array) -> tuple[State, Any]:
-        recurrent = matmul(state[0], kernel)
+        recurrent = state[0] @ kernel
         return cell.update(state, input_now, recurrent), (state, recurrent)
 
     zeros = jnp.zeros((projected_input.shape[1], len(kernel)), projected_input.dtype)
@@ -59,10 +56,8 @@ def _forward(
     )
 
 
-def _backward(
-    name: str, on_cpu: bool, saved: Any, output_grads: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    cell, matmul = CELLS[name], multiply if on_cpu else jnp.matmul
+def _backward(name: str, saved: Any, output_grads: jax.Array) -> tuple[jax.Array, jax.Array]:
+    cell = CELLS[name]
     states, projected_input, recurrents, kernel = saved
     transposed = kernel.T
 
@@ -72,19 +67,16 @@ def _backward(
         earlier, input_grad, recurrent_grad = pull_back((grads[0] + output_grad, *grads[1:]))
         # Unless the cell gates the recurrent matmul, it and the input have one gradient.
         kept = (input_grad, recurrent_grad) if name == "gru" else (recurrent_grad,)
-        return (earlier[0] + matmul(recurrent_grad, transposed), *earlier[1:]), kept
+        return (earlier[0] + recurrent_grad @ transposed, *earlier[1:]), kept
 
     none = tuple(jnp.zeros_like(part[0]) for part in states)
     grads = jax.lax.scan(
         step_back, none, (output_grads, states, projected_input, recurrents), reverse=True
     )[1]
-    if not on_cpu:
-        # The batch keeps its own dimension, which devices may have split.
-        return grads[0], jnp.einsum("tbi,tbo->io", states[0], grads[-1])
-    rows = states[0].reshape(-1, len(kernel))
-    return grads[0], kernel_gradient(rows, grads[-1].reshape(len(rows), -1))
+    # The batch keeps its own dimension, which devices may have split.
+    return grads[0], jnp.einsum("tbi,tbo->io", states[0], grads[-1])
 
 
 _unroll.defvjp(_forward, _backward)
 # Layers of one shape then share a trace.
-_jitted_unroll = jax.jit(_unroll, static_argnums=(0, 1))
+_jitted_unroll = jax.jit(_unroll, static_argnums=0)

@@ -1,10 +1,12 @@
 """The two forms of a rule: one replaces a call of a module, and the other a JAX primitive."""
 
 from collections.abc import Callable, Collection
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from flax import linen as nn
 
+from paradnn.costs.tuning import Tuned, Winners, winner
 from paradnn.engine.step.placement import Placement
 
 
@@ -23,10 +25,14 @@ class Target(NamedTuple):
     without: Collection[str] = ()
     # The devices are only described to the compiler, and are not in this machine.
     is_absent: bool = False
+    winners: Winners = MappingProxyType({})
 
     @property
     def device(self) -> Any:
         return self.placement.devices[0]
+
+    def winner(self, kind: Tuned) -> str:
+        return winner(self.device.platform, kind, self.winners)
 
 
 # Takes the module, the method's name, its arguments by position and by keyword, and the target.

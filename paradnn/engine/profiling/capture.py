@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from paradnn.costs.step import Execution
 from paradnn.engine.profiling.events import (
     CLOCK_SLACK,
     WINDOW,
@@ -19,16 +20,20 @@ from paradnn.engine.profiling.events import (
 from paradnn.engine.profiling.hlo import Operation, read_program
 from paradnn.engine.step.compiling import Report, compile_program, trace
 from paradnn.engine.timing.feeding import FedStepper
-from paradnn.engine.timing.measure import load
-from paradnn.engine.timing.timer import Rules, time_steps
+from paradnn.engine.timing.measure import Loaded, load
+from paradnn.engine.timing.timer import Rules, Stepper, time_steps
+from paradnn.engine.tracing.counting import Count
+from paradnn.engine.tracing.model import build_model
 from paradnn.protocol import Failure, Job, Measurement, Progress, StepProfile
 from paradnn.scratch import scratch_folder
-from paradnn.store.extras import OperationTime
+from paradnn.store.extras import OperationTime, kind_shares
 from paradnn.store.records import Cause
 
 TRACED_SECONDS = 0.3
 TRACED_STEPS = (2, 20)
-# Inside a CUDA graph all kernels bear one name, so graphs are off while profiling.
+MOST_UNKNOWN_SHARE = 0.5
+# Inside a CUDA graph all kernels bear one name. XLA leaves its graphs while a profiler runs, and
+# this makes sure of that where the program is compiled anew.
 _GPU_OPTIONS = {"xla_gpu_enable_command_buffer": ""}
 
 
@@ -41,22 +46,40 @@ def profile(job: Job, report: Report) -> StepProfile:
     report(Progress("stepping"))
     untraced = median(time_steps(stepper, Rules(most_seconds=1), job.seconds).samples)
     steps = min(max(round(TRACED_SECONDS / untraced), TRACED_STEPS[0]), TRACED_STEPS[1])
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
+        recorded = _record(stepper, steps, Path(folder), warm_up=True)
+        perfetto = next(Path(folder).rglob("*.trace.json.gz")).read_bytes()
+    seconds, operations = attribute(recorded, program.code.as_text(), steps)
+    # Only a trace of the model says which layer each operation belongs to.
+    work = Count(job.variant, build_model(job.variant)).work(
+        Execution.of(program.info.formulations)
+    )
+    measurement = Measurement(program.info, [untraced])
+    return StepProfile(measurement, steps, seconds, operations, work, perfetto)
 
+
+def profile_loaded(loaded: Loaded, calls: int, call_seconds: float) -> dict[str, float]:
+    """Each kind of operation's share of the time, in a step that has just been timed."""
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
+        # A single call is a long one, in which the profiler's start is lost.
+        recorded = _record(loaded.stepper, calls, Path(folder), warm_up=calls > 1)
+    shares = kind_shares(attribute(recorded, loaded.program.code.as_text(), calls)[1], call_seconds)
+    if shares.get("other", 0) > MOST_UNKNOWN_SHARE:
+        raise Failure(Cause.ERROR, "most of the trace's operations are not in the program")
+    return shares
+
+
+def _record(stepper: Stepper, calls: int, folder: Path, warm_up: bool) -> Any:
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
-    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
-        with jax.profiler.trace(folder, profiler_options=options):
+    with jax.profiler.trace(folder, profiler_options=options):
+        if warm_up:
             # The first step under the profiler is slow, so it stays outside the window.
             stepper(1)
             time.sleep(2e-9 * CLOCK_SLACK)
-            with jax.profiler.TraceAnnotation(WINDOW):
-                stepper(steps)
-        recorded = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-        perfetto = next(Path(folder).rglob("*.trace.json.gz")).read_bytes()
-    seconds, operations = attribute(recorded, program.code.as_text(), steps)
-    return StepProfile(
-        Measurement(program.info, [untraced]), steps, seconds, operations, program.work, perfetto
-    )
+        with jax.profiler.TraceAnnotation(WINDOW):
+            stepper(calls)
+    return jax.profiler.ProfileData.from_file(str(next(folder.rglob("*.xplane.pb"))))
 
 
 def attribute(recorded: Any, program_text: str, steps: int) -> tuple[float, list[OperationTime]]:

@@ -11,6 +11,10 @@ from paradnn.spec.variant import Key
 # A step hides a busy host if it lasts this many of its calls, and a few of the scheduler's slices.
 LONG_STEP_CALLS = 20
 LONG_STEP_SECONDS = 0.01
+_SHAPE_A_PROGRAM = (
+    *("variant", "formulations", "without", "winners"),
+    *("steps_per_call", "loop_only_if_short"),
+)
 
 
 class _Ahead(NamedTuple):
@@ -70,10 +74,7 @@ class Compiler:
 
 
 def _same_program(one: Job, other: Job) -> bool:
-    return all(
-        getattr(one, name) == getattr(other, name)
-        for name in ("variant", "formulations", "without", "steps_per_call", "loop_only_if_short")
-    )
+    return all(getattr(one, name) == getattr(other, name) for name in _SHAPE_A_PROGRAM)
 
 
 def _is_long(job: Job, info: StepInfo) -> bool:

@@ -8,7 +8,9 @@ from typing import Any
 
 import jax
 
-from paradnn.costs.step import Execution, Work
+from paradnn.costs.closed_forms import closed_form
+from paradnn.costs.step import Execution
+from paradnn.costs.tuning import SPLIT_MATVEC, main_kind
 from paradnn.engine.compat import Options, lacks_triton, supported
 from paradnn.engine.formulations import compiler_options, reformulate
 from paradnn.engine.formulations.gpu_weights import with_transposed_weights
@@ -19,14 +21,14 @@ from paradnn.engine.step.device_loop import looped, steps_per_call
 from paradnn.engine.step.placement import Placement, pick_devices
 from paradnn.engine.step.quantization import quantized
 from paradnn.engine.tracing.counting import Count
-from paradnn.engine.tracing.model import build_model
+from paradnn.engine.tracing.model import Model, build_model
 from paradnn.error_text import cause_of
 from paradnn.hardware.catalogue import Chip
 from paradnn.protocol import Job, Progress, StepInfo
 
 Report = Callable[[Progress], None]
 # Quantization would not find a dense layer's matmul inside these formulations.
-_HIDE_DENSE_LAYERS = ("long-product", "batched-recurrent-gradient")
+_HIDE_DENSE_LAYERS = (SPLIT_MATVEC, "batched-recurrent-gradient")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,6 @@ class Program:
     code: Any
     devices: Sequence[Any]
     info: StepInfo
-    work: list[Work]
     options: Options = field(default_factory=dict)
     # Options that only save compiling time, and are dropped if the compiler fails with them.
     shortcuts: Options = field(default_factory=dict)
@@ -50,58 +51,66 @@ def trace(
     report: Report = lambda _: None,
 ) -> Program:
     """For this machine's devices, or else for a `chip` that it need not have."""
-    try:
-        return _trace(job, chip, learning_rate, report)
-    except TypeError as error:
-        # A formulation has a backward pass only, and a model may differentiate itself forwards.
-        if job.formulations and "custom_vjp" in str(error):
-            return _trace(replace(job, formulations=False), chip, learning_rate, report)
-        raise
-
-
-def _trace(job: Job, chip: Chip | None, learning_rate: float, report: Report) -> Program:
     report(Progress("tracing"))
     start, variant = time.perf_counter(), job.variant
     devices = absent_devices(chip, variant["devices"]) if chip else pick_devices(variant["devices"])
-    placement = Placement(devices, variant)
+    target = Target(Placement(devices, variant), job.without, chip is not None, job.winners)
     model = build_model(variant)
-    count = Count(variant, model)
-    model = replace(model, frozen=count.frozen)
-    used: set[str] = set()
+    try:
+        traced = trace_model(job, model, target, learning_rate, report)
+    except TypeError as error:
+        # A formulation has a backward pass only, and a model may differentiate itself forwards.
+        if not (job.formulations and "custom_vjp" in str(error)):
+            raise
+        traced = trace_model(replace(job, formulations=False), model, target, learning_rate, report)
+    info = replace(traced.info, trace_seconds=time.perf_counter() - start)
+    report(Progress("compiling", info))
+    return replace(traced, info=info)
+
+
+def trace_model(
+    job: Job,
+    model: Model,
+    target: Target,
+    learning_rate: float = TIMING_LEARNING_RATE,
+    report: Report = lambda _: None,
+) -> Program:
+    variant, devices = job.variant, target.placement.devices
     is_quantized = variant["quantization"] != "none"
-    without = (*job.without, *(_HIDE_DENSE_LAYERS if is_quantized else ()))
-    target = Target(placement, without, is_absent=chip is not None)
+    # A closed form saves tracing the model once more, but cannot say which weights to quantize.
+    count = None if variant.has_closed_form and not is_quantized else Count(variant, model)
+
+    def counted(used: set[str]) -> StepInfo:
+        execution = Execution.of(used)
+        info = count.info(execution) if count else StepInfo(closed_form(variant, execution))
+        return replace(info, formulations=tuple(sorted(used)))
+
+    used: set[str] = set()
+    if count:
+        model = replace(model, frozen=count.frozen)
+    if is_quantized:
+        target = target._replace(without=(*target.without, *_HIDE_DENSE_LAYERS))
     if job.formulations:
         model = reformulate(model, target, used)
-    if is_quantized:
+    if count and is_quantized:
         model = quantized(model, variant["quantization"], count.dense_weights)
     if job.formulations:
         model = with_transposed_weights(model, target, used)
-    step = build_step(model, placement, learning_rate)
+    step, costs = build_step(model, target.placement, learning_rate), counted(used).costs
     arrays = len(jax.tree.leaves((step.carried, step.fixed)))
     call_seconds = job.speeds.seconds_to_call(arrays) if job.speeds else None
-    if (steps := steps_per_call(job, count.info().costs, call_seconds)) > 1:
+    if (steps := steps_per_call(job, costs, call_seconds)) > 1:
         step = looped(step, steps)
     try:
         lowered = step.lower()
     except Exception:
         # The parent can then tell whether a kernel may be to blame.
-        report(Progress("tracing", replace(count.info(), formulations=tuple(sorted(used)))))
+        report(Progress("tracing", counted(used)))
         raise
-    options = compiler_options(lowered, target, used) if job.formulations else {}
-    execution = Execution.of(used)
-    seconds = time.perf_counter() - start
-    info = replace(
-        count.info(execution),
-        formulations=tuple(sorted(used)),
-        steps_per_call=steps,
-        call_seconds=call_seconds,
-        trace_seconds=seconds,
-    )
-    report(Progress("compiling", info))
-    return Program(
-        step, lowered, devices, info, count.work(execution), options, _shortcuts(job, devices[0])
-    )
+    kind = main_kind(costs.forward.operations if costs.forward else ())
+    options = compiler_options(lowered, target, kind, used) if job.formulations else {}
+    info = replace(counted(used), tuned_for=kind, steps_per_call=steps, call_seconds=call_seconds)
+    return Program(step, lowered, devices, info, options, _shortcuts(job, devices[0]))
 
 
 def _shortcuts(job: Job, device: Any) -> Options:

@@ -14,6 +14,7 @@ from paradnn.engine.step.placement import mesh_of, pick_devices
 from paradnn.engine.step.quantization import LARGEST_DEVIATIONS, STORAGE
 from paradnn.engine.step.values import normal, put
 from paradnn.engine.timing.timer import Rules, Stepper, time_steps
+from paradnn.hardware import host
 from paradnn.stats import estimate
 from paradnn.store.records import CallCost, Ceilings
 
@@ -22,7 +23,9 @@ CPU_FIRST_SIDE = 512
 # On a CPU the side grows until a matmul takes about this long.
 CPU_MATMUL_SECONDS = 0.05
 # Far more than the caches hold.
-STREAM_BYTES = {"cpu": 2**28, "accelerator": 2**30}
+STREAM_BYTES = 2**30
+# A CPU's takes time to fill, so it is only this many times its largest cache, from a least size.
+CACHES_PER_STREAM, LEAST_STREAM_BYTES = 8, 2**28
 # For a plain matmul cuBLAS is the ceiling, and tuning Triton's kernels takes seconds.
 _GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 _SUMS = {"int8": jnp.int32, "fp8": jnp.float32}
@@ -39,8 +42,7 @@ def measure_ceilings(
     on_cpu = jax.default_backend() == "cpu"
     sides = {dtype: _cpu_side(dtype) if on_cpu else ACCELERATOR_SIDE for dtype in formats}
     rates = {dtype: _matmul_rate(side, dtype, rules) for dtype, side in sides.items()}
-    size = STREAM_BYTES["cpu" if on_cpu else "accelerator"]
-    bandwidth = 2 * size / min(stream_samples(size, rules))
+    bandwidth = bandwidth_ceiling(rules)
     call = _call_cost(jax.local_devices()[:1], rules)
     shared_calls = {count: _call_cost(pick_devices(count), rules) for count in device_counts}
     launch_seconds = max(_chain_seconds(rules) - call.empty_step_seconds, 0) / CHAIN_LENGTH
@@ -63,6 +65,14 @@ def matmul_ceiling(dtype: str, rate: float) -> float:
     side = _side_for(rate) if on_cpu else ACCELERATOR_SIDE
     found = _matmul_rate(side, dtype, _BRIEF)
     return max(found, _numpy_rate(side, _BRIEF)) if on_cpu and dtype == "float32" else found
+
+
+def bandwidth_ceiling(rules: Rules = _BRIEF) -> float:
+    """Bytes read and written per second."""
+    size = STREAM_BYTES
+    if jax.default_backend() == "cpu":
+        size = min(max(CACHES_PER_STREAM * host.largest_cache_bytes(), LEAST_STREAM_BYTES), size)
+    return 2 * size / min(stream_samples(size, rules))
 
 
 def compiled_stepper(

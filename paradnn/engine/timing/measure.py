@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -59,15 +59,23 @@ def results_of(program: Program, stepper: Stepper) -> list[Any]:
     return [np.asarray(shard.data) for array in arrays for shard in array.addressable_shards]
 
 
-def measure(job: Job, compiler: Compiler, report: Report) -> Measurement:
+class Loaded(NamedTuple):
+    """A program with its arrays on the device."""
+
+    program: Program
+    stepper: Stepper
+
+
+def measure(job: Job, compiler: Compiler, report: Report) -> tuple[Measurement, Loaded]:
     """Raises `Failure` for what cannot be run."""
     deadline = time.perf_counter() + job.seconds
-    found = _time_program(compiler.program(job), job, report, deadline)
+    found, loaded = _time_program(compiler.program(job), job, report, deadline)
     if _needs_loop(job, found):
+        del loaded
         # The model took the step for a longer one, or could not count it.
         in_loop = compiler.program(dataclasses.replace(job, loop_only_if_short=False))
-        found = _time_program(in_loop, job, report, deadline)
-    return found
+        found, loaded = _time_program(in_loop, job, report, deadline)
+    return found, loaded
 
 
 def _needs_loop(job: Job, found: Measurement) -> bool:
@@ -77,7 +85,7 @@ def _needs_loop(job: Job, found: Measurement) -> bool:
 
 def _time_program(
     program: Program, job: Job, report: Report, deadline: float, rules: Rules | None = None
-) -> Measurement:
+) -> tuple[Measurement, Loaded]:
     stepper = load(program, job, report)
     local = _local(program)
     gpus = gpus_of(local)
@@ -101,7 +109,7 @@ def _time_program(
     sampler = Sampler(local, gpus, whole=len(local) == len(program.devices))
     timing = time_steps(stepper, rules, deadline - time.perf_counter(), sampler)
     stepping_seconds = time.perf_counter() - start
-    return Measurement(
+    found = Measurement(
         program.info,
         samples=_rounded(timing.samples, per_call),
         steps_per_sample=timing.steps_per_sample * per_call,
@@ -110,12 +118,13 @@ def _time_program(
         finite=all(np.isfinite(part).all() for part in results_of(program, stepper)),
         stepping_seconds=stepping_seconds,
     )
+    return found, Loaded(program, stepper)
 
 
 def measure_reference(job: Job, compiler: Compiler, report: Report) -> Measurement:
     deadline = time.perf_counter() + job.seconds
     compiler.keep(job)
-    return _time_program(compiler.program(job), job, report, deadline, REFERENCE_RULES)
+    return _time_program(compiler.program(job), job, report, deadline, REFERENCE_RULES)[0]
 
 
 def _rounded(seconds_per_call: list[float], steps_per_call: int) -> list[float]:

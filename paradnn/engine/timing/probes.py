@@ -51,13 +51,15 @@ def _to_host(size: int, dtype: str) -> tuple[list[float], float]:
     stepper = compiled_stepper(
         lambda _, x: 1 - x, np.zeros(1, np.float32), _values(size), donate=False
     )
-    on_cpu = jax.default_backend() == "cpu"
+    to_host: Callable[[Any], Any] = np.asarray
+    if jax.default_backend() == "cpu":
+        to_host = np.array
     clock = _PausedClock()
 
     def run(steps: int) -> None:
         for _ in range(steps):
             fresh = stepper.function(stepper.carried, stepper.fixed).block_until_ready()
-            clock.timing(np.array if on_cpu else np.asarray, fresh)
+            clock.timing(to_host, fresh)
 
     return time_steps(run, RULES, clock=clock).samples, size
 

@@ -71,12 +71,13 @@ class Model:
         return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.params))
 
 
-def build_model(variant: Variant) -> Model:
+def build_model(variant: Variant, module_class: Any = None) -> Model:
+    """`module_class` stands in for the variant's family, and is written like a built-in one."""
     if reason := why_no_model(variant):
         raise Failure(Cause.INVALID, reason)
     dtype = jnp.dtype(number_format(variant["dtype"]).name)
     plugin = variant.plugin
-    family: Any = (
+    family: Any = module_class or (
         load_plugin(plugin) if plugin else pkgutil.resolve_name(FAMILIES[variant.family].module)
     )
     arguments = public_names(variant.own_axes)

@@ -1,0 +1,77 @@
+"""The kinds of operation that a platform is tuned for, and the candidates for computing each.
+
+Which library or kernel is fastest depends on the chip, the dtype and the version of XLA. So each
+platform times its candidates on a small probe of each kind, and a step gets its own kind's winner.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+
+from paradnn.costs.attention import CUDNN, PALLAS
+from paradnn.costs.operations import Kind, Operation
+
+
+class Tuned(StrEnum):
+    """A kind of operation that has a probe."""
+
+    MATMUL = "matmul"
+    # Few rows by large weights, so that reading the weights takes much of the time.
+    THIN_MATMUL = "thin matmul"
+    # So small that launching it takes much of the time, as in a recurrent cell.
+    SMALL_MATMUL = "small matmul"
+    MATVEC = "matrix-vector product"
+    CONVOLUTION = "convolution"
+    SHORT_ATTENTION = "short attention"
+    LONG_ATTENTION = "long attention"
+
+
+# The candidate that leaves the operation to XLA. Each of the others names a formulation.
+XLA = "xla"
+ONEDNN, SPLIT_MATVEC = "onednn", "split-matvec"
+EIGEN_MATMUL, EIGEN_CONVOLUTION, NO_YNNPACK = "eigen-matmul", "eigen-convolution", "no-ynnpack"
+
+# By backend. The first candidate is the default, which another has to beat beyond the noise.
+CANDIDATES: dict[str, dict[Tuned, tuple[str, ...]]] = {
+    "cpu": {
+        Tuned.MATMUL: (XLA, EIGEN_MATMUL, ONEDNN),
+        Tuned.THIN_MATMUL: (XLA, EIGEN_MATMUL, ONEDNN),
+        Tuned.SMALL_MATMUL: (XLA, EIGEN_MATMUL),
+        Tuned.MATVEC: (XLA, SPLIT_MATVEC, ONEDNN),
+        Tuned.CONVOLUTION: (EIGEN_CONVOLUTION, XLA, NO_YNNPACK, ONEDNN),
+    },
+    "gpu": {Tuned.SHORT_ATTENTION: (CUDNN, XLA), Tuned.LONG_ATTENTION: (CUDNN, XLA)},
+    "tpu": {Tuned.SHORT_ATTENTION: (PALLAS, XLA), Tuned.LONG_ATTENTION: (PALLAS, XLA)},
+}
+
+# The winners for a step's dtype and mode. A kind that is missing has its default.
+Winners = Mapping[Tuned, str]
+
+MOST_THIN_ROWS = 128
+MOST_SMALL_MULTIPLY_ADDS = 2**23
+
+
+def winner(backend: str, kind: Tuned, winners: Winners) -> str:
+    return winners.get(kind) or CANDIDATES.get(backend, {}).get(kind, (XLA,))[0]
+
+
+def main_kind(operations: Iterable[Operation]) -> Tuned:
+    """The kind that should take most of a step. A compiler option holds for all of a step."""
+    amounts: Counter[Tuned] = Counter()
+    for operation in operations:
+        if operation.shape:
+            batch, rows, inner, columns = operation.shape
+            # Reading a weight takes about as long as multiplying it by a few dozen rows.
+            amount = batch * (rows + MOST_THIN_ROWS // 4) * inner * columns * operation.repeats
+            amounts[_kind_of(operation, rows)] += amount
+    return max(amounts, key=amounts.__getitem__, default=Tuned.MATMUL)
+
+
+def _kind_of(operation: Operation, rows: int) -> Tuned:
+    if operation.kind == Kind.CONVOLUTION:
+        return Tuned.CONVOLUTION
+    if rows == 1:
+        return Tuned.MATVEC
+    if operation.multiply_adds <= MOST_SMALL_MULTIPLY_ADDS:
+        return Tuned.SMALL_MATMUL
+    return Tuned.THIN_MATMUL if rows <= MOST_THIN_ROWS else Tuned.MATMUL

@@ -1,0 +1,1 @@
+"""Timing the candidates of `costs.tuning` on their probes."""
