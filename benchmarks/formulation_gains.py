@@ -19,13 +19,11 @@ DENSE_LLM = "llm", 4, 1024, 8, 4, 128, 4096, 1024, 512, False, 1, 1, 16
 MODELS = {
     "cpu": {
         "in-place-update": [("fc", 4, 2048, 2000, 1000, 64)],
-        "long-product": [("fc", 4, 1024, 2000, 1000, 512)],
         "paired-pixels": [NARROW_CNN],
         "indexed-max-pool": [NARROW_CNN],
         "fused-batch-norm": [WIDE_CNN],
         "conv-as-product": [WIDE_CNN],
         "strided-conv-gradient": [RESIDUAL_CNN],
-        "eigen-convolution": [WIDE_CNN],
         "depthwise-as-sum": [("real", "mobilenet-v1", 2)],
         "batched-recurrent-gradient": [("rnn", "gru", 1, 900, 50, 512, 16)],
     },

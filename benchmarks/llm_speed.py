@@ -10,7 +10,7 @@ from statistics import median
 import llama_cpp
 from step_speed import Torch
 
-from paradnn.protocol import Job, MeasureReference
+from paradnn.protocol import MeasureReference
 from paradnn.runner.calibration import Calibration
 from paradnn.spec.sweep import read_sweep
 from paradnn.workers.launch import plan_launch
@@ -26,12 +26,12 @@ CASES = [
 ]
 
 
-def compare(variant, worker, torch, rounds):
+def compare(job, worker, torch, rounds):
     """Transformers' step time over ours, each side's time, and the bytes of our step."""
-    torch.ask("build", axes=dict(variant.axes), dtype=variant["dtype"])
+    torch.ask("build", axes=dict(job.variant.axes), dtype=job.variant["dtype"])
     ours, theirs = [], []
     for _ in range(rounds):
-        found = worker.call(MeasureReference(Job(variant)))
+        found = worker.call(MeasureReference(job))
         ours.append(median(found.samples))
         theirs.append(torch.ask("time", seconds=0.6))
     return median(map(truediv, theirs, ours)), median(ours), median(theirs), found.step.costs.bytes
@@ -60,7 +60,8 @@ def main():
         print(calibration.header.platform, calibration.header.software, torch.ask("version"))
         for mode, length, batch in CASES[: options.cases]:
             (variant,) = read_sweep(grid | {"mode": mode, "length": length, "batch_size": batch})
-            ratio, ours, theirs, moved = compare(variant, worker, torch, options.rounds)
+            job = calibration.tuned(worker, [variant]).job(variant)
+            ratio, ours, theirs, moved = compare(job, worker, torch, options.rounds)
             print(
                 f"{ratio:5.2f}  {mode}, length {length}, batch {batch}: "
                 f"paradnn {1e3 * ours:.4g} ms, Transformers {1e3 * theirs:.4g} ms; "

@@ -1,4 +1,7 @@
-"""PyTorch's training step time over paradnn's, on the same models, alternating in one run."""
+"""PyTorch's step time over paradnn's, on the same models, alternating in one run.
+
+Each side is in its best precision. Last comes decoding, against the memory's read bandwidth.
+"""
 
 import argparse
 import json
@@ -7,14 +10,20 @@ import os
 import subprocess
 import sys
 import time
-from operator import itemgetter, truediv
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from operator import truediv
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from paradnn.protocol import Job, MeasureMatmulRate, MeasureReference
+import numpy as np
+
+from paradnn.number_formats import HALF_DTYPES
+from paradnn.protocol import MeasureReference
 from paradnn.runner.calibration import Calibration
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
+from paradnn.text.tuning import describe_choice
 from paradnn.workers.launch import plan_launch
 from paradnn.workers.process import ProcessWorker
 
@@ -51,6 +60,13 @@ MODELS = {
         ("gru", 1, 900, 50, 512, 16),
     ],
 }
+# Two layers of Llama 3.2 1B, whose weights no cache holds.
+DECODING = Variant.of(
+    "llm",
+    **dict(layers=2, width=2048, heads=32, kv_heads=8, head_dim=64, ffn=8192, vocab_size=8192),
+    **dict(length=512, tied=False, experts=1, active_experts=1, batch_size=1, mode="decode"),
+)
+READ_BYTES = 2**30
 # An accelerator runs the same models on larger batches.
 GPU_BATCH_FACTOR = 8
 
@@ -73,45 +89,77 @@ class Torch:
         )
 
 
-def compare(variant, worker, torch, options):
-    """The median over rounds of PyTorch's step time over ours, each side's time, and the FLOPs."""
+def our_seconds(variant, worker, calibration):
+    # This task keeps its program, so that the two sides follow each other closely.
+    found = worker.call(MeasureReference(calibration.job(variant)))
+    return median(found.samples) if found.finite else math.inf, found.step.costs
+
+
+def in_best_dtype(variant, worker, calibration, dtypes):
+    options = [variant.having(dtype=dtype) for dtype in dtypes]
+    if len(options) == 1:
+        return options[0]
+    return min(options, key=lambda each: our_seconds(each, worker, calibration)[0])
+
+
+def compare(variant, worker, calibration, torch, options):
+    """The median over rounds of PyTorch's best step time over ours, and each one's time."""
     axes = variant.own_axes | {"batch_size": variant["batch_size"]}
     ways = ["eager"] if options.no_compile else ["eager", "compiled"]
-    torch.ask("build", family=variant.family, axes=axes, dtype=variant["dtype"], ways=ways)
-    times = {way: [] for way in ["paradnn", *ways]}
+    model = dict(family=variant.family, axes=axes, mode=variant["mode"])
+    torch.ask("build", **model, dtypes=options.dtypes, ways=ways)
+    ours, theirs = [], defaultdict(list)
     for _ in range(options.rounds):
-        # This task keeps its program, so that the two sides follow each other closely.
-        found = worker.call(MeasureReference(Job(variant)))
-        times["paradnn"].append(median(found.samples))
+        ours.append(our_seconds(variant, worker, calibration)[0])
         for way, seconds in torch.ask("time", seconds=0.5).items():
-            times[way].append(seconds)
-    ratio = min(median(map(truediv, times[way], times["paradnn"])) for way in ways)
-    return ratio, {way: median(seconds) for way, seconds in times.items()}, found.step.costs.flops
+            theirs[way].append(seconds)
+    ratio = min(median(map(truediv, times, ours)) for times in theirs.values())
+    return ratio, {way: median(times) for way, times in {"paradnn": ours, **theirs}.items()}
 
 
-def matrix_share(variant, worker, torch, calibration, options):
-    """The step's rate over the best of JAX's, NumPy's and PyTorch's matmul rates just after it."""
-    dtype, shares = variant["dtype"], []
+def read_bandwidth(cores):
+    """Bytes per second at which NumPy's threads read an array, in the best of some passes."""
+    parts, best = np.array_split(np.ones(READ_BYTES // 4, np.float32), cores), math.inf
+    with ThreadPoolExecutor(cores) as pool:
+        for _ in range(5):
+            start = time.perf_counter()
+            list(pool.map(np.max, parts))
+            best = min(best, time.perf_counter() - start)
+    return READ_BYTES / best
+
+
+def describe_decoding(worker, calibration, options):
+    variant, shares = in_best_dtype(DECODING, worker, calibration, options.dtypes), []
     for _ in range(options.rounds):
-        found = worker.call(MeasureReference(Job(variant)))
-        ours = worker.call(MeasureMatmulRate(dtype, calibration.ceiling(dtype)))
-        theirs = torch.ask("matmul", side=8192 if options.device == "gpu" else 2048, dtype=dtype)
-        shares.append(found.step.costs.flops / median(found.samples) / max(ours, theirs))
-    return median(shares)
+        seconds, costs = our_seconds(variant, worker, calibration)
+        # An accelerator's ceiling counts reads and writes, and reads alone reach about as much.
+        bandwidth = calibration.ceilings.bytes_per_second
+        if calibration.device.cores:
+            bandwidth = read_bandwidth(calibration.device.cores)
+        shares.append(costs.bytes / seconds / bandwidth)
+    return (
+        f"decoding one sequence in {variant['dtype']}: {median(shares):.2f} of the read "
+        f"bandwidth ({1e3 * seconds:.3g} ms, {bandwidth / 1e9:.3g} GB/s)"
+    )
 
 
-def variants_in_turn(families, on_gpu):
+def variants_in_turn(families, modes, on_gpu):
     """The families take turns, so that a budget leaves some models of each."""
     for models in zip(*(MODELS[family] for family in families), strict=True):
         for family, (*sizes, batch) in zip(families, models, strict=True):
             axes = dict(zip(FAMILIES[family].axes, sizes, strict=True))
-            yield Variant.of(family, **axes, batch_size=batch * (GPU_BATCH_FACTOR if on_gpu else 1))
+            axes["batch_size"] = batch * (GPU_BATCH_FACTOR if on_gpu else 1)
+            yield from (Variant.of(family, **axes, mode=mode) for mode in modes)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"])
     parser.add_argument("--families", nargs="+", default=list(MODELS), choices=list(MODELS))
+    parser.add_argument("--modes", nargs="+", default=["train", "infer"])
+    parser.add_argument(
+        "--dtypes", nargs="+", help="by default, those that the device has units for"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
@@ -125,35 +173,30 @@ def main():
 
     launch = plan_launch(options.device)
     torch = Torch(options.torch_python, launch.variables, "cuda" if on_gpu else "cpu")
-    ratios, fc_rates = {family: [] for family in options.families}, []
+    variants = list(variants_in_turn(options.families, options.modes, on_gpu))
+    ratios = defaultdict(list)
     with ProcessWorker(launch) as worker:
         calibration = Calibration.measure(worker)
-        print(
-            calibration.header.platform,
-            calibration.header.software,
-            torch.ask("version"),
-            flush=True,
-        )
+        native = [name for name in HALF_DTYPES if not calibration.arithmetics[name].emulated]
+        options.dtypes = options.dtypes or ["float32", *native[:1]]
+        every = [v.having(dtype=dtype) for v in (*variants, DECODING) for dtype in options.dtypes]
+        calibration = calibration.tuned(worker, every)
+        header = calibration.header
+        print(header.platform, header.software, torch.ask("version"), options.dtypes)
+        print(*filter(None, map(describe_choice, header.tuning)), sep="\n", flush=True)
         deadline = time.monotonic() + options.budget
-        for variant in map(calibration.resolve, variants_in_turn(options.families, on_gpu)):
-            ratio, times, flops = compare(variant, worker, torch, options)
-            ratios[variant.family].append(ratio)
-            if variant.family == "fc":
-                fc_rates.append((flops / times["paradnn"], variant))
+        for variant in variants:
+            best = in_best_dtype(variant, worker, calibration, options.dtypes)
+            ratio, times = compare(best, worker, calibration, torch, options)
+            ratios[variant.family, variant["mode"]].append(ratio)
             shown = ", ".join(f"{way} {1e3 * seconds:.4g} ms" for way, seconds in times.items())
-            print(f"  {ratio:5.2f}  {variant}: {shown}", flush=True)
+            print(f"  {ratio:5.2f}  {best}: {shown}", flush=True)
             if time.monotonic() > deadline:
                 break
-        for family, found in ratios.items():
-            if found:
-                print(
-                    f"{family}: PyTorch over paradnn, {geometric_mean(found):.2f} (n={len(found)})"
-                )
-        if fc_rates:
-            share = matrix_share(
-                max(fc_rates, key=itemgetter(0))[1], worker, torch, calibration, options
-            )
-            print(f"fc: the best rate is {share:.0%} of the best matmul rate", flush=True)
+        for (family, mode), found in ratios.items():
+            mean = geometric_mean(found)
+            print(f"{family} {mode}: PyTorch over paradnn, {mean:.2f} (n={len(found)})")
+        print(describe_decoding(worker, calibration, options))
     torch.process.communicate()
 
 

@@ -87,11 +87,20 @@ def rnn(cell, layers, embedding_size, length, vocab_size, batch_size):
 FAMILIES = {"fc": fc, "cnn": cnn, "rnn": rnn}
 
 
-def make_step(family, axes, dtype, device, compiled):
+def make_inference(model, inputs, dtype, compiled):
+    """With the weights in the step's dtype, as paradnn holds them."""
+    model = model.eval().to(dtype)
+    model = torch.compile(model) if compiled else model
+    return torch.inference_mode()(lambda: model(inputs))
+
+
+def make_step(family, axes, mode, device, dtype, compiled):
     torch.manual_seed(0)
     model, inputs, labels = (part.to(device) for part in FAMILIES[family](**axes))
     dtype = getattr(torch, dtype)
     inputs = inputs.to(dtype) if inputs.is_floating_point() else inputs
+    if mode == "infer":
+        return make_inference(model, inputs, dtype, compiled and family != "rnn")
     optimizer = torch.optim.RMSprop(
         model.parameters(), 1e-7, alpha=0.9, eps=1.0, momentum=0.9, foreach=True
     )
@@ -142,21 +151,21 @@ def main():
         device = request["device"]
         if request["task"] == "build":
             torch.compiler.reset()
-            model = request["family"], request["axes"], request["dtype"], device
-            steps = {way: make_step(*model, way == "compiled") for way in request["ways"]}
+            model = request["family"], request["axes"], request["mode"], device
+            steps = {
+                f"{way} {dtype}": make_step(*model, dtype, way == "compiled")
+                for way in request["ways"]
+                for dtype in request["dtypes"]
+            }
             for step in [*steps.values()] * 2:
                 step()
             answer = None
         elif request["task"] == "version":
             answer = f"PyTorch {torch.__version__}"
-        elif request["task"] == "time":
+        else:
             answer = {
                 way: median_seconds(s, device, request["seconds"]) for way, s in steps.items()
             }
-        else:
-            side, dtype = request["side"], getattr(torch, request["dtype"])
-            matrix = torch.randn(side, side, device=device, dtype=dtype)
-            answer = 2 * side**3 / median_seconds(lambda m=matrix: m @ m, device, 1)
         print(json.dumps(answer), file=answers, flush=True)
 
 

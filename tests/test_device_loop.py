@@ -92,7 +92,7 @@ def test_a_step_that_the_model_took_for_long_is_timed_again_in_a_loop(call_secon
     # At these speeds the model expects a step of 6.6 s.
     speeds = Speeds(3e4, 1e9, call_seconds)
     job = Job(FC.having(mode="infer"), speeds=speeds, steps_per_call=4, loop_only_if_short=True)
-    found = measure(replace(job, sampling_seconds=0.01), Compiler(lambda _: None), lambda _: None)
+    found, _ = measure(replace(job, sampling_seconds=0.01), Compiler(print), lambda _: None)
     assert found.step.call_seconds == call_seconds
     assert found.step.steps_per_call == (3 if is_looped else 1)
 

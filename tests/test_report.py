@@ -134,7 +134,7 @@ def test_the_parts_and_the_bound_by_hand():
     np.testing.assert_allclose(parts[:2], [[4e9 / 1e11, 0, 12e-6], [0, moved / 2e10, 12e-6]])
     assert table["bandwidth_utilization"][1] == pytest.approx(moved / 5e-4 / 2e10)
     page = paradnn.report("a").read_text()
-    assert "matmuls move 100% of the bytes. A larger batch" in page
+    assert "matmuls take 81% of the step by the cost model, which leaves 17% of the step" in page
     assert f"paradnn profile quick --variant {fc(9).id[:8]}" in page
     chart = figures.roofline(table, color="batch_size")
     assert "batch_size 64" in [text.get_text() for text in chart.figure.legends[0].get_texts()]

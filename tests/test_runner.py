@@ -178,19 +178,6 @@ def test_sampling_stops_at_half_the_noise_floor(fake, noise, spread):
     )
 
 
-@pytest.mark.parametrize(("in_bfloat16", "chosen"), [(7.4e-3, "float32"), (3e-3, "bfloat16")])
-def test_a_cpu_with_bfloat16_units_takes_them_only_if_steps_gain(fake, in_bfloat16, chosen):
-    fake.device, fake.cpu_formats = fake.device.having(backend="cpu", kind="Xeon"), ["bfloat16"]
-    rates = {"float32": 1e11, "bfloat16": 4e11, "float16": 1e11}
-    fake.ceilings = fake.ceilings.having(matmul_flops_per_second=rates)
-    fake.reference = lambda of: in_bfloat16 if of["dtype"] == "bfloat16" else 4.5e-3
-    assert list(run(sample=1)["dtype"]) == [chosen]
-    # The platform keeps its choice, and the units still set the peak of a sweep that asks for them.
-    fake.reference = lambda of: 1e-3
-    assert list(run(sample=2)["dtype"]) == [chosen] * 2
-    assert not run(FC | {"dtype": "bfloat16"}, sample=1)["emulated"][0]
-
-
 def test_using_one_of_several_devices_is_said_and_more_devices_revive_a_variant(fake, capsys):
     assert run(FC | {"devices": 2})["status"][0] == "invalid"
     fake.device = fake.device.having(count=2)

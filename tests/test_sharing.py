@@ -14,7 +14,7 @@ import paradnn
 from paradnn.costs.closed_forms import closed_form
 from paradnn.engine.timing.together import HeldSteps, pace_within
 from paradnn.figures.sharing import interference, throughput_by_jobs
-from paradnn.protocol import Failure, Hold, Measurement, Pace, RunHeld, StepInfo
+from paradnn.protocol import Failure, Hold, Job, Measurement, Pace, RunHeld, StepInfo
 from paradnn.store.extras import Colocation, SharedJob
 from paradnn.store.records import Cause
 from paradnn.table.colocation import colocation_table, with_setting
@@ -108,6 +108,7 @@ def worker(monkeypatch):
         resolve=lambda of: of.having(dtype="float32"),
         arithmetic=lambda *_: SimpleNamespace(name="float32", emulated=False),
         peak=lambda *_: peak,
+        job=Job,
     )
     monkeypatch.setattr("paradnn.runner.resume.calibrate", lambda *_: calibration)
     monkeypatch.setattr("paradnn.runner.colocation.describe_worker", lambda *_: header())

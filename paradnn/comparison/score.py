@@ -25,7 +25,7 @@ BEST_COLUMNS = [
     *("platform", "workload", "family", "mode", "batch_size", "dtype", "devices", "chips"),
     *("rate", "rate_low", "rate_high", "utilization", "bound", "ended_by", "noise_floor"),
     *("warnings", "step_seconds"),
-    *("largest_kind", "largest_kind_share", "cause_source", "unexplained_share"),
+    *("slowest_kind", "slowest_kind_share", "cause_source", "unexplained_share"),
 ]
 
 

@@ -1,5 +1,6 @@
 """How long a step's work takes at a platform's ceilings, and what therefore bounds it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -71,3 +72,15 @@ def step_parts(work: Sequence[WorkGroup], speeds: Speeds) -> Parts:
         return Parts(compute, memory, None)
     launches = sum(group[3] for group in work)
     return Parts(compute, memory, speeds.call_seconds + launches * (speeds.launch_seconds or 0))
+
+
+def largest_kind(work: Sequence[WorkGroup], bound: str) -> tuple[str, float] | None:
+    """The kind of operation with the most of the FLOPs, bytes or launches, and its share."""
+    place = {"compute": 0, "memory": 1, "overhead": 2}.get(bound)
+    amounts: Counter[str] = Counter()
+    for kind, *own in work if place is not None else ():
+        amounts[str(kind)] += own[place or 0]
+    if not amounts.total():
+        return None
+    ((kind_name, amount),) = amounts.most_common(1)
+    return kind_name, amount / amounts.total()

@@ -31,6 +31,8 @@ _ADDED_IN_0_3 = {
     "machine": "object",
     "jax": "object",
     "own_axes": "object",
+    "slowest_kind": "object",
+    "slowest_kind_share": "float64",
     "cause_source": "object",
     "unexplained_share": "float64",
 }

@@ -38,8 +38,8 @@ class Explanation(NamedTuple):
     """Its fields are columns of the table. Shares are of the measured step."""
 
     bound: str | None
-    largest_kind: str | None
-    largest_kind_share: float | None
+    slowest_kind: str | None
+    slowest_kind_share: float | None
     cause_source: str
     unexplained_share: float
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from paradnn.costs.operations import Kind
-from paradnn.costs.seconds import Speeds, step_parts
+from paradnn.costs.seconds import Speeds, largest_kind, step_parts
 from paradnn.store.platforms import Platform, Run
 from paradnn.store.records import Record
 from paradnn.table import causes
@@ -73,6 +73,8 @@ class Roofs:
             work = record.work or [(Kind.MATMUL, record.flops, record.bytes, 0)]
             parts = step_parts(work, speeds)
             columns |= {f"{name}_seconds": seconds for name, seconds in parts._asdict().items()}
+            if largest := largest_kind(record.work, parts.bound(step)):
+                columns["largest_kind"], columns["largest_kind_share"] = largest
             similar = [each for each in self._profiled if each.record.is_like(record)]
             if similar and record.work:
                 found = causes.by_similar_profile(record, step, speeds, similar)

@@ -68,9 +68,9 @@ def short_cause(row: Mapping[str, Any]) -> str:
     if not isinstance(row["cause_source"], str):
         return ""
     unexplained = f"{row['unexplained_share']:.0%} unexplained"
-    if not isinstance(row["largest_kind"], str):
+    if not isinstance(row["slowest_kind"], str):
         return f"not profiled, {unexplained}"
-    cause = f"{_SUBJECTS[row['largest_kind']]} {row['largest_kind_share']:.0%}"
+    cause = f"{_SUBJECTS[row['slowest_kind']]} {row['slowest_kind_share']:.0%}"
     return cause if row["cause_source"] == Source.PROFILE else f"{cause} (modelled, {unexplained})"
 
 
@@ -78,17 +78,17 @@ def _witnesses(rows: pd.DataFrame) -> pd.DataFrame:
     """Those with the best evidence, and among them those with the commonest largest kind."""
     by_source = (rows[rows["cause_source"] == source] for source in Source)
     best = next((found for found in by_source if len(found)), rows)
-    kind = next(iter(best["largest_kind"].mode()), None)
-    return best if kind is None else best[best["largest_kind"] == kind]
+    kind = next(iter(best["slowest_kind"].mode()), None)
+    return best if kind is None else best[best["slowest_kind"] == kind]
 
 
 def _most_time(witnesses: pd.DataFrame) -> str:
     """A clause that names its evidence."""
-    source, kind = witnesses.iloc[0][["cause_source", "largest_kind"]]
+    source, kind = witnesses.iloc[0][["cause_source", "slowest_kind"]]
     unexplained = f"{witnesses['unexplained_share'].median():.0%} of the step unexplained"
     if pd.isna(kind):
         return f"that is modelled from its totals alone, and leaves {unexplained}"
-    cause = f"{_SUBJECTS[kind]} take {witnesses['largest_kind_share'].median():.0%} of the step"
+    cause = f"{_SUBJECTS[kind]} take {witnesses['slowest_kind_share'].median():.0%} of the step"
     if source == Source.PROFILE:
         return f"{cause}, as measured in {counted(len(witnesses), 'profile')}"
     basis = "a similar variant's profile" if source == Source.SIMILAR_PROFILE else "the cost model"
@@ -135,7 +135,7 @@ def _cause(bound: str, rows: pd.DataFrame, rated: pd.DataFrame, sweep: str | Non
 
 
 def _advice(bound: str, rows: pd.DataFrame, command: str) -> str:
-    kind = str(rows["largest_kind"].iloc[0])
+    kind = str(rows["slowest_kind"].iloc[0])
     if bound == "overhead":
         return (
             "Calling the step and launching its operations is the limit. A larger batch would "
