@@ -24,7 +24,9 @@ MODELS = {
         "fused-batch-norm": [WIDE_CNN],
         "conv-as-product": [WIDE_CNN],
         "strided-conv-gradient": [RESIDUAL_CNN],
+        "separate-average-pool": [("cnn", "residual", 2, 64, 200, 1000, 4)],
         "depthwise-as-sum": [("real", "mobilenet-v1", 2)],
+        "copied-positions": [("rnn", "gru", 1, 100, 50, 32, 64)],
         "batched-recurrent-gradient": [("rnn", "gru", 1, 900, 50, 512, 16)],
     },
     "gpu": {
@@ -36,6 +38,8 @@ MODELS = {
 }
 # The common axes of those steps that do not train.
 OTHER_AXES = {
+    "copied-positions": dict(mode="infer"),
+    "separate-average-pool": dict(mode="infer"),
     "experts-in-place": dict(mode="decode"),
     "separate-matmuls": dict(mode="decode"),
     "transposed-weights": dict(mode="decode", quantization="int8"),

@@ -67,6 +67,8 @@ SPELLINGS = [
     (STRIDED, nn.Conv(6, (3, 3), (2, 2)), (2, 8, 10, 5)),
     (STRIDED, nn.Conv(6, (2, 5), (2, 2), "VALID"), (1, 11, 14, 5)),
     (STRIDED, nn.Conv(6, (4, 3), (2, 2), [(5, 0), (0, 4)]), (1, 9, 8, 5)),
+    ("separate-average-pool", Spelled(lambda x, _: x.mean((1, 2))), (2, 4, 5, 3)),
+    ("separate-average-pool", Spelled(lambda x, _: nn.avg_pool(x, (2, 2))), (2, 4, 5, 3)),
     ("fused-batch-norm", NormByKeyword(), (6, 5)),
     (
         "indexed-max-pool",
@@ -91,7 +93,7 @@ CASES = [
 ]
 
 
-def outputs_and_gradients(layer, shape, dtype="float32", winners=None):
+def outputs_and_gradients(layer, shape, dtype="float32", winners=None, mode="train"):
     """Those with the CPU's formulations, those of the plain float32 layer, and the names used."""
     random = np.random.default_rng(0)
     # Eighths are exact in every dtype, and give a pool's windows ties.
@@ -115,7 +117,7 @@ def outputs_and_gradients(layer, shape, dtype="float32", winners=None):
         return jax.tree.leaves(jax.jit(jax.grad(loss, (0, 1), has_aux=True))(params, x))
 
     narrow, used = layer.clone(dtype=jnp.dtype(dtype)) if hasattr(layer, "dtype") else layer, set()
-    tuned = reformulate(model(narrow), target_for()._replace(winners=winners or {}), used)
+    tuned = reformulate(model(narrow), target_for(mode=mode)._replace(winners=winners or {}), used)
     return everything(tuned, jnp.asarray(x, dtype)), everything(model(layer), x), used
 
 
@@ -128,6 +130,13 @@ def assert_close(found, expected, tolerance):
 def test_same_outputs_state_and_gradients(name, layer, shape):
     found, expected, used = outputs_and_gradients(layer, shape)
     assert used == {name}
+    assert_close(found, expected, 2e-5)
+
+
+@pytest.mark.parametrize("cell", ["basic", "lstm", "gru"])
+def test_a_recurrent_layer_infers_the_same(cell):
+    found, expected, used = outputs_and_gradients(Recurrent(cell), (3, 4, 8), mode="infer")
+    assert used == {"copied-positions"}
     assert_close(found, expected, 2e-5)
 
 

@@ -29,7 +29,7 @@ class Tuned(StrEnum):
 # The candidate that leaves the operation to XLA. Each of the others names a formulation.
 XLA = "xla"
 ONEDNN, SPLIT_MATVEC = "onednn", "split-matvec"
-EIGEN_MATMUL, EIGEN_CONVOLUTION, NO_YNNPACK = "eigen-matmul", "eigen-convolution", "no-ynnpack"
+EIGEN_MATMUL, EIGEN_CONVOLUTION = "eigen-matmul", "eigen-convolution"
 
 # By backend. The first candidate is the default, which another has to beat beyond the noise.
 CANDIDATES: dict[str, dict[Tuned, tuple[str, ...]]] = {
@@ -38,7 +38,7 @@ CANDIDATES: dict[str, dict[Tuned, tuple[str, ...]]] = {
         Tuned.THIN_MATMUL: (XLA, EIGEN_MATMUL, ONEDNN),
         Tuned.SMALL_MATMUL: (XLA, EIGEN_MATMUL),
         Tuned.MATVEC: (XLA, SPLIT_MATVEC, ONEDNN),
-        Tuned.CONVOLUTION: (EIGEN_CONVOLUTION, XLA, NO_YNNPACK, ONEDNN),
+        Tuned.CONVOLUTION: (EIGEN_CONVOLUTION, XLA, ONEDNN),
     },
     "gpu": {Tuned.SHORT_ATTENTION: (CUDNN, XLA), Tuned.LONG_ATTENTION: (CUDNN, XLA)},
     "tpu": {Tuned.SHORT_ATTENTION: (PALLAS, XLA), Tuned.LONG_ATTENTION: (PALLAS, XLA)},

@@ -16,7 +16,7 @@ from paradnn.engine.formulations.attention import attention
 from paradnn.engine.formulations.cpu_convolution import convolution
 from paradnn.engine.formulations.cpu_matvec import split_matvec
 from paradnn.engine.formulations.cpu_norm import batch_norm
-from paradnn.engine.formulations.cpu_pooling import max_pool
+from paradnn.engine.formulations.cpu_pooling import average_pool, max_pool
 from paradnn.engine.formulations.decoding import experts_in_place, scattered_cache_write
 from paradnn.engine.formulations.options import options_for
 from paradnn.engine.formulations.pooling import pool_per_device
@@ -52,8 +52,10 @@ def reformulate(model: Model, target: Target, used: set[str]) -> Model:
     device = target.device
     on_cpu = device.platform == "cpu"
     rules = dict(CPU_RULES) if on_cpu else {}
-    if target.winner(Tuned.MATVEC) == SPLIT_MATVEC and not model.training:
-        rules["dot_general"] = split_matvec
+    if on_cpu and not model.training:
+        rules |= {"reduce_sum": average_pool, "reduce_window_sum": average_pool}
+        if target.winner(Tuned.MATVEC) == SPLIT_MATVEC:
+            rules["dot_general"] = split_matvec
 
     def chosen(found: Formulation | None) -> Callable[..., Any] | None:
         if found is None or found.name in target.without:

@@ -1,17 +1,30 @@
-"""A max pool whose gradient follows stored indices, where XLA's CPU backend would scatter."""
+"""Pooling on a CPU."""
 
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.lax import optimization_barrier
 
 from paradnn.engine.formulations.rule import Formulation
 from paradnn.engine.formulations.windows import Window
 
 
+def average_pool(equation: Any, jaxpr: Any) -> Formulation | None:
+    """For inference. With a sum over a plane, YNNPACK takes the convolutions before it too.
+
+    It runs them at half of Eigen's rate, and some in bfloat16 give NaN.
+    """
+    is_over_a_plane = tuple(equation.params.get("axes", (1, 2))) in ((1, 2), (2, 3))
+    if equation.invars[0].aval.ndim != 4 or not is_over_a_plane:
+        return None
+    pool = partial(equation.primitive.bind, **equation.params)
+    return Formulation("separate-average-pool", jax.jit(lambda x: pool(optimization_barrier(x))))
+
+
 def max_pool(equation: Any, jaxpr: Any) -> Formulation | None:
-    """The usual 3x3 window of stride 2."""
+    """The usual 3x3 window of stride 2. Its gradient follows stored indices, and is no scatter."""
     params, x = equation.params, equation.invars[0].aval
     padding = tuple(map(tuple, params["padding"]))
     is_usual = (
@@ -53,7 +66,7 @@ def _backward(
     # A pixel at (2m + a, 2n + b) is position (a, b) of window (m, n). If a is 0 it is also in the
     # last row of the window above, and likewise for b. So each of the four parities is a short sum.
     border = ((0, 0), (1, 1), (1, 1), (0, 0))
-    grad, winner = jax.lax.optimization_barrier((jnp.pad(grad, border), jnp.pad(winner, border)))
+    grad, winner = optimization_barrier((jnp.pad(grad, border), jnp.pad(winner, border)))
     here, before = slice(1, None), slice(None, -1)
     parity = jnp.arange(2, dtype=winner.dtype)
     row, column = parity[:, None, None, None], parity[:, None]

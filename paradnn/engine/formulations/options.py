@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from paradnn.costs.tuning import EIGEN_CONVOLUTION, EIGEN_MATMUL, NO_YNNPACK, ONEDNN, Tuned
+from paradnn.costs.tuning import EIGEN_CONVOLUTION, EIGEN_MATMUL, ONEDNN, Tuned
 from paradnn.engine.formulations.rule import Target
 
 # Otherwise XLA copies every weight matrix in each step, lest the optimizer overwrite it before
@@ -28,7 +28,6 @@ def _ynnpack_keeps(*operations: str) -> dict[str, Any]:
 LIBRARIES = {
     EIGEN_CONVOLUTION: _ynnpack_keeps("INDIVIDUAL_DOT", "REDUCE"),
     EIGEN_MATMUL: _ynnpack_keeps("REDUCE"),
-    NO_YNNPACK: _ynnpack_keeps(),
     ONEDNN: {"xla_cpu_experimental_onednn_custom_call": True},
 }
 

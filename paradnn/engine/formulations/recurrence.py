@@ -1,7 +1,7 @@
-"""A recurrent layer whose weight gradient is one large matmul after the loop, as in cuDNN.
+"""Recurrent layers. In training, the weights' gradient is one large matmul after the loop.
 
-Differentiating the scan would add to that gradient at every position, reading and
-writing all of it.
+That is what cuDNN does. Differentiating the scan would add to that gradient at every position,
+reading and writing all of it.
 """
 
 from functools import partial
@@ -25,12 +25,27 @@ def recurrence(
         return None
     (_, batch, _), width = args[0].shape, len(args[1])
     on_cpu, variant = target.device.platform == "cpu", target.placement.variant
+    if variant["mode"] != "train":
+        return Formulation("copied-positions", partial(_infer, module.cell)) if on_cpu else None
     # With sharded weights, each position's gradient would be sent to the other devices.
     is_sharded = variant["parallelism"] == "fsdp" and variant.replicas > 1
     pays = on_cpu and width >= WIDTH_PER_EXAMPLE * batch
-    if not (pays or (is_sharded and variant["mode"] == "train")):
+    if not (pays or is_sharded):
         return None
     return Formulation("batched-recurrent-gradient", partial(_jitted_unroll, module.cell))
+
+
+@partial(jax.jit, static_argnums=0)
+def _infer(name: str, projected_input: jax.Array, kernel: jax.Array) -> jax.Array:
+    cell = CELLS[name]
+
+    def advance(state: State, input_now: jax.Array) -> tuple[State, jax.Array]:
+        # XLA would fuse the slicing of the sequence into the cell, and then not vectorise it.
+        state = cell.update(state, jax.lax.optimization_barrier(input_now), state[0] @ kernel)
+        return state, state[0]
+
+    zeros = jnp.zeros((projected_input.shape[1], len(kernel)), projected_input.dtype)
+    return jax.lax.scan(advance, (zeros,) * cell.states, projected_input)[1]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

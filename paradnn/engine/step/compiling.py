@@ -27,8 +27,6 @@ from paradnn.hardware.catalogue import Chip
 from paradnn.protocol import Job, Progress, StepInfo
 
 Report = Callable[[Progress], None]
-# Quantization would not find a dense layer's matmul inside these formulations.
-_HIDE_DENSE_LAYERS = (SPLIT_MATVEC, "batched-recurrent-gradient")
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,8 @@ def trace_model(
     if count:
         model = replace(model, frozen=count.frozen)
     if is_quantized:
-        target = target._replace(without=(*target.without, *_HIDE_DENSE_LAYERS))
+        # Quantization would not find a dense layer's matmul in that form.
+        target = target._replace(without=(*target.without, SPLIT_MATVEC))
     if job.formulations:
         model = reformulate(model, target, used)
     if count and is_quantized:

@@ -71,7 +71,7 @@ def _probe(module: type[nn.Module], **axes: Any) -> Probe:
 
 
 PROBES = {
-    Tuned.MATMUL: _probe(Matmuls, sizes=(1024, 256, 512), batch_size=512),
+    Tuned.MATMUL: _probe(Matmuls, sizes=(2048, 512, 256), batch_size=384),
     Tuned.THIN_MATMUL: _probe(Matmuls, sizes=(1024, 2048, 512), batch_size=32),
     Tuned.SMALL_MATMUL: Probe(
         Variant.of(
