@@ -231,8 +231,8 @@ def test_every_probe_is_of_its_own_kind_and_runs(kind, training, monkeypatch):
     assert found.rejected == {}
 
 
-def test_the_bandwidth_ceiling_is_the_best_of_the_whole_run(xeon):
-    later = iter([3e10, 5e10, 4e10, 1e10])
+def test_the_bandwidth_ceiling_is_the_median_of_the_whole_run(xeon):
+    later = iter([4e10, 9e10, 4.2e10])
     xeon.outcome, xeon.bandwidth = lambda _: 2.0, lambda: next(later)
     table = run(FC | {"nodes": [8, 16, 32]}, compile_jobs=1)
-    assert set(table["ceiling_bytes_per_second"]) == set(table["peak_bytes_per_second"]) == {5e10}
+    assert set(table["ceiling_bytes_per_second"]) == set(table["peak_bytes_per_second"]) == {4.2e10}

@@ -93,9 +93,8 @@ class PlatformRun:
 
     def _introduce(self, recorded: int) -> None:
         device, total = self.calibration.device, counted(len(self.variants), "variant")
-        to_measure = len(self.queue)
         if self._ladders is not None:
-            total, to_measure = f"ladders of up to {total}", self._ladders.unmeasured()
+            total = f"ladders of up to {total}"
         self.display.announce(
             f"{self.request.sweep} on {self.platform.name}: {total}, "
             f"{recorded:,} already recorded in {self.request.folder}."
@@ -115,7 +114,7 @@ class PlatformRun:
             )
         if self.request.overlap and device.backend == "cpu":
             self.display.announce("--overlap is ignored on a CPU, whose steps need its cores.")
-        self.display.expect(to_measure, self.request.budget.left)
+        self.display.expect(self.still_to_measure(), self.request.budget.left)
 
     @property
     def last_round(self) -> int:
@@ -135,6 +134,10 @@ class PlatformRun:
         self.has_stored = True
         if record.role == "variant" and self.round == 1:
             self.pruner.learn(record)
+
+    def still_to_measure(self) -> int:
+        """The most variants that the first round has yet to hand out."""
+        return self._ladders.unmeasured() if self._ladders is not None else len(self.queue)
 
     def unmeasured(self) -> int:
         """How many variants the same command could still add."""

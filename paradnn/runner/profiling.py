@@ -17,7 +17,7 @@ MOST_CALLS = 10
 FIXED_SECONDS = 0.3
 TIME_LIMIT = 60
 # A variant is taken to last at least this long, which tells how long the run will at least be.
-LEAST_VARIANT_SECONDS = 1.5
+LEAST_VARIANT_SECONDS = 2.0
 
 
 class Profiler:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from statistics import median_high
 from typing import NamedTuple
 
 from paradnn.hardware.catalogue import Peak
@@ -31,10 +32,13 @@ class Run:
         return {dtype: rate for dtype, rate in sorted(rates, key=lambda item: item[1]) if rate}
 
     def bandwidth_ceiling(self) -> float | None:
-        """The best bandwidth of one device that was measured at any time."""
-        first = (header.ceilings.bytes_per_second for header in self.headers if header.ceilings)
+        """The median of one device's readings, which repeats better than their best.
+
+        Other machines on a host share its memory, so a reading can be far off either way.
+        """
+        first = {header.ceilings.bytes_per_second for header in self.headers if header.ceilings}
         later = (record.ceiling_bytes_per_second for record in self.references)
-        return max([*first, *filter(None, later)], default=None)
+        return median_high([*first, *filter(None, later)]) if first else None
 
 
 class StoredRecord(NamedTuple):
@@ -95,7 +99,7 @@ class Platform:
         if header.peak_bytes_per_second is None:
             return None
         if header.peak_bytes_source == "measured":
-            return Peak(max(header.peak_bytes_per_second, run.bandwidth_ceiling() or 0), "measured")
+            return Peak(run.bandwidth_ceiling() or header.peak_bytes_per_second, "measured")
         return Peak(header.peak_bytes_per_second, header.peak_bytes_source or "user")
 
     def rounds(self, key: Key) -> list[Record]:

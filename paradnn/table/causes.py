@@ -26,6 +26,7 @@ PROFILED_KINDS = {
 }
 # The table has the cost model's names for them.
 _IN_THE_TABLE = {"products": "matmul", "convolutions": "convolution", "collectives": "collective"}
+_NO_BATCH = {"batch_size": None}
 
 
 class Source(StrEnum):
@@ -69,9 +70,12 @@ def by_similar_profile(
     record: Record, step_seconds: float, speeds: Speeds, similar: list[Profiled]
 ) -> Explanation:
     """Each kind is taken to fall as far short of the model as in the nearest profiled variant."""
-    other, shares = min(
-        similar, key=lambda each: abs(math.log(median(each.record.samples) / step_seconds))
-    )
+
+    def distance(profiled: Profiled) -> tuple[bool, float]:
+        is_same_model = profiled.record.axes | _NO_BATCH == record.axes | _NO_BATCH
+        return not is_same_model, abs(math.log(median(profiled.record.samples) / step_seconds))
+
+    other, shares = min(similar, key=distance)
     other_step = median(other.samples)
     here, there = _modelled(record, speeds), _modelled(other, speeds)
     overall = sum(here.values()) / sum(there.values())
