@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import paradnn
 from paradnn.store.reader import read_folder
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -44,6 +45,7 @@ def run(arguments, flags, checkout, options):
             print(ended.stderr.decode(errors="replace")[-300:])
             return None
         records = [record for file in read_folder(Path(folder), []) for record in file.records]
+        print(f"  its bandwidth ceiling: {paradnn.load(folder)['ceiling_bytes_per_second'][0]:.3g}")
     return wall, {r.key: r for r in records if r.role == "variant" and r.status == "ok"}
 
 

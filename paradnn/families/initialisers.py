@@ -28,8 +28,14 @@ class Normal:
         return math.sqrt(self.variance / (math.prod(shape[:-1]) if self.per_input else 1))
 
     def __call__(self, key: jax.Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:
-        value = self.mean + self.deviation(shape) * jax.random.normal(key, shape, dtype)
+        value = _draw(key, self.mean, self.deviation(shape), tuple(shape), dtype)
         return Drawn(value, Normal(self.deviation(shape) ** 2, self.mean))
+
+
+# Flax calls an initialiser again in every pass, to check its shape. Under `jit` it is traced once.
+@partial(jax.jit, static_argnums=(3, 4))
+def _draw(key: jax.Array, mean: float, scale: float, shape: tuple[int, ...], dtype: Any) -> Any:
+    return mean + scale * jax.random.normal(key, shape, dtype)
 
 
 class Drawn(struct.PyTreeNode, nn.meta.AxisMetadata[jax.Array]):

@@ -50,7 +50,8 @@ def trace(
 ) -> Program:
     """For this machine's devices, or else for a `chip` that it need not have."""
     report(Progress("tracing"))
-    start, variant = time.perf_counter(), job.variant
+    # This thread's own time, without its waits for the threads that compile earlier variants.
+    start, variant = time.thread_time(), job.variant
     devices = absent_devices(chip, variant["devices"]) if chip else pick_devices(variant["devices"])
     target = Target(Placement(devices, variant), job.without, chip is not None, job.winners)
     model = build_model(variant)
@@ -61,7 +62,7 @@ def trace(
         if not (job.formulations and "custom_vjp" in str(error)):
             raise
         traced = trace_model(replace(job, formulations=False), model, target, learning_rate, report)
-    info = replace(traced.info, trace_seconds=time.perf_counter() - start)
+    info = replace(traced.info, trace_seconds=time.thread_time() - start)
     report(Progress("compiling", info))
     return replace(traced, info=info)
 
