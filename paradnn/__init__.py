@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from paradnn.api.report import report
     from paradnn.api.run import run
     from paradnn.api.score import score
+    from paradnn.api.submit import submit
 
 __all__ = [
     "InputError",
@@ -46,6 +47,7 @@ __all__ = [
     "report",
     "run",
     "score",
+    "submit",
 ]
 
 

@@ -38,6 +38,16 @@ def duration(seconds: float) -> str:
     return f"{minutes}m{rest:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"
 
 
+def rough_duration(seconds: float) -> str:
+    """For an estimate: `40 seconds`, `12 minutes`, `3.5 hours`."""
+    if seconds < 115:
+        return f"{max(5 * round(seconds / 5), 5)} seconds"
+    if seconds < 2 * 3600:
+        minutes = seconds / 60
+        return f"{round(minutes * 2) / 2 if minutes < 10 else round(minutes):g} minutes"
+    return f"{seconds / 3600:,.{int(seconds < 36_000)}f} hours"
+
+
 def si(value: float, unit: str = "") -> str:
     """`1.5e12, "FLOP/s"` as `1.5 TFLOP/s`."""
     power = 0

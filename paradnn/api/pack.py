@@ -8,7 +8,7 @@ from pathlib import Path
 
 from paradnn.api.common import announce, open_runs
 from paradnn.errors import InputError
-from paradnn.store.files import encode, write_whole
+from paradnn.store.files import encode_file, write_whole
 from paradnn.store.platforms import Platform, Run
 from paradnn.store.results import Results
 from paradnn.store.source import RunPath, locate, pack_run, zipped
@@ -77,4 +77,4 @@ def _records_of(shared: Platform, run: Run) -> bytes:
     header = run.headers[-1].having(user_peak_flops_per_second=shared.user_peaks())
     records = (record for key in shared.records for record in shared.rounds(key))
     own = [record for record in records if shared.stored(record).run is run]
-    return b"".join([encode(header), *map(encode, [*run.references, *own])])
+    return encode_file(header, [*run.references, *own])

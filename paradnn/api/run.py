@@ -19,7 +19,7 @@ from paradnn.runner.request import LOOPS, Request, Shard
 from paradnn.runner.resume import parse_retry
 from paradnn.runner.signals import unwinding_on_termination
 from paradnn.spec.order import check_sample, sampled
-from paradnn.spec.sweep import SweepLike
+from paradnn.spec.sweep import Sweep, SweepLike
 from paradnn.spec.variant import Variant
 from paradnn.stats import SAMPLING_SECONDS
 from paradnn.store.results import read_runs
@@ -96,8 +96,9 @@ def run(
         started=started,
     )
     target = _parse_share(target_error, adaptive)
-    title, variants, has_ladders = _variants(sweep, like, sample, seed, time_allowed)
-    if has_ladders and adaptive:
+    chosen, variants = _variants(sweep, like, sample, seed, time_allowed)
+    title = chosen.name
+    if chosen.has_ladders and adaptive:
         raise InputError(
             f"--adaptive: {title} has ladders, which set their own order. Leave it out."
         )
@@ -113,7 +114,8 @@ def run(
     request = Request(
         sweep=title,
         variants=part.of(variants) if part else variants,
-        has_ladders=has_ladders,
+        has_ladders=chosen.has_ladders,
+        is_study=chosen.is_study,
         folder=folder,
         name=name,
         device=device,
@@ -145,16 +147,16 @@ def run(
 
 def _variants(
     sweep: SweepLike | None, like: RunPath | None, sample: int | None, seed: int, budget: Budget
-) -> tuple[str, list[Variant], bool]:
-    """The run's name for its sweep, the variants in order, and whether they are ladders."""
+) -> tuple[Sweep, list[Variant]]:
+    """The sweep, and its variants in order. With `like`, the sweep is only a name."""
     seconds = min(budget.timeout, budget.total or budget.timeout)
     if like is None:
         grids = open_sweep("quick" if sweep is None else sweep, seconds)
-        return grids.name, list(sampled(grids, sample, seed)), grids.has_ladders
+        return grids, list(sampled(grids, sample, seed))
     check_sample(sample)
     named = None if sweep is None else open_sweep(sweep, seconds)
     variants = like_another_run(open_runs([like]), str(like), named, announce)
-    return named.name if named else f"like-{locate(like).name}", variants[:sample], False
+    return Sweep(named.name if named else f"like-{locate(like).name}", ()), variants[:sample]
 
 
 def _parse_share(error: str | float | None, adaptive: bool) -> float | None:

@@ -23,8 +23,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _VERBS = (
-    "run score plan export report compare import predict recommend hardware pack profile probe "
-    "colocate identify doctor check-accelerator"
+    "run submit score plan export report compare import predict recommend hardware pack profile "
+    "probe colocate identify doctor check-accelerator"
 )
 for _verb in _VERBS.split():
     _name = "import_results" if _verb == "import" else _verb.replace("-", "_")

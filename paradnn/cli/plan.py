@@ -1,11 +1,13 @@
 """`paradnn plan`."""
 
+import sys
 from typing import Annotated
 
 from typer import Option
 
 import paradnn
 from paradnn.cli import options
+from paradnn.units import rough_duration
 
 
 def plan(
@@ -19,9 +21,16 @@ def plan(
         str | None,
         Option(metavar="CHIP", help="Compile for a chip, such as T4 or v5e, to see what fits."),
     ] = None,
+    on: Annotated[
+        str | None, Option(metavar="CHIP", help="Estimate how long measuring takes on a chip.")
+    ] = None,
     format: options.TableFormat = "table",
 ) -> None:
     """List a sweep's variants without running them."""
     from paradnn.cli.tables import print_table
 
-    print_table(paradnn.plan(sweep, costs=costs, sample=sample, seed=seed, fit=fit), format)
+    table = paradnn.plan(sweep, costs=costs, sample=sample, seed=seed, fit=fit, on=on)
+    print_table(table, format)
+    if on:
+        chip, seconds = table.attrs["chip"], table.attrs["estimated_seconds"]
+        print(f"On {chip}, this should take about {rough_duration(seconds)}.", file=sys.stderr)

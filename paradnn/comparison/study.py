@@ -7,6 +7,7 @@ import pandas as pd
 
 from paradnn.comparison import score
 from paradnn.comparison.pairing import pair
+from paradnn.comparison.paper import Finding, retest
 from paradnn.comparison.placement import Placement, is_reference, place
 from paradnn.comparison.ranking import all_pairs, by_rank, ranking, sides_of
 from paradnn.comparison.verdict import Speedup
@@ -64,6 +65,10 @@ class Study:
 
     def platform_rows(self, platform: Platform) -> pd.DataFrame:
         return self.table[self.table["platform"] == platform.name]
+
+    @cached_property
+    def paper(self) -> list[Finding]:
+        return retest(self.platforms, self.table)
 
     @cached_property
     def colocations(self) -> dict[str, pd.DataFrame]:

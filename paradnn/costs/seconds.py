@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from paradnn.costs.totals import WorkGroup
 
-BOUNDS = ("compute", "memory", "overhead", "unexplained")
+UNEXPLAINED = "unexplained"
+BOUNDS = ("compute", "memory", "overhead", UNEXPLAINED)
 # The parts explain a step if they add up to its time within this factor, either way.
 EXPLAINED_WITHIN = 3.0
 # A call that lasts under this many times what it costs the host is bound by the host.
@@ -52,11 +53,8 @@ class Parts(NamedTuple):
         return max(parts, key=parts.__getitem__)
 
     def bound(self, step_seconds: float) -> str:
-        return self.largest if is_explained(self.total, step_seconds) else "unexplained"
-
-
-def is_explained(modelled_seconds: float, step_seconds: float) -> bool:
-    return 1 / EXPLAINED_WITHIN <= modelled_seconds / step_seconds <= EXPLAINED_WITHIN
+        is_explained = 1 / EXPLAINED_WITHIN <= self.total / step_seconds <= EXPLAINED_WITHIN
+        return self.largest if is_explained else UNEXPLAINED
 
 
 def step_parts(work: Sequence[WorkGroup], speeds: Speeds) -> Parts:

@@ -1,4 +1,4 @@
-"""Writing a report folder: index.html, summary.md, pairs.csv and figures/."""
+"""Writing a report folder: index.html, summary.md, pairs.csv, findings.csv and figures/."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,12 +14,13 @@ from paradnn.errors import InputError
 from paradnn.figures.fonts import drawable
 from paradnn.hardware.catalogue import Chip
 from paradnn.reporting import details, explorer, overview
-from paradnn.reporting.pictures import drawing
-from paradnn.reporting.sections import VERDICT, plan_sections
+from paradnn.reporting.pictures import drawing, slug
+from paradnn.reporting.sections import PAPER, VERDICT, plan_sections
 from paradnn.store.files import write_whole
 from paradnn.store.results import Results
 from paradnn.table.encoding import to_csv
 from paradnn.text.findings import findings
+from paradnn.text.paper import FOUND, evidence_paragraphs, findings_table
 from paradnn.text.wording import CAUSES
 from paradnn.version import __version__
 
@@ -69,12 +70,32 @@ def _write(
     with drawing(plan_sections(study, predicted), folder / "figures", only_one=VERDICT) as sections:
         content = _content(study) | {"predictions": notes}
     content["lead_pictures"] = sections.pop(VERDICT).pictures
+    content["paper_pictures"] = {each.stem: each for each in sections.pop(PAPER).pictures}
     content["sections"] = [each for each in sections.values() if each.pictures or each.gaps]
     templates = _templates()
     for name in ("summary.md", "index.html"):
         write_whole(folder / name, templates.get_template(name).render(content).encode())
     write_whole(folder / "pairs.csv", to_csv(overview.pairs_table(study)).encode())
+    write_whole(folder / "findings.csv", to_csv(findings_table(study.paper)).encode())
     return folder / "index.html"
+
+
+def _paper_rows(study: Study) -> dict[str, list[dict[str, Any]]]:
+    rows: dict[str, list[dict[str, Any]]] = {"tested": [], "untested": []}
+    for finding in study.paper:
+        paragraphs = evidence_paragraphs(finding)
+        # Only advice has commands, between backticks. A platform's name may have those too.
+        tests, advice = paragraphs[: len(finding.tests)], paragraphs[len(finding.tests) :]
+        rows["tested" if finding.tests else "untested"].append(
+            {
+                "name": finding.name,
+                "found": FOUND[finding.name],
+                "verdict": finding.outcome.value,
+                "evidence": [*([text] for text in tests), *(text.split("`") for text in advice)],
+                "stem": slug(PAPER, finding.name),
+            }
+        )
+    return rows
 
 
 def _content(study: Study) -> dict[str, Any]:
@@ -86,6 +107,8 @@ def _content(study: Study) -> dict[str, Any]:
         "latin_names": {name: drawable(name) for name in names if drawable(name) != name},
         "variants": len(table),
         "findings": findings(study),
+        "paper": _paper_rows(study),
+        "paper_leads": any(h.sweep == PAPER for each in study.platforms for h in each.headers),
         "matrix": overview.matrix(study),
         "scores": overview.score_table(study),
         "listed": details.listed_variants(table),

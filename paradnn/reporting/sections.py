@@ -8,6 +8,7 @@ import pandas as pd
 from paradnn import figures
 from paradnn.comparison.study import MOST_DRAWN, Study
 from paradnn.figures import Chart, NothingToDraw
+from paradnn.figures.paper import draw_finding
 from paradnn.figures.ratios import Ratio, draw_ratios, ratios_over
 from paradnn.figures.sharing import interference, throughput_by_jobs
 from paradnn.figures.speedups import draw_speedup_by_size, draw_speedup_distribution
@@ -20,7 +21,8 @@ from paradnn.table.profiles import operation_table
 from paradnn.table.warnings import is_virtual
 from paradnn.units import counted
 
-VERDICT = "Verdict"
+# These two sections have places of their own on the page.
+VERDICT, PAPER = "Verdict", "paper"
 FEWEST_CELLS = 3
 MOST_DRAWN_PAIRS = 3
 MOST_BARS = 10
@@ -31,6 +33,7 @@ MAIN_FAMILY_SHARE = 0.5
 def plan_sections(study: Study, predicted: pd.DataFrame | None) -> dict[str, list[Plan]]:
     planned = {
         VERDICT: _lead(study, predicted),
+        PAPER: _paper(study),
         "What wins where": _winner_maps(study, predicted),
         "Speedups": _speedups(study),
         "Estimated chips": _estimates(study),
@@ -65,6 +68,12 @@ def _lead(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
             caption = "Each reference run is set beside this platform on the work that they share."
             yield ("references",), partial(draw_ratios, name, ratios, caption)
     yield from _rooflines(study)
+
+
+def _paper(study: Study) -> Iterator[Plan]:
+    for finding in study.paper:
+        if finding.tests:
+            yield (PAPER, finding.name), partial(draw_finding, finding)
 
 
 def _ranking(study: Study) -> Chart:

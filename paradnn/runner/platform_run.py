@@ -6,6 +6,7 @@ from collections import Counter
 from paradnn.costs.attention import KERNELS
 from paradnn.runner import resume
 from paradnn.runner.fallback import KernelFallback
+from paradnn.runner.forecast import forecast
 from paradnn.runner.ladders import LadderQueue
 from paradnn.runner.profiling import Profiler
 from paradnn.runner.progress import Display
@@ -14,7 +15,7 @@ from paradnn.runner.queue import Queue
 from paradnn.runner.request import Request
 from paradnn.runner.run_folder import RunFolder
 from paradnn.scratch import scratch_folder
-from paradnn.spec.sweep import distinct
+from paradnn.spec.sweep import distinct, within_devices
 from paradnn.spec.variant import Key, Variant
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Header, Record
@@ -35,6 +36,8 @@ class PlatformRun:
         self.calibration = resume.calibrate(header, self.platform, request, worker, display)
         folder.add_header(self.calibration.header, self.platform)
         self.variants = list(distinct(map(self.calibration.resolve, request.variants)))
+        if request.is_study:
+            self.variants = within_devices(self.variants, header.device.count or 1)
         self.round, self.has_stored = 1, False
         self.fallback = KernelFallback(display.announce, self._failed_kernels())
         self.autotune_cache = self._new_autotune_cache()
@@ -66,6 +69,9 @@ class PlatformRun:
             self._ladders = LadderQueue(self.variants, pending, self.platform, display.drop)
         self.queue = self._first_queue(pending)
         self._introduce(len(self.variants) - len(pending))
+        if self.still_to_measure():
+            known = self.calibration, self.platform, self.pruner
+            display.announce(forecast(self.variants, again, request, *known))
 
     def _failed_kernels(self) -> dict[str, str]:
         """A resumed run goes on without them, so that its variants are timed alike."""

@@ -59,6 +59,8 @@ class Request:
     retry: frozenset[str]
     # Whether each model's batch sizes are climbed, and not all measured.
     has_ladders: bool = False
+    # Whether it is a study, which each machine takes the part of that it has the devices for.
+    is_study: bool = False
     allow_mixed: bool = False
     new_platform: bool = False
     user_peaks: UserPeaks = field(default_factory=UserPeaks)

@@ -93,7 +93,7 @@ DERIVED = (
     "fit_probability",
     "extrapolated",
     "cv_error",
-    *("basis", "examples_per_dollar"),
+    *("basis", "examples_per_dollar", "estimated_seconds"),
     *("scaling", "efficiency", "line", "winner", "lead", "clear", "variants", "predicted"),
     *("finished", "failed", "out_of_memory", "too_large", "memory_saved", "time_added"),
 )

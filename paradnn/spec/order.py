@@ -3,6 +3,7 @@
 Families take turns, and so do the grids of one family. Within a grid each axis shows all of its
 values before it repeats one, and among those it prefers the value that has least often met the
 values already chosen for the other axes. A ladder gives its smallest batches first.
+A study of comparisons keeps the order that its author gave it.
 """
 
 import itertools
@@ -32,11 +33,14 @@ def check_sample(sample: int | None) -> None:
 def sampled(sweep: Sweep, sample: int | None = None, seed: int = 0) -> Iterator[Variant]:
     """The first `sample` variants of the space-filling order, or all of them."""
     check_sample(sample)
+    most = None if sample is None else min(sample, 2**62)
+    if sweep.is_study:
+        return itertools.islice(sweep, most)
     families: dict[str, list[Iterator[Variant]]] = {}
     for grid in sweep.grids:
         families.setdefault(grid.family, []).append(_grid_order(grid, seed))
     turns = _take_turns(distinct(_take_turns(grids)) for grids in families.values())
-    return itertools.islice(turns, None if sample is None else min(sample, 2**62))
+    return itertools.islice(turns, most)
 
 
 def _take_turns(streams: Iterable[Iterator[_T]]) -> Iterator[_T]:

@@ -24,6 +24,7 @@ from paradnn.textfile import read_text
 
 MAX_VARIANTS = 1_000_000
 MAX_FRACTIONAL_VALUES = 1000
+_KINDS = ("grid", "ladder", "comparison")
 _RANGE_KEYS = ("from", "to", "times", "step")
 _RANGE_EXAMPLE = "Write { from = 32, to = 1024, times = 2 } or { from = 1, to = 9, step = 4 }."
 
@@ -71,6 +72,9 @@ class Sweep:
     grids: tuple[Grid, ...]
     # What the user should be told about it.
     notices: tuple[str, ...] = ()
+    # Its grids come from comparisons, whose variants are of use only together, and so are measured
+    # in the file's order.
+    is_study: bool = False
 
     def __iter__(self) -> Iterator[Variant]:
         return distinct(itertools.chain.from_iterable(self.grids))
@@ -89,10 +93,17 @@ def distinct(variants: Iterable[Variant]) -> Iterator[Variant]:
             yield variant
 
 
+def within_devices(variants: Iterable[Variant], devices: int) -> list[Variant]:
+    """The part of a study that a machine takes. In other sweeps, the rest is `invalid`."""
+    return [variant for variant in variants if variant.device_count <= devices]
+
+
 def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
     """Check a sweep. `describe` loads a plug-in family, which runs the user's code."""
     if not isinstance(source, str | os.PathLike):
-        is_whole = isinstance(source, Mapping) and ("grid" in source or set(source) == {"ladder"})
+        is_whole = isinstance(source, Mapping) and (
+            "grid" in source or set(source) in ({"ladder"}, {"comparison"})
+        )
         document: Any = source if is_whole else {"grid": source}
         return _Parser(Path(), describe).sweep("sweep", document, "the sweep")
     path = Path(source)
@@ -120,32 +131,36 @@ class _Parser:
         self._notices: list[str] = []
 
     def sweep(self, name: str, document: Mapping[str, Any], place: str) -> Sweep:
-        if document.keys() == {"grid", "ladder"}:
-            raise InputError(f"{place}: has both grids and ladders. Put each kind in its own file.")
-        if strays := [key for key in document if key not in ("grid", "ladder")]:
+        if len(kinds := [f"{kind}s" for kind in _KINDS if kind in document]) > 1:
+            raise InputError(
+                f"{place}: has both {kinds[0]} and {kinds[1]}. Put each kind in its own file."
+            )
+        if strays := [key for key in document if key not in _KINDS]:
             raise InputError(
                 f"{place}: {strays[0]!r} is outside a grid. Put it under a [[grid]] line."
             )
         if "ladder" in document:
             grids = tuple(self._ladders(document["ladder"], place))
         else:
-            grids = tuple(self._grids(document.get("grid"), place))
+            kind = "comparison" if "comparison" in document else "grid"
+            grids = tuple(self._grids(document.get(kind), kind, place))
         total = sum(math.prod(grid.shape) for grid in grids)
         if total > MAX_VARIANTS:
             raise InputError(
                 f"{place}: {total:,} variants, and the limit is {MAX_VARIANTS:,}. "
                 "Use fewer values or larger steps."
             )
-        return Sweep(name, grids, tuple(dict.fromkeys(self._notices)))
+        return Sweep(name, grids, tuple(dict.fromkeys(self._notices)), "comparison" in document)
 
-    def _grids(self, tables: Any, place: str) -> Iterator[Grid]:
+    def _grids(self, tables: Any, kind: str, place: str) -> Iterator[Grid]:
         tables = [tables] if isinstance(tables, Mapping) else tables
-        listed = tables and isinstance(tables, list | tuple)
-        if not listed or not all(isinstance(table, Mapping) for table in tables):
-            raise InputError(f"{place}: no grid. Start each one with a [[grid]] line.")
+        if not (tables and _are_tables(tables)):
+            raise InputError(f"{place}: no {kind}. Start each one with a [[{kind}]] line.")
         for number, table in enumerate(tables, 1):
-            for filled in self._with_configs(table, f"{place}, grid {number}"):
-                yield self._grid(filled, f"{place}, grid {number}")
+            own = [(table, f"{place}, {kind} {number}")]
+            for changed, where in _with_changes(*own[0]) if kind == "comparison" else own:
+                for filled in self._with_configs(changed, where):
+                    yield self._grid(filled, where)
 
     def _ladders(self, tables: Any, place: str) -> Iterator[Grid]:
         named = tables and isinstance(tables, Mapping)
@@ -210,6 +225,21 @@ class _Parser:
         if self._plugins[source.name].source != source:
             raise InputError(f"two different families are called {source.name}. Rename one.")
         return self._plugins[source.name]
+
+
+def _are_tables(given: object) -> bool:
+    return isinstance(given, list | tuple) and all(isinstance(each, Mapping) for each in given)
+
+
+def _with_changes(table: Mapping[str, Any], place: str) -> Iterator[tuple[Mapping[str, Any], str]]:
+    """A comparison's base, and then the base with each of its changes."""
+    base = dict(table)
+    if not _are_tables(changes := base.pop("changes", [])):
+        example = "changes = [{ batch_size = 1024 }, { layers = 32 }]"
+        raise InputError(f"{place}: its changes are no list of tables. Write {example}.")
+    yield base, place
+    for number, change in enumerate(changes, 1):
+        yield {**base, **change}, f"{place}, change {number}"
 
 
 def _by_axis(table: Mapping[str, Any], axes: Mapping[str, Axis], place: str) -> dict[str, Any]:

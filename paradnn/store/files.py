@@ -19,6 +19,10 @@ def encode(line: Header | Record) -> bytes:
     return line.model_dump_json(exclude_none=True, exclude_defaults=terse).encode() + b"\n"
 
 
+def encode_file(header: Header, records: Iterable[Record]) -> bytes:
+    return b"".join([encode(header), *map(encode, records)])
+
+
 def new_file_name() -> str:
     """Unique, and sorting after this process's earlier ones, which keeps platforms in order."""
     second = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
@@ -40,7 +44,7 @@ def write_closed(
 ) -> Path:
     """Add a finished results file to a folder."""
     path = folder / new_file_name()
-    write_whole(path, b"".join([encode(header), *map(encode, records)]), make_parents)
+    write_whole(path, encode_file(header, records), make_parents)
     return path
 
 

@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from paradnn.costs.operations import Kind
-from paradnn.costs.seconds import Parts, Speeds, is_explained, step_parts
+from paradnn.costs.seconds import EXPLAINED_WITHIN, UNEXPLAINED, Parts, Speeds, step_parts
 from paradnn.store.records import Record
 
 # The kinds of a profile that the cost model has no operations for.
@@ -56,8 +56,12 @@ def by_model(record: Record, step_seconds: float, speeds: Speeds, parts: Parts) 
     seconds: dict[str, float] = defaultdict(float)
     for kind, flops, moved, launches in record.work:
         seconds[str(kind)] += speeds.seconds(flops, moved, launches)
-    found = _explanation(seconds, parts.total, step_seconds, Source.MODEL)
-    return found._replace(bound=parts.bound(step_seconds))
+    bound = parts.bound(step_seconds)
+    # A model that is so far off says nothing of where the time goes.
+    found = _explanation(
+        {} if bound == UNEXPLAINED else seconds, parts.total, step_seconds, Source.MODEL
+    )
+    return found._replace(bound=bound)
 
 
 def by_profile(profiled: Profiled, speeds: Speeds | None) -> Explanation:
@@ -87,9 +91,9 @@ def by_similar_profile(
     seconds |= {kind: own for kind, own in here.items() if kind not in there}
     total = sum(seconds.values())
     found = _explanation(seconds, total, step_seconds, Source.SIMILAR_PROFILE)
-    is_near = is_explained(total, step_seconds)
+    is_near = total * EXPLAINED_WITHIN >= step_seconds
     return found._replace(
-        bound=_bound_of_largest(seconds, record, speeds) if is_near else "unexplained"
+        bound=_bound_of_largest(seconds, record, speeds) if is_near else UNEXPLAINED
     )
 
 
@@ -106,7 +110,7 @@ def _explanation(
     seconds: Mapping[str, float], total: float, step_seconds: float, source: Source
 ) -> Explanation:
     unexplained = max(1 - total / step_seconds, 0)
-    if not (seconds and is_explained(total, step_seconds)):
+    if not seconds:
         return Explanation(None, None, None, source.value, unexplained)
     kind = max(seconds, key=seconds.__getitem__)
     share = seconds[kind] / max(total, step_seconds)

@@ -71,7 +71,7 @@ def short_cause(row: Mapping[str, Any]) -> str:
     if not isinstance(row["slowest_kind"], str):
         return f"not profiled, {unexplained}"
     cause = f"{_SUBJECTS[row['slowest_kind']]} {row['slowest_kind_share']:.0%}"
-    if row["cause_source"] == Source.MODEL:
+    if row["cause_source"] == Source.MODEL or row["bound"] == "unexplained":
         return f"{cause} (modelled, {unexplained})"
     return cause if row["cause_source"] == Source.PROFILE else f"{cause} (by a similar variant)"
 

@@ -1,0 +1,85 @@
+"""How long it takes to measure a variant: tracing, compiling, filling its arrays and stepping.
+
+`benchmarks/wall_time.py` fits the constants of compiling, on two cores.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from paradnn.costs.operations import ForwardPass, Kind
+from paradnn.costs.step import held_bytes
+from paradnn.spec.ladder import Outcome, climb
+from paradnn.spec.variant import Key, Variant
+from paradnn.stats import FEWEST_SAMPLES, SAMPLING_SECONDS
+
+
+class Compiling(NamedTuple):
+    """Seconds for any step and for each thing in it, or else the numbers of those things."""
+
+    steps: float
+    # Arrays of weights, and distinct shapes. Training has three passes over each.
+    arrays: float
+    matmuls: float
+    convolutions: float
+
+    @classmethod
+    def of(cls, variant: Variant, forward: ForwardPass) -> "Compiling":
+        passes = 3 if variant["mode"] == "train" else 1
+        shapes = {(each.kind, each.shape) for each in forward.operations if each.shape}
+        convolutions = sum(kind == Kind.CONVOLUTION for kind, _ in shapes)
+        arrays = sum(each.arrays for each in forward.held)
+        return cls(1, passes * arrays, passes * (len(shapes) - convolutions), passes * convolutions)
+
+
+# Nothing is known of a TPU's compiler but that it takes about as long as a GPU's.
+COMPILING = {"cpu": Compiling(0.3, 0.003, 0.05, 0.07), "gpu": Compiling(0.5, 0.005, 0.1, 0.1)}
+# A real GPU also tries several kernels for each shape. This is from three records of an H200.
+AUTOTUNING_SECONDS = 0.25
+FILLED_BYTES_PER_SECOND = 0.6e9
+# Freeing the last variant, storing a record, and now and then the noise variant.
+OTHER_SECONDS = 0.6
+# A step's median settles after about this long, and this many more samples.
+SETTLING_SECONDS, SETTLING_SAMPLES = 0.9, 12
+# For a model whose operations are unknown.
+GUESSED_SECONDS = 6.0
+
+
+class Expected(NamedTuple):
+    """`outcome` is the step time, or the status of a failure. None is unknown."""
+
+    variant: Variant
+    outcome: Outcome
+    seconds: float
+
+
+def expect(variant: Variant, forward: ForwardPass | None, step: Outcome, backend: str) -> Expected:
+    if isinstance(step, str):
+        return Expected(variant, step, OTHER_SECONDS)
+    if forward is None or step is None:
+        return Expected(variant, None, GUESSED_SECONDS)
+    counts = Compiling.of(variant, forward)
+    costs = COMPILING["cpu" if backend == "cpu" else "gpu"]
+    seconds = sum(count * cost for count, cost in zip(counts, costs, strict=True))
+    if backend == "gpu":
+        seconds += AUTOTUNING_SECONDS * (counts.matmuls + counts.convolutions)
+    seconds += held_bytes(variant, forward) * variant.device_count / FILLED_BYTES_PER_SECOND
+    sampling = min(SETTLING_SECONDS + SETTLING_SAMPLES * step, SAMPLING_SECONDS + step / 2)
+    stepping = step + max(sampling, FEWEST_SAMPLES * step)
+    return Expected(variant, step, seconds + stepping + OTHER_SECONDS)
+
+
+def climbed(rungs: Sequence[Expected]) -> Iterator[Expected]:
+    """The rungs of some ladders that a run would get to, in the order given."""
+    ladders: dict[Key, list[Variant]] = {}
+    for each in sorted(rungs, key=lambda each: each.variant["batch_size"]):
+        ladders.setdefault(each.variant.having(batch_size=None).key, []).append(each.variant)
+    outcomes, reached = {each.variant.key: each.outcome for each in rungs}, set[Key]()
+
+    def outcome_of(rung: Variant) -> Outcome:
+        reached.add(rung.key)
+        # A step of unknown length is stepped over, like any failure that ends no climb.
+        return outcomes[rung.key] or "unknown"
+
+    for ladder in ladders.values():
+        climb(ladder, outcome_of)
+    return (each for each in rungs if each.variant.key in reached)

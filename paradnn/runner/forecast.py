@@ -1,0 +1,70 @@
+"""How long a run expects to take, before it has timed a variant."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from statistics import median
+
+from paradnn.costs.closed_forms import closed_form
+from paradnn.estimation import wall_time
+from paradnn.estimation.wall_time import Expected
+from paradnn.runner.calibration import Calibration
+from paradnn.runner.pruning import Pruner
+from paradnn.runner.request import Request
+from paradnn.spec.ladder import Outcome
+from paradnn.spec.variant import Key, Variant
+from paradnn.store.platforms import Platform
+from paradnn.units import rough_duration
+
+# A step usually takes this many times as long as its work would at the ceilings.
+USUAL_SLOWDOWN = 1.5
+# Every prefix of a large sweep is a fair sample, so this many stand for the rest.
+MOST_COUNTED = 400
+
+
+def forecast(
+    variants: Sequence[Variant],
+    pending: set[Key],
+    request: Request,
+    calibration: Calibration,
+    platform: Platform,
+    pruner: Pruner,
+) -> str:
+    """For the `pending` ones of `variants`. A ladder's recorded rungs tell how far it will go."""
+
+    def expected(variant: Variant) -> Expected:
+        if variant.key not in pending:
+            record = platform.records[variant.key]
+            return Expected(variant, median(record.samples) if record.samples else record.status, 0)
+        costs, failure = closed_form(variant), pruner.rule_out(variant)
+        if failure:
+            return Expected(variant, failure.status, 0)
+        step: Outcome = USUAL_SLOWDOWN * calibration.speeds(variant).device_seconds(costs.work)
+        found = wall_time.expect(variant, costs.forward, step, str(calibration.device.backend))
+        return found._replace(seconds=min(found.seconds, request.budget.limit))
+
+    to_do = [variant for variant in variants if variant.key in pending]
+    if request.has_ladders:
+        reached = wall_time.climbed(list(map(expected, variants)))
+        counted = [each for each in reached if each.variant.key in pending]
+        return _sentence(counted, len(counted), request)
+    return _sentence(list(map(expected, to_do[:MOST_COUNTED])), len(to_do), request)
+
+
+def _sentence(counted: list[Expected], total: int, request: Request) -> str:
+    budget, rounds = request.budget, request.rounds
+    seconds = [each.seconds * rounds for each in counted]
+    whole = sum(seconds) * total / max(len(counted), 1)
+    text = f"It should take about {rough_duration(whole + budget.reserve)}"
+    text += " on one worker." if request.cluster else "."
+    if any(each.outcome is None for each in counted):
+        text += " That is a rough guess, since some models have yet to be traced."
+    left = budget.left() / budget.part
+    if math.isinf(left) or request.cluster:
+        return text
+    if whole <= left:
+        return f"{text} The budget covers all of it."
+    ends = itertools.accumulate(itertools.islice(itertools.cycle(seconds), total))
+    covered = sum(end <= left for end in ends)
+    share = f"{covered:,} of {total:,} variants ({covered / total:.0%})"
+    return f"{text} The budget covers about {share}, and the same command resumes."
