@@ -193,10 +193,11 @@ def _memory_bound(subject: Subject) -> Iterator[Evidence]:
     if found.outcome == Outcome.HOLDS and (rows["bound"] == "memory").mean() < MANY:
         found = found._replace(outcome=Outcome.INCONCLUSIVE, doubt=Doubt.FEW_ARE_MEMORY_BOUND)
     yield found
-    if len(cnns := subject.of("cnn")):
-        bounded = int((cnns["bound"] == "memory").sum())
-        outcome = Outcome.HOLDS if bounded else Outcome.INCONCLUSIVE
-        yield Evidence(Claim.MEMORY_OF_CNNS, outcome, None, (bounded, len(cnns) - bounded), True)
+    cnns = subject.of("cnn")
+    bounded = int((cnns["bound"] == "memory").sum())
+    outcome = Outcome.HOLDS if bounded else Outcome.INCONCLUSIVE
+    counts = (bounded, len(cnns) - bounded) if len(cnns) else None
+    yield Evidence(Claim.MEMORY_OF_CNNS, outcome, counts=counts, is_detail=True)
 
 
 def _input_feed(subject: Subject) -> Iterator[Evidence]:

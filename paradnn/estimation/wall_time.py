@@ -14,9 +14,8 @@ from paradnn.stats import FEWEST_SAMPLES, SAMPLING_SECONDS
 
 
 class Compiling(NamedTuple):
-    """Seconds for any step and for each thing in it, or else the numbers of those things."""
+    """The numbers of things in a step that take time to compile, or else the seconds for each."""
 
-    steps: float
     # Arrays of weights, and distinct shapes. Training has three passes over each.
     arrays: float
     matmuls: float
@@ -28,11 +27,11 @@ class Compiling(NamedTuple):
         shapes = {(each.kind, each.shape) for each in forward.operations if each.shape}
         convolutions = sum(kind == Kind.CONVOLUTION for kind, _ in shapes)
         arrays = sum(each.arrays for each in forward.held)
-        return cls(1, passes * arrays, passes * (len(shapes) - convolutions), passes * convolutions)
+        return cls(passes * arrays, passes * (len(shapes) - convolutions), passes * convolutions)
 
 
 # Nothing is known of a TPU's compiler but that it takes about as long as a GPU's.
-COMPILING = {"cpu": Compiling(0.3, 0.003, 0.05, 0.07), "gpu": Compiling(0.5, 0.005, 0.1, 0.1)}
+COMPILING = {"cpu": Compiling(0.001, 0.094, 0.12), "gpu": Compiling(0.0048, 0.134, 0.176)}
 # A real GPU also tries several kernels for each shape. This is from three records of an H200.
 AUTOTUNING_SECONDS = 0.25
 FILLED_BYTES_PER_SECOND = 0.6e9

@@ -12,7 +12,7 @@ from paradnn.units import counted
 
 FOUND = {
     "batch-and-width": "Larger batches and wider layers raise an accelerator's utilisation.",
-    "depth": "More layers do not raise it.",
+    "depth": "More layers do not raise utilisation.",
     "cnn-utilisation": "CNNs use more of the peak than fully connected or recurrent models.",
     "memory-bound": "Memory bandwidth limits many models, some CNNs too.",
     "input-feed": "Feeding batches from the host costs a fast model much of its step.",
@@ -146,8 +146,8 @@ def _sentences(test: Test) -> Iterator[str]:
             yield from _board_and_chip(evidence, test.chips)
         elif evidence.counts:
             yield _COUNTS[evidence.claim][1].format(*evidence.counts)
-        elif not evidence.is_detail:
-            yield f"No pair of variants tests this part: {label_of(evidence.claim)}."
+        else:
+            yield f"These runs do not test this part: {label_of(evidence.claim)}."
         if evidence.doubt:
             yield _DOUBTS[evidence.doubt]
     if test.outcome != Outcome.HOLDS:
