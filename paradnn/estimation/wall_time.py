@@ -3,12 +3,13 @@
 `benchmarks/wall_time.py` fits the constants of compiling, on two cores.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from paradnn.costs.operations import ForwardPass, Kind
 from paradnn.costs.step import held_bytes
-from paradnn.spec.ladder import Outcome, climb
+from paradnn.spec.ladder import LONGEST_STEP_SECONDS, End, Outcome, climb
 from paradnn.spec.variant import Key, Variant
 from paradnn.stats import FEWEST_SAMPLES, SAMPLING_SECONDS
 
@@ -39,6 +40,8 @@ FILLED_BYTES_PER_SECOND = 0.6e9
 OTHER_SECONDS = 0.6
 # A step's median settles after about this long, and this many more samples.
 SETTLING_SECONDS, SETTLING_SAMPLES = 0.9, 12
+# Where the model sees no gain from a larger batch, a real step often has one, or noise feigns it.
+CHANCE_TO_CLIMB_ON = 0.5
 # For a model whose operations are unknown.
 GUESSED_SECONDS = 6.0
 
@@ -67,18 +70,24 @@ def expect(variant: Variant, forward: ForwardPass | None, step: Outcome, backend
     return Expected(variant, step, seconds + stepping + OTHER_SECONDS)
 
 
-def climbed(rungs: Sequence[Expected]) -> Iterator[Expected]:
-    """The rungs of some ladders that a run would get to, in the order given."""
+def climbed(rungs: Sequence[Expected]) -> list[Expected]:
+    """The rungs of some ladders that a run may get to, with their seconds weighted by the chance."""
     ladders: dict[Key, list[Variant]] = {}
     for each in sorted(rungs, key=lambda each: each.variant["batch_size"]):
         ladders.setdefault(each.variant.having(batch_size=None).key, []).append(each.variant)
-    outcomes, reached = {each.variant.key: each.outcome for each in rungs}, set[Key]()
+    outcomes, chances = {each.variant.key: each.outcome for each in rungs}, dict[Key, float]()
 
     def outcome_of(rung: Variant) -> Outcome:
-        reached.add(rung.key)
+        chances[rung.key] = 1
         # A step of unknown length is stepped over, like any failure that ends no climb.
         return outcomes[rung.key] or "unknown"
 
     for ladder in ladders.values():
-        climb(ladder, outcome_of)
-    return (each for each in rungs if each.variant.key in reached)
+        end = climb(ladder, outcome_of)
+        for last, following in itertools.pairwise(ladder):
+            step = outcomes[last.key]
+            is_short = isinstance(step, float) and step < LONGEST_STEP_SECONDS
+            if end == End.PLATEAU and is_short and last.key in chances:
+                chances.setdefault(following.key, CHANCE_TO_CLIMB_ON * chances[last.key])
+    reached = (each for each in rungs if each.variant.key in chances)
+    return [each._replace(seconds=each.seconds * chances[each.variant.key]) for each in reached]

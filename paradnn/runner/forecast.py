@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from statistics import median
+from typing import NamedTuple
 
 from paradnn.costs.closed_forms import closed_form
 from paradnn.estimation import wall_time
@@ -14,12 +15,18 @@ from paradnn.runner.request import Request
 from paradnn.spec.ladder import Outcome
 from paradnn.spec.variant import Key, Variant
 from paradnn.store.platforms import Platform
-from paradnn.units import rough_duration
+from paradnn.units import counted, rough_duration
 
 # A step usually takes this many times as long as its work would at the ceilings.
 USUAL_SLOWDOWN = 1.5
 # Every prefix of a large sweep is a fair sample, so this many stand for the rest.
 MOST_COUNTED = 400
+
+
+class Forecast(NamedTuple):
+    # From the command's start to its end, within the budget.
+    seconds: float
+    sentence: str
 
 
 def forecast(
@@ -29,7 +36,7 @@ def forecast(
     calibration: Calibration,
     platform: Platform,
     pruner: Pruner,
-) -> str:
+) -> Forecast:
     """For the `pending` ones of `variants`. A ladder's recorded rungs tell how far it will go."""
 
     def expected(variant: Variant) -> Expected:
@@ -46,25 +53,28 @@ def forecast(
     to_do = [variant for variant in variants if variant.key in pending]
     if request.has_ladders:
         reached = wall_time.climbed(list(map(expected, variants)))
-        counted = [each for each in reached if each.variant.key in pending]
-        return _sentence(counted, len(counted), request)
-    return _sentence(list(map(expected, to_do[:MOST_COUNTED])), len(to_do), request)
+        sample = [each for each in reached if each.variant.key in pending]
+        return _summed(sample, len(sample), request)
+    return _summed(list(map(expected, to_do[:MOST_COUNTED])), len(to_do), request)
 
 
-def _sentence(counted: list[Expected], total: int, request: Request) -> str:
-    budget, rounds = request.budget, request.rounds
-    seconds = [each.seconds * rounds for each in counted]
-    whole = sum(seconds) * total / max(len(counted), 1)
-    text = f"It should take about {rough_duration(whole + budget.reserve)}"
-    text += " on one worker." if request.cluster else "."
-    if any(each.outcome is None for each in counted):
-        text += " That is a rough guess, since some models have yet to be traced."
-    left = budget.left() / budget.part
-    if math.isinf(left) or request.cluster:
-        return text
-    if whole <= left:
-        return f"{text} The budget covers all of it."
-    ends = itertools.accumulate(itertools.islice(itertools.cycle(seconds), total))
-    covered = sum(end <= left for end in ends)
-    share = f"{covered:,} of {total:,} variants ({covered / total:.0%})"
-    return f"{text} The budget covers about {share}, and the same command resumes."
+def _summed(sample: list[Expected], total: int, request: Request) -> Forecast:
+    budget = request.budget
+    seconds = [each.seconds * request.rounds for each in sample]
+    measuring = sum(seconds) * total / max(len(sample), 1)
+    whole = budget.clock() - budget.started + measuring + budget.reserve
+    sentences = [f"It should take about {rough_duration(whole)}"]
+    sentences[0] += " on one worker." if request.cluster else "."
+    if any(each.outcome is None for each in sample):
+        sentences.append("That is a rough guess, since some models have yet to be traced.")
+    left = budget.left() + (1 - budget.part) * (budget.total or 0)
+    if budget.total and not request.cluster:
+        ends = itertools.accumulate(itertools.islice(itertools.cycle(seconds), total))
+        covered = sum(end <= left for end in ends)
+        sentences.append(
+            "The budget covers all of it."
+            if covered == total
+            else f"The budget covers about {covered:,} of {counted(total, 'variant')} "
+            f"({covered / total:.0%}), and the same command resumes."
+        )
+    return Forecast(min(whole, budget.total or math.inf), " ".join(sentences))

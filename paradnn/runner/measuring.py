@@ -151,10 +151,7 @@ class Measurer:
         """The measurement is stored whatever becomes of its profile, even on Ctrl-C."""
         try:
             if record.status == "ok" and self._may_profile:
-                left = self._run.still_to_measure() + len(self._taken) - 1
-                record = record.having(
-                    profile=self._run.profiler.shares(self._worker, record, left)
-                )
+                record = record.having(profile=self._run.profiler.shares(self._worker, record))
         finally:
             self._run.store(record)
 

@@ -41,9 +41,6 @@ class PlatformRun:
         self.round, self.has_stored = 1, False
         self.fallback = KernelFallback(display.announce, self._failed_kernels())
         self.autotune_cache = self._new_autotune_cache()
-        self.profiler = Profiler(
-            self.platform, request.budget, request.has_ladders, display.announce
-        )
         # How many workers were lost while they ran each variant.
         self.lost_workers: Counter[Key] = Counter()
 
@@ -69,9 +66,11 @@ class PlatformRun:
             self._ladders = LadderQueue(self.variants, pending, self.platform, display.drop)
         self.queue = self._first_queue(pending)
         self._introduce(len(self.variants) - len(pending))
-        if self.still_to_measure():
-            known = self.calibration, self.platform, self.pruner
-            display.announce(forecast(self.variants, again, request, *known))
+        known = self.calibration, self.platform, self.pruner
+        expected = forecast(self.variants, again, request, *known)
+        if self._still_to_measure():
+            display.announce(expected.sentence)
+        self.profiler = Profiler(self.platform, request, expected.seconds, display.announce)
 
     def _failed_kernels(self) -> dict[str, str]:
         """A resumed run goes on without them, so that its variants are timed alike."""
@@ -120,7 +119,7 @@ class PlatformRun:
             )
         if self.request.overlap and device.backend == "cpu":
             self.display.announce("--overlap is ignored on a CPU, whose steps need its cores.")
-        self.display.expect(self.still_to_measure(), self.request.budget.left)
+        self.display.expect(self._still_to_measure(), self.request.budget.left)
 
     @property
     def last_round(self) -> int:
@@ -141,7 +140,7 @@ class PlatformRun:
         if record.role == "variant" and self.round == 1:
             self.pruner.learn(record)
 
-    def still_to_measure(self) -> int:
+    def _still_to_measure(self) -> int:
         """The most variants that the first round has yet to hand out."""
         return self._ladders.unmeasured() if self._ladders is not None else len(self.queue)
 

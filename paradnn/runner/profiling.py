@@ -5,7 +5,7 @@ from collections.abc import Callable
 from statistics import median, quantiles
 
 from paradnn.protocol import Failure, ProfileLast
-from paradnn.runner.budget import Budget
+from paradnn.runner.request import Request
 from paradnn.store.platforms import Platform
 from paradnn.store.records import Record
 from paradnn.workers.base import Worker, WorkerLost
@@ -16,8 +16,8 @@ MOST_CALLS = 10
 # Starting the profiler, and reading its trace and the program's text.
 FIXED_SECONDS = 0.3
 TIME_LIMIT = 60
-# A variant is taken to last at least this long, which tells how long the run will at least be.
-LEAST_VARIANT_SECONDS = 2.0
+# The run is taken to last at least this share of its forecast.
+SURE_SHARE_OF_FORECAST = 0.7
 
 
 class Profiler:
@@ -27,19 +27,21 @@ class Profiler:
     """
 
     def __init__(
-        self, platform: Platform, budget: Budget, has_ladders: bool, announce: Callable[[str], None]
+        self, platform: Platform, request: Request, forecast: float, announce: Callable[[str], None]
     ) -> None:
-        self._platform, self._budget, self._announce = platform, budget, announce
-        self._has_ladders, self._spent = has_ladders, 0.0
+        """`forecast` is the seconds that the run expects to take."""
+        self._platform, self._budget, self._announce = platform, request.budget, announce
+        self._has_ladders, self._spent = request.has_ladders, 0.0
+        self._least_run_seconds = SURE_SHARE_OF_FORECAST * forecast
         self._lock = threading.Lock()
         self.has_failed = False
 
-    def shares(self, worker: Worker, record: Record, variants_left: int) -> dict[str, float]:
+    def shares(self, worker: Worker, record: Record) -> dict[str, float]:
         """The profile of the step that the worker still holds, or nothing. It never raises."""
         call = median(record.samples) * record.steps_per_call
         calls = min(max(int(PROFILED_SECONDS / call), 1), MOST_CALLS)
         cost = FIXED_SECONDS + call * (calls + (calls > 1))
-        is_due = self._is_wanted(record) and self._can_afford(cost, variants_left)
+        is_due = self._is_wanted(record) and self._can_afford(cost)
         start = self._budget.clock()
         try:
             return worker.call(ProfileLast(calls if is_due else 0, call), TIME_LIMIT + cost)
@@ -51,10 +53,9 @@ class Profiler:
             with self._lock:
                 self._spent += self._budget.clock() - start if is_due else 0
 
-    def _can_afford(self, seconds: float, variants_left: int) -> bool:
+    def _can_afford(self, seconds: float) -> bool:
         budget = self._budget
-        ahead = min(variants_left * LEAST_VARIANT_SECONDS, budget.left())
-        allowed = SHARE_OF_RUN * (budget.clock() - budget.started + ahead)
+        allowed = SHARE_OF_RUN * max(budget.clock() - budget.started, self._least_run_seconds)
         return self._spent + seconds <= allowed and seconds < budget.left()
 
     def _is_wanted(self, record: Record) -> bool:
