@@ -22,7 +22,8 @@ def test_the_notebook_runs_through(monkeypatch):
     )
     notebook = nbformat.read(CHECKOUT / "notebooks/paradnn.ipynb", as_version=4)
     (wheel,) = Path().glob("*.whl")
-    notebook.cells[1].source += f"\nSOURCE, SWEEP, BUDGET = './{wheel}', 'quick', '40s'"
+    notebook.cells[1].source += "\nSWEEP, BUDGET = 'quick', '60s'"
+    notebook.cells[2].source = notebook.cells[2].source.replace('= ""', f"= './{wheel}'")
     notebook.cells.append(
         nbformat.v4.new_code_cell("assert 'jax' not in sys.modules and not problems")
     )
@@ -31,7 +32,7 @@ def test_the_notebook_runs_through(monkeypatch):
     assert shown.count("<iframe") == 2
     assert " failed (ended)" in shown
     assert "the speed of" in shown
-    # A budget of 40 s may or may not finish the sweep.
+    # A budget of 60 s may or may not finish the sweep.
     assert "fit to share" in shown or "not fit to be a reference run" in shown
     with zipfile.ZipFile("quick.zip") as archive:
         assert "report/index.html" in archive.namelist()

@@ -9,6 +9,7 @@ from helpers import FC, cli, stored, target_for, variant, write_sweep
 
 import paradnn
 from paradnn.costs.closed_forms import forward_pass
+from paradnn.costs.totals import Costs
 from paradnn.costs.tuning import CANDIDATES, Tuned, main_kind
 from paradnn.engine import formulations
 from paradnn.engine.formulations.attention import attention
@@ -16,7 +17,7 @@ from paradnn.engine.formulations.rule import Formulation
 from paradnn.engine.step.compiling import trace
 from paradnn.engine.tuning import probes, trial
 from paradnn.families.layers import Attention
-from paradnn.protocol import Entrant, Failure, Job, TimeCandidates, Trial
+from paradnn.protocol import Entrant, Failure, Job, StepInfo, TimeCandidates, Trial
 from paradnn.runner.tuning import choose
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause
@@ -129,6 +130,18 @@ def test_a_probe_that_ends_the_worker_leaves_the_default_and_is_not_cached(xeon)
     xeon.trial = working
     run(CNN | {"dtype": "bfloat16"}, out="other")
     assert [job.winners[Tuned.CONVOLUTION] for job in xeon.jobs] == ["eigen-convolution", "onednn"]
+
+
+def test_a_winner_that_fails_on_a_real_step_costs_no_variant(xeon):
+    def outcome(of):
+        if "onednn" in xeon.jobs[-1].without:
+            return 0.01
+        return Failure(
+            Cause.CRASH, "illegal instruction", StepInfo(Costs(), formulations=("onednn",))
+        )
+
+    xeon.outcome = outcome
+    assert list(run(CNN).loc[0, ["status", "warnings"]]) == ["ok", "kernel_failed"]
 
 
 def test_a_gpus_attention_kernel_is_a_candidate_like_any_other(fake):

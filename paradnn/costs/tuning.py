@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
-from paradnn.costs.attention import CUDNN, PALLAS
+from paradnn.costs.attention import CUDNN, KERNELS, PALLAS
 from paradnn.costs.operations import Kind, Operation
 
 
@@ -30,6 +30,8 @@ class Tuned(StrEnum):
 XLA = "xla"
 ONEDNN, SPLIT_MATVEC = "onednn", "split-matvec"
 EIGEN_MATMUL, EIGEN_CONVOLUTION = "eigen-matmul", "eigen-convolution"
+# These call a library that may fail on some software or shape. A step then goes without.
+FALLIBLE = KERNELS | {ONEDNN}
 
 # By backend. The first candidate is the default, which another has to beat beyond the noise.
 CANDIDATES: dict[str, dict[Tuned, tuple[str, ...]]] = {

@@ -71,7 +71,7 @@ def expect(variant: Variant, forward: ForwardPass | None, step: Outcome, backend
 
 
 def climbed(rungs: Sequence[Expected]) -> list[Expected]:
-    """The rungs of some ladders that a run may get to, with their seconds weighted by the chance."""
+    """The rungs that a run may get to, with their seconds weighted by the chance of that."""
     ladders: dict[Key, list[Variant]] = {}
     for each in sorted(rungs, key=lambda each: each.variant["batch_size"]):
         ladders.setdefault(each.variant.having(batch_size=None).key, []).append(each.variant)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from paradnn.costs.attention import KERNELS
+from paradnn.costs.tuning import FALLIBLE
 from paradnn.error_text import shorten
 from paradnn.protocol import Failure, Job, Result, Task
 from paradnn.store.records import Cause
@@ -36,7 +36,7 @@ class KernelFallback:
         try:
             result: Result = worker.call(replace(given, job=job), seconds)
         except Failure as failure:
-            used = KERNELS.intersection(failure.step.formulations if failure.step else ())
+            used = FALLIBLE.intersection(failure.step.formulations if failure.step else ())
             if not used or failure.cause not in _MAYBE_A_KERNELS:
                 raise
             job = replace(job, without=(*job.without, *used))
@@ -50,6 +50,6 @@ class KernelFallback:
         for name in sorted(kernels):
             self.failed[name] = error
             self._announce(
-                f"The kernel {name} fails here, so attention runs without it and may be slower. "
+                f"The kernel {name} fails here, so steps run without it and may be slower. "
                 f"The error was: {error}"
             )

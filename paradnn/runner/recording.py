@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from paradnn.costs.attention import KERNELS
 from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.operations import Kind
 from paradnn.error_text import shorten
@@ -50,7 +51,11 @@ def make_record(
         call_seconds=step.call_seconds,
         formulations=list(step.formulations),
         tuned_for=step.tuned_for,
-        failed_kernels=dict(failed_kernels or {}) if has_attention else {},
+        failed_kernels={
+            name: error
+            for name, error in (failed_kernels or {}).items()
+            if has_attention or name not in KERNELS
+        },
         resident_samples=measurement.resident_samples,
         conditions=measurement.conditions,
         finite=measurement.finite,

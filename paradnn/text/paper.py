@@ -136,9 +136,10 @@ def _sentences(test: Test) -> Iterator[str]:
         yield f"On {platforms_of(test)}, this {'is ' if is_open else ''}{test.outcome}."
     else:
         agreement = {Outcome.HOLDS: "agrees", Outcome.DOES_NOT_HOLD: "disagrees"}
+        is_cpu = test.platforms[0].header.device.backend == "cpu"
         yield (
-            f"{platforms_of(test)} is no known accelerator, so it cannot settle this. "
-            f"Its own result {agreement.get(test.outcome, 'is inconclusive')}."
+            f"{platforms_of(test)} is {'a CPU' if is_cpu else 'no known accelerator'}, so it cannot "
+            f"settle this. Its own result {agreement.get(test.outcome, 'is inconclusive')}."
         )
     for evidence in test.evidence:
         if evidence.effect:

@@ -48,8 +48,8 @@ ADVICE: dict[str, str] = {
         "speed and not the device's. Use --loop auto, a batch on the device, or a larger one."
     ),
     WarningName.KERNEL_FAILED: (
-        "A library's attention kernel failed on this software, so the step ran without it and "
-        "may be slower than the device can be. Upgrade jax with its cuDNN or libtpu."
+        "A library's kernel failed on this software, so the step ran without it and "
+        "may be slower than the device can be. Upgrade jax, with any cuDNN or libtpu."
     ),
     WarningName.SLOWER_PRECISION: (
         "On this device, a probe of this kind of step was faster in float32 than in these 16 "
