@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +85,9 @@ def run_job(name: str, device: str, budget: str | None) -> None:
             resume_from=sorted(KAGGLE_INPUT.rglob(jobs.JOB_RESULTS)),
         )
         outcome = jobs.Outcome(unmeasured=sum(table.attrs["unmeasured"].values()))
-    except ParadnnError as error:
-        outcome = jobs.Outcome(error=str(error))
+    except Exception as error:
+        is_ours = isinstance(error, ParadnnError)
+        outcome = jobs.Outcome(error=str(error) if is_ours else traceback.format_exc(limit=-3))
         raise
     finally:
         has_ended.set()

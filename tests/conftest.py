@@ -30,6 +30,8 @@ os.environ["XDG_STATE_HOME"] = str(Path(tempfile.gettempdir(), "paradnn-tests"))
 import jax
 
 jax.devices()
+# As in a worker, where it makes tracing a quarter faster.
+jax.config.update("jax_traceback_in_locations_limit", 0)
 del os.environ["JAX_NUM_CPU_DEVICES"]
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)

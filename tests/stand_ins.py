@@ -117,6 +117,8 @@ if arguments[0] == "exec":
     os.chdir(machine)
     code = open(arguments[arguments.index("-f") + 1]).read()
     exec(open("exec.py").read())
+if arguments[0] == "stop":
+    print("not found." if os.path.exists(machine + "/forgotten") else "Session terminated.")
 if arguments[0] == "download":
     if not os.path.exists(source := arguments[-2].replace("/content", machine)):
         sys.exit("[colab] Download failed")

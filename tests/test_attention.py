@@ -58,6 +58,7 @@ def test_each_device_gets_its_form(backend, capability, dtype, length, head, exp
     ],
     ids=["whole blocks", "a padded block", "pallas"],
 )
+@pytest.mark.slow
 def test_values_and_gradients_equal_those_of_jaxs_own_attention(attend, length, causal):
     random = np.random.default_rng(0)
     *arrays, weights = (random.normal(size=(2, length, n, 16)).astype("f") for n in (4, 2, 2, 4))
@@ -72,6 +73,7 @@ def test_values_and_gradients_equal_those_of_jaxs_own_attention(attend, length, 
         np.testing.assert_allclose(own, other, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_a_long_sequence_never_holds_all_its_scores():
     of = variant("transformer", 1, 16, 2, 4096, 8, True, 1)
     blocked, plain = (compile_program(trace(Job(of, formulations=on))).info for on in (True, False))
@@ -87,6 +89,7 @@ def test_a_long_sequence_never_holds_all_its_scores():
         ("llm", 1, 16, 4, 2, 8, 8, 8, 6, False, 1, 1),
     ],
 )
+@pytest.mark.slow
 def test_the_call_to_cudnn_means_what_the_plain_layer_does(sizes, monkeypatch):
     """XLA's implementation of the same JAX function stands in for cuDNN's."""
     attend = jax.nn.dot_product_attention
@@ -107,6 +110,7 @@ def test_the_call_to_cudnn_means_what_the_plain_layer_does(sizes, monkeypatch):
     ("device", "name"),
     [(None, "scattered-cache-write"), (T4, "experts-in-place"), (TPU, "experts-in-place")],
 )
+@pytest.mark.slow
 def test_each_backend_decodes_the_same_logits_and_cache(device, name):
     of = Variant.example("llm").having(dtype="float32", mode="decode", batch_size=3)
     model, used = build_model(of), set()
@@ -118,6 +122,7 @@ def test_each_backend_decodes_the_same_logits_and_cache(device, name):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_each_replica_routes_its_own_tokens():
     whole = Variant.example("llm").having(dtype="float32", mode="infer", length=5, batch_size=6)
     split, half = build_model(whole.having(devices=2)), build_model(whole.having(batch_size=3))
@@ -162,6 +167,7 @@ def test_a_kernel_is_kept_unless_it_is_to_blame_for_every_shape(fake, cause, eve
     assert {(each.status, bool(each.failed_kernels)) for each in stored("run")} == {(status, False)}
 
 
+@pytest.mark.slow
 def test_transposed_weights_give_the_same_logits():
     of = Variant.example("llm").having(
         dtype="float32", mode="infer", quantization="int8", tied=True

@@ -42,13 +42,27 @@ def test_a_profile_overrules_the_model_and_corrects_it_for_similar_variants():
     twice, trained = WIDE.having(batch_size=2000), WIDE.having(mode="train")
     records = [record(WIDE, 0.1, profile=SHARES), record(twice, 0.25), record(trained, 0.2)]
     table = paradnn.load(write_run("a", records))
-    assert list(table.loc[0, CAUSE]) == ["memory", "element-wise", 0.55, "profile", 0]
-    similar = ["memory", "element-wise", pytest.approx(0.44), "similar profile", pytest.approx(0.2)]
+    assert list(table.loc[0, CAUSE]) == ["unexplained", "element-wise", 0.55, "profile", 0]
+    similar = [
+        "unexplained",
+        "element-wise",
+        pytest.approx(0.44),
+        "similar profile",
+        pytest.approx(0.2),
+    ]
     assert list(table.loc[1, CAUSE]) == similar
     assert table["cause_source"][2] == "model"
     page = paradnn.report(write_run("b", records[:2])).read_text()
     assert "element-wise passes take 55% of the step, as measured in 1 profile" in page
     assert "matmuls take" not in page
+
+
+@pytest.mark.parametrize(("moved", "bound"), [(10**9, "memory"), (10**8, "unexplained")])
+def test_element_wise_work_is_memory_bound_only_near_the_bandwidth(moved, bound):
+    # It takes 55 ms, and 20 GB/s would move these bytes in 50 ms or in 5 ms.
+    work = (("matmul", 10**9, 1000, 1), ("element-wise", 0, moved, 1))
+    table = paradnn.load(write_run("a", [record(WIDE, 0.1, work=work, profile=SHARES)]))
+    assert table["bound"][0] == bound
 
 
 @pytest.mark.parametrize(("jax", "source"), [("1.0", "profile"), ("2.0", "model")])

@@ -134,6 +134,7 @@ def test_the_gate_names_the_one_culprit_that_the_mean_hides(changed, reason):
     assert culprits == [f"  {fc(1)}: {reason}"]
 
 
+@pytest.mark.slow
 def test_the_gate_lets_noise_through_but_not_a_small_slowdown_of_everything():
     random, failures = np.random.default_rng(0), 0
 
@@ -185,6 +186,7 @@ def test_the_tables_of_load_compare_as_their_runs_do():
         paradnn.compare(first[["platform"]], second)
 
 
+@pytest.mark.slow
 def test_differing_formulations_are_said_by_compare_and_the_report():
     small, large = (variant("fc", 1, 8, 8, 8, batch) for batch in (8, 16))
     shared = {"formulations": ["in-place-update"]}

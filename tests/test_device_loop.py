@@ -157,6 +157,7 @@ def test_the_loop_adds_no_collective(mode):
     assert bool(collectives(1)) == (mode == "train")
 
 
+@pytest.mark.slow
 def test_a_call_is_measured_on_as_many_devices_as_will_be_called(fake):
     assert set(measure_ceilings(0.05, ["float32"], [2, 4]).shared_calls) == {2, 4}
     fake.device = fake.device.having(count=4)

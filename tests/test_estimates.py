@@ -295,6 +295,7 @@ def test_a_plugin_is_estimated_and_predicted_from_the_published_fc_records():
     assert table["memory_bytes"].notna().all()
 
 
+@pytest.mark.slow
 def test_a_report_draws_estimates_apart_and_keeps_them_out_of_its_findings():
     plain, page = (paradnn.report(slow_t4(2), out=f"r{len(on)}", on=on) for on in ([], ["l4"]))
     assert plain.with_name("summary.md").read_text() == page.with_name("summary.md").read_text()

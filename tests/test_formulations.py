@@ -142,6 +142,7 @@ def test_a_recurrent_layer_infers_the_same(cell):
 
 @pytest.mark.parametrize(("name", "layer", "shape"), {case[0]: case for case in CASES}.values())
 @pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.05), ("float16", 0.01)])
+@pytest.mark.slow
 def test_in_16_bits_they_stay_close_to_float32(name, layer, shape, dtype, tolerance):
     found, expected, used = outputs_and_gradients(layer, shape, dtype)
     assert used == {name}

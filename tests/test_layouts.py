@@ -74,6 +74,7 @@ def test_four_devices_give_one_devices_loss_and_weights(family):
 
 
 @pytest.mark.parametrize(("family", "remat"), [("fc", False), ("fc", True), ("transformer", True)])
+@pytest.mark.slow
 def test_a_pipeline_does_too(family, remat):
     found = after(family, devices=4, parallelism="pipeline", microbatches=2, remat=remat)
     expected = jax.tree.map(np.array, in_stages(after(family)["params"], 4))

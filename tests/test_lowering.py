@@ -70,6 +70,7 @@ def test_a_step_lowers(family, mode, quantization, platform, cudnn):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_tpu_step_has_the_pallas_kernel(axes):
     text, used = lowered(Variant.example("llm").having(dtype="bfloat16", length=128, **axes), "tpu")
     assert used == {"pallas-attention"}

@@ -47,6 +47,7 @@ def memory(name, chip):
     return [sum(estimate_memory(chip_called(chip), v, each.forward)) for v, each in pairs]
 
 
+@pytest.mark.slow
 def test_a_traced_model_holds_its_cache():
     cache, weights = 16 * 2 * 64 * 4096 * 2048 * 2, 16 * 4 * 2048**2 * 2
     assert memory("traced-cache", "T4") == [pytest.approx(cache + weights, rel=0.05)]
@@ -60,6 +61,7 @@ def test_quantization_leaves_tables_and_an_untied_embedding_alone():
     assert embeddings["memory_bytes"].tolist() == pytest.approx([8.56e9, 16.1e6], rel=0.06)
 
 
+@pytest.mark.slow
 def test_weights_take_their_own_bytes_in_any_collection():
     weights = [4 * 32768**2] * 2 + [32 * 32768**2] * 2
     assert sorted(memory("own-weights", "h100")) == pytest.approx(weights, rel=0.01)
@@ -67,6 +69,7 @@ def test_weights_take_their_own_bytes_in_any_collection():
     assert min(memory("own-weights", "T4")) == pytest.approx(8.6e9, rel=0.1)
 
 
+@pytest.mark.slow
 def test_frozen_weights_have_no_gradient_and_no_optimizer_state():
     assert memory("lora", "h100") == [pytest.approx(0.55e9, rel=0.03)]
     assert costs("lora")[0].bytes == pytest.approx(1.05e9, rel=0.03)
@@ -95,6 +98,7 @@ def test_a_weight_with_a_custom_derivative_is_not_frozen():
     assert Count(of, replace(model, apply=apply)).frozen == {1, 2}
 
 
+@pytest.mark.slow
 def test_narrow_weights_are_read_once_as_they_are_stored():
     assert [each.bytes for each in costs("four-bit")] == pytest.approx([8.4e6, 17.3e6], rel=0.01)
     unpacked = variants("four-bit")[0].having(packed=False)

@@ -144,6 +144,7 @@ def test_two_updates_and_the_loss_match_numpy(optimizer):
 
 @pytest.mark.parametrize("family", SMALL)
 @pytest.mark.parametrize(("dtype", "short"), [("bfloat16", "bf16"), ("float16", "f16")])
+@pytest.mark.slow
 def test_every_product_forward_and_backward_is_in_16_bits(family, dtype, short):
     program = trace(Job(SMALL[family].having(dtype=dtype)))
     products = re.findall(

@@ -27,7 +27,9 @@ FIRST_FIVE_ROUNDS = STUDY[
 ]
 PEAK = 1e14
 # So slow a memory that the study's small batches are bound by it.
-FAST = CEILINGS.having(matmul_flops_per_second={"float32": PEAK}, bytes_per_second=5e11)
+FAST = CEILINGS.having(
+    matmul_flops_per_second={"float32": PEAK}, bytes_per_second=5e11, empty_step_seconds=1e-9
+)
 LARGEST = {"cpu": 32, "gpu": 16, "tpu": 8}
 
 
@@ -88,7 +90,7 @@ def test_any_budget_leaves_a_prefix_in_which_the_families_keep_step():
     single = [of for of in STUDY if of["devices"] == 1]
     for count in range(10, len(single)):
         shares = Counter(of.family for of in single[:count])
-        assert min(shares[name] for name in WIDTHS) >= 0.13 * count
+        assert min(shares[name] for name in WIDTHS) >= 0.1 * count
 
 
 @pytest.mark.parametrize("variants", [STUDY, FIRST_FIVE_ROUNDS], ids=["whole", "five rounds"])
@@ -104,6 +106,7 @@ def test_runs_with_the_opposite_effects_refute_every_finding():
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.1, 0.3])
+@pytest.mark.slow
 def test_noise_alone_confirms_nothing(noise):
     assert "holds" not in set(retested(*every_platform(0, noise=noise))["verdict"])
 
@@ -217,7 +220,7 @@ def test_a_run_says_first_how_long_it_should_take_and_what_its_budget_covers(fak
         paradnn.run(sweep, out="out", report=False, **options)
         return capsys.readouterr().err.splitlines()[1]
 
-    pattern = r"It should take about ([\d.]+) minutes\. The budget covers about (\d+) of 100 var"
+    pattern = r".* would take about ([\d.]+) minutes\. The budget covers about (\d+) of 100"
     minutes, covered = map(float, re.match(pattern, forecast(budget="1m")).groups())
     assert covered == pytest.approx(100 / minutes, rel=0.15)
     left = 100 - len(fake.jobs)

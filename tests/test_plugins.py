@@ -80,6 +80,7 @@ def own_module_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
+@pytest.mark.slow
 def test_dropout_state_several_inputs_and_a_loss_work_on_one_device_and_on_four():
     found = variants(HEAD + BUSY, rate={"from": 0.1, "to": 0.3, "step": 0.1}, kind="WIDE")
     assert [v.own_axes for v in found] == [{"rate": r, "kind": "Wide"} for r in (0.1, 0.2, 0.3)]

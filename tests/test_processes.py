@@ -18,7 +18,7 @@ from paradnn.diagnostics import accelerator
 from paradnn.engine import tasks
 from paradnn.hardware import software
 from paradnn.number_formats import DTYPES
-from paradnn.protocol import Failure, Job, Measure
+from paradnn.protocol import Failure, Job, Measure, ProfileLast
 from paradnn.runner import calibration
 from paradnn.runner.calibration import Calibration
 from paradnn.store.records import Cause
@@ -124,6 +124,17 @@ def test_a_device_that_is_not_there_fails_with_the_cause():
     message = cli("run", write_sweep(), "--device", "cuda", status=1).stderr
     assert "JAX cannot use the GPU" in message
     assert "cuda" in message
+
+
+@pytest.mark.slow
+def test_a_worker_that_holds_a_large_step_is_kept_until_that_is_profiled(monkeypatch):
+    monkeypatch.setattr(process, "MEMORY_GROWTH", -1)
+    job = Job(variant("fc", 2, 256, 256, 256, 256), sampling_seconds=0.02)
+    with ProcessWorker(plan_launch("cpu")) as worker:
+        for is_replaced in (False, True):
+            worker.call(Measure(job, may_profile=True))
+            assert worker.call(ProfileLast(2, 0.001))["products"] > 0
+            assert worker.running != is_replaced
 
 
 @pytest.mark.slow

@@ -90,6 +90,7 @@ def test_a_dense_layer_is_found_however_it_is_written(name, quantization):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_familys_outputs_stay_close_to_float32(of, quantization):
     of = of.having(quantization=quantization)
     assert 1e-4 < compare(of, build_model(of))[0] < ERRORS[quantization]

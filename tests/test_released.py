@@ -91,6 +91,7 @@ def test_a_format_2_run_exports_as_it_did(run, capsys):
 
 
 @pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2])
+@pytest.mark.slow
 def test_a_released_profile_and_probe_reach_the_report(folder):
     results = read_runs([folder / "profiled"])
     assert (len(results.profiles), len(results.probes), results.notices) == (1, 1, [])

@@ -116,6 +116,7 @@ def test_thirty_platforms_have_thirty_colours():
         ([[]], "No variant has been recorded"),
     ],
 )
+@pytest.mark.slow
 def test_thin_data_gives_a_sensible_page(runs, words):
     page = paradnn.report([write_run(f"r{n}", records) for n, records in enumerate(runs)])
     assert words in page.read_text()

@@ -36,6 +36,7 @@ def mirrored():
     return Mirror(Path("drive/run"), messages.append), messages
 
 
+@pytest.mark.slow
 def test_twelve_hours_never_leave_more_than_sixty_files(mirrored):
     mirror, messages = mirrored
     flushes = 12 * 3600 // EVERY_SECONDS

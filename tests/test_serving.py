@@ -123,6 +123,7 @@ LLM = variant("llm", 1, 16, 4, 2, 4, 8, 12, 4, False, 4, 2, 4, optimizer="moment
     ],
     ids=["decode", "prefill", "train", "dlrm"],
 )
+@pytest.mark.slow
 def test_two_devices_give_what_one_does(of, ways):
     expected = after(of)[1]
     for way in ways:

@@ -18,6 +18,7 @@ from helpers import FC, cli, record, spawn, stored, variant, wait_for, write_run
 from stand_ins import ColabProgram, KaggleServer
 
 import paradnn
+from paradnn import notebook
 from paradnn.api import submit as submitting
 from paradnn.resources import shipped_sweeps
 from paradnn.sites import cells, following
@@ -84,10 +85,10 @@ def test_a_notebook_carries_paradnn_and_the_users_files_and_is_small_enough():
     Path(own_sweep()).rename(name := 'it\'s "mine" $x.toml')
     cli("submit", name, "--to", "notebook", "--out", "mine.ipynb", "--budget", "1h30m")
     assert Path("mine.ipynb").stat().st_size < 800_000
-    nbformat.validate(notebook := nbformat.read("mine.ipynb", as_version=4))
-    exec(notebook.cells[1].source, settings := {})
+    nbformat.validate(written := nbformat.read("mine.ipynb", as_version=4))
+    exec(written.cells[1].source, settings := {})
     assert (settings["SWEEP"], settings["BUDGET"]) == (name, "1h30m")
-    files = carried(notebook.cells[2].source)
+    files = carried(written.cells[2].source)
     assert files["sweep/Net/sizes.py"] == b"CLASSES = 3"
     assert files["paradnn/version.py"] == (CHECKOUT / "paradnn/version.py").read_bytes()
     assert b"jax>=" in files["requirements.txt"]
@@ -185,10 +186,25 @@ def test_a_colab_machine_is_stopped_on_a_signal_or_else_by_the_next_command(cola
         assert "Traceback" not in command.communicate()[0]
     (colab.machine / "end").touch()
     if number == signal.SIGKILL:
-        submit("colab:T4")
+        submit("colab:L4")
     first, _, last = [each for each in colab.commands() if each[0] != "download"][:3]
     assert last == ["stop", "-s", first[2]]
     assert len(stored("run")) == 1
+
+
+def test_a_machine_that_the_client_has_forgotten_is_warned_of(colab):
+    leave(colab, [1], unmeasured=0)
+    assert "the machine is stopped" in submit("colab:T4").stderr
+    (colab.machine / "forgotten").touch()
+    assert "Check with `colab sessions`" in submit("colab:L4").stderr
+
+
+def test_a_job_that_crashes_says_so_in_its_outcome(monkeypatch):
+    monkeypatch.setenv("PARADNN_CARRIED", ".")
+    monkeypatch.setattr(notebook, "mend", lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        notebook.run_job("quick", "gpu", None)
+    assert "ZeroDivisionError" in json.loads(Path(jobs.JOB_OUTCOME).read_text())["error"]
 
 
 def test_a_damaged_list_of_jobs_is_refused(colab):
@@ -220,16 +236,16 @@ def test_the_notebook_runs_in_a_clean_environment_with_nothing_to_edit(runtime, 
     import nbclient
     import nbformat
 
-    notebook = nbformat.read(paradnn.submit(own_sweep(), to="notebook"), as_version=4)
+    written = nbformat.read(paradnn.submit(own_sweep(), to="notebook"), as_version=4)
     shutil.rmtree("models"), Path("mine.toml").unlink()
     Path("kernels/clean").mkdir(parents=True)
     argv = [str(runtime), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     Path("kernels/clean/kernel.json").write_text(json.dumps({"argv": argv, "display_name": ""}))
     monkeypatch.setenv("JUPYTER_PATH", str(Path.cwd()))
     check = "assert 'paradnn-carried-' in paradnn.__file__ and 'jax' not in sys.modules"
-    notebook.cells.append(nbformat.v4.new_code_cell(check))
-    nbclient.NotebookClient(notebook, timeout=900, kernel_name="clean").execute()
-    assert str([cell.get("outputs") for cell in notebook.cells]).count("<iframe") == 2
+    written.cells.append(nbformat.v4.new_code_cell(check))
+    nbclient.NotebookClient(written, timeout=900, kernel_name="clean").execute()
+    assert str([cell.get("outputs") for cell in written.cells]).count("<iframe") == 2
     table = paradnn.load("mine.zip")
     assert table.set_index("family")["status"].to_dict() == {"Net": "ok", "llm": "ok"}
 

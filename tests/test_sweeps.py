@@ -16,7 +16,8 @@ from paradnn.spec.order import sampled
 from paradnn.spec.sweep import read_sweep
 from paradnn.units import parse_duration
 
-PAPER = {"paper-fc": 9720, "paper-cnn": 2160, "paper-rnn": 2160}
+# Some of the study's comparisons share a variant.
+PAPER = {"paper": 259, "paper-fc": 9720, "paper-cnn": 2160, "paper-rnn": 2160}
 
 
 @pytest.mark.parametrize("name", shipped_sweeps())

@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from helpers import FC, cli, stored, target_for, variant, write_sweep
+from helpers import FC, cli, target_for, variant, write_sweep
 
 import paradnn
 from paradnn.costs.closed_forms import forward_pass
@@ -174,7 +174,7 @@ def test_a_kernel_that_its_probe_rejects_counts_as_failed(fake):
     fake.trial = timed
     table = run({"family": "transformer", **Variant.example("transformer").axes})
     assert "kernel_failed" in table["warnings"][0]
-    assert stored("out")[0].failed_kernels == {"cudnn-attention": "its results are not finite"}
+    assert (fake.jobs[0].without, set(fake.jobs[0].winners.values())) == ((), {"xla"})
 
 
 LLM = "llm", 2, 1024, 8, 4, 128, 4096, 8192, 512, False, 1, 1

@@ -124,6 +124,7 @@ def test_a_run_has_one_ratio_to_a_reference_whichever_is_named():
     assert summary("cpu-core", "v100-published")["speedup"] == pytest.approx(forth, rel=0.01)
 
 
+@pytest.mark.slow
 def test_two_imports_a_little_apart_tie_everywhere():
     for name, seconds in (("a", 1.0), ("b", 1.025)):
         rows = pd.DataFrame([fc(n).axes | {"family": "fc", "step_seconds": seconds} for n in SIZES])

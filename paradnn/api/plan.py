@@ -38,14 +38,12 @@ def plan(
     `detail`. `on` names any chip, and adds the `estimated_seconds` that measuring each variant
     would take there, compiling included. `attrs["estimated_seconds"]` is that of the whole run.
     """
-    fitted_to, timed_on = (
-        compilable_chip(fit) if fit else None,
-        find_chip(on, "--on") if on else None,
-    )
-    if fitted_to and timed_on and fitted_to != timed_on:
+    timed_on = find_chip(on, "--on") if on else None
+    if fit and timed_on and find_chip(fit, "--fit") != timed_on:
         raise InputError(
             f"--fit {fit} and --on {on} are two chips. Name the same one, or drop one."
         )
+    fitted_to = compilable_chip(fit) if fit else None
     chip = fitted_to or timed_on
     grids = open_sweep(sweep)
     variants = list(grids if sample is None else sampled(grids, sample, seed))

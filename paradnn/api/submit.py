@@ -80,7 +80,9 @@ def submit(
         clients = {name: _client(name) for name in targets if states[name].finished != digest}
         for name, state in states.items():
             announce(f"{name}: {_intention(clients.get(name), state, grids.name, time_allowed)}")
-        follower.follow(clients, known)
+        running = (name for name, state in known.states.items() if state.pending)
+        left_over = {n: _client(n) for n in running if n.startswith("colab") and n not in clients}
+        follower.follow(clients, left_over, known)
     page = report(run, out=run / "report") if read_folder(run, []) else None
     if follower.failures or page is None:
         lines = [f"{name}: {why}" for name, why in follower.failures.items()]

@@ -12,12 +12,14 @@ from enum import Enum, auto
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from packaging.version import InvalidVersion, Version
 
+from paradnn.arrays import Floats
 from paradnn.comparison import effects
 from paradnn.comparison.effects import Effect, Outcome, Pairs, along, per_flop, twins
-from paradnn.comparison.verdict import Verdict
+from paradnn.comparison.verdict import FEWEST_SHARED, Verdict
 from paradnn.hardware.chip_names import chip_called
 from paradnn.number_formats import HALF_DTYPES
 from paradnn.store.platforms import Platform
@@ -165,7 +167,7 @@ def _depth(subject: Subject) -> Iterator[Evidence]:
         found = Evidence(Claim.DEPTH, effect.is_below(MOST_DEPTH_EFFECT), effect)
         # The finding sets depth apart from the other axes. Pure noise would show no effect either.
         others = [each.effect for each in _batch_and_width(subject) if each.effect]
-        is_flat = bool(others) and all(each.speedup.verdict == Verdict.TIE for each in others)
+        is_flat = bool(others) and all(each.speedup.verdict != Verdict.FASTER for each in others)
         if is_flat and found.outcome == Outcome.HOLDS:
             found = found._replace(outcome=Outcome.INCONCLUSIVE, doubt=Doubt.NO_AXIS_MATTERS)
         yield found
@@ -186,12 +188,14 @@ def _cnn_utilisation(subject: Subject) -> Iterator[Evidence]:
 
 def _memory_bound(subject: Subject) -> Iterator[Evidence]:
     """The models that move many bytes for their FLOPs must be those that use less of the peak."""
-    rows = per_flop(subject.usual)
-    moving, computing = numbers(rows["memory_seconds"]), numbers(rows["compute_seconds"])
-    heavy, light = rows[moving > computing], rows[moving <= computing]
-    found = _claim(Claim.MEMORY, effects.nearest_in_work(heavy, light))
+    rows = per_flop(subject.usual).dropna(subset=["bytes", "bound"])
+    intensity = numbers(rows["flops"]) / numbers(rows["bytes"])
+    is_low = intensity < (np.median(intensity) if len(rows) else 0)
+    found = _claim(Claim.MEMORY, effects.nearest_in_work(rows[is_low], rows[~is_low]))
     if found.outcome == Outcome.HOLDS and (rows["bound"] == "memory").mean() < MANY:
-        found = found._replace(outcome=Outcome.INCONCLUSIVE, doubt=Doubt.FEW_ARE_MEMORY_BOUND)
+        is_refuted = (rows["bound"] == "compute").mean() > 1 - MANY
+        outcome = Outcome.DOES_NOT_HOLD if is_refuted else Outcome.INCONCLUSIVE
+        found = found._replace(outcome=outcome, doubt=Doubt.FEW_ARE_MEMORY_BOUND)
     yield found
     cnns = subject.of("cnn")
     bounded = int((cnns["bound"] == "memory").sum())
@@ -207,7 +211,17 @@ def _input_feed(subject: Subject) -> Iterator[Evidence]:
     own = fed[is_paired]
     unfed = effects.costing(own, own["step_seconds"] * (1 - own["feed_loss"]))
     pairs = effects.joined((own, unfed), twins(fed[~is_paired], resident, "feed"))
-    yield _claim(Claim.FEED, pairs, LEAST_FEEDING_COST)
+    # The finding is about fast models, so only the half that takes in the most per second counts.
+    rates = _input_values(pairs[1]) / numbers(pairs[1]["step_seconds"])
+    fast = np.argsort(-rates)[: max(len(rates) // 2, FEWEST_SHARED)]
+    yield _claim(Claim.FEED, (pairs[0].iloc[fast], pairs[1].iloc[fast]), LEAST_FEEDING_COST)
+
+
+def _input_values(rows: pd.DataFrame) -> Floats:
+    """In a batch."""
+    sizes = rows.reindex(columns=["input_size", "image_size", "length"]).astype(float)
+    each = sizes["input_size"].fillna(3 * sizes["image_size"] ** 2).fillna(sizes["length"])
+    return numbers(each * rows["batch_size"])
 
 
 def _precision(subject: Subject) -> Iterator[Evidence]:
@@ -360,7 +374,7 @@ def _tests(
         # What cannot settle a finding is worth showing only if it is conclusive in itself.
         if any(
             (each.effect and (is_about_it or each.effect.speedup.is_conclusive))
-            or (each.counts and not each.is_detail)
+            or (any(each.counts or ()) and not each.is_detail)
             for each in evidence
         ):
             platforms, chips = zip(*((s.platform, s.chips) for s in group), strict=True)

@@ -63,18 +63,20 @@ def _summed(sample: list[Expected], total: int, request: Request) -> Forecast:
     seconds = [each.seconds * request.rounds for each in sample]
     measuring = sum(seconds) * total / max(len(sample), 1)
     whole = budget.clock() - budget.started + measuring + budget.reserve
-    sentences = [f"It should take about {rough_duration(whole)}"]
-    sentences[0] += " on one worker." if request.cluster else "."
-    if any(each.outcome is None for each in sample):
-        sentences.append("That is a rough guess, since some models have yet to be traced.")
     left = budget.left() + (1 - budget.part) * (budget.total or 0)
-    if budget.total and not request.cluster:
-        ends = itertools.accumulate(itertools.islice(itertools.cycle(seconds), total))
-        covered = sum(end <= left for end in ends)
-        sentences.append(
-            "The budget covers all of it."
-            if covered == total
-            else f"The budget covers about {covered:,} of {counted(total, 'variant')} "
-            f"({covered / total:.0%}), and the same command resumes."
+    ends = itertools.accumulate(itertools.islice(itertools.cycle(seconds), total))
+    covered = sum(end <= left for end in ends) if budget.total else total
+    text = f"It should take about {rough_duration(whole)}"
+    if request.cluster:
+        text += " on one worker."
+    elif covered == total:
+        text += ". The budget covers all of it." if budget.total else "."
+    else:
+        text = (
+            f"The whole sweep would take about {rough_duration(whole)}. The budget covers about "
+            f"{covered:,} of {counted(total, 'variant')} ({covered / total:.0%}), and the same "
+            "command resumes."
         )
-    return Forecast(min(whole, budget.total or math.inf), " ".join(sentences))
+    if any(each.outcome is None for each in sample):
+        text += " That is a rough guess, since some models have yet to be traced."
+    return Forecast(min(whole, budget.total or math.inf), text)

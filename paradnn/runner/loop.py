@@ -35,7 +35,8 @@ def _open_pool(request: Request, display: Display) -> AbstractContextManager[Poo
         from paradnn.workers.dask.pool import cluster_pool
 
         return cluster_pool(request.cluster, request.device, request.budget.timeout, display)
-    launch, devices = plan_launch(request.device), request.most_devices
+    # A study makes do with the devices that are free.
+    launch, devices = plan_launch(request.device), 1 if request.is_study else request.most_devices
     return pool_of_one(open_worker(launch, display, devices, request.in_process, request.pod))
 
 

@@ -3,7 +3,6 @@
 import tempfile
 from collections import Counter
 
-from paradnn.costs.attention import KERNELS
 from paradnn.runner import resume
 from paradnn.runner.fallback import KernelFallback
 from paradnn.runner.forecast import forecast
@@ -75,10 +74,7 @@ class PlatformRun:
     def _failed_kernels(self) -> dict[str, str]:
         """A resumed run goes on without them, so that its variants are timed alike."""
         records = self.platform.records.values()
-        choices = self.calibration.header.tuning
-        rejected = (item for choice in choices for item in choice.rejected.items())
-        failed = {name: reason for name, reason in rejected if name in KERNELS}
-        return failed | dict(item for record in records for item in record.failed_kernels.items())
+        return dict(item for record in records for item in record.failed_kernels.items())
 
     def _new_autotune_cache(self) -> str | None:
         """It lasts one round, since rounds are to sample the autotuner's luck too."""

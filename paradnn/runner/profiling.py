@@ -17,7 +17,7 @@ MOST_CALLS = 10
 FIXED_SECONDS = 0.3
 TIME_LIMIT = 60
 # The run is taken to last at least this share of its forecast.
-SURE_SHARE_OF_FORECAST = 0.7
+SURE_SHARE_OF_FORECAST = 0.6
 
 
 class Profiler:

@@ -82,8 +82,9 @@ def _time_case(
     entrants = tuple(dict.fromkeys([*own, REFERENCE, Entrant("float32", candidates[0])]))
     try:
         trial = worker.call(TimeCandidates(kind, training, entrants, formulations), TRIAL_SECONDS)
-    except Failure as failure:
-        trial = Trial({}, dict.fromkeys(entrants, f"the probe failed: {failure}"))
+    except Failure:
+        # That shows no one candidate to be at fault. A real step will, if the default is.
+        trial = Trial({}, {})
     return [choose(trial, kind, training, dtype, candidates) for dtype in dtypes]
 
 

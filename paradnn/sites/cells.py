@@ -39,7 +39,9 @@ def notebook(sweep: str = "core", budget: str | None = "20m", payload: str | Non
         cells.append(cell)
     kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
     about = {"kernelspec": kernel, "language_info": {"name": "python"}}
-    return json.dumps(dict(cells=cells, metadata=about, nbformat=4, nbformat_minor=5), indent=1)
+    return json.dumps(
+        dict(cells=cells, metadata=about, nbformat=4, nbformat_minor=5), indent=1, sort_keys=True
+    )
 
 
 def script(sweep: str, budget: str | None, payload: str, device: str) -> str:

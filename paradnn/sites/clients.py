@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from paradnn.errors import RunError
+from paradnn.runner.signals import uninterrupted
 from paradnn.store.jobs import JOB_OUTCOME, JOB_RESULTS
 
 # Installing comes before a job's budget starts. No site lets a job last over twelve hours.
@@ -57,8 +58,9 @@ class Client(ABC):
     def fetch(self, name: str) -> None:
         """Bring the job's files into `folder`, with its log as a `.log`."""
 
-    def stop(self, name: str) -> None:  # noqa: B027
-        """Give up a machine that would be billed."""
+    def stop(self, name: str) -> str | None:
+        """Give up a machine that would be billed, and say how that went."""
+        return None
 
 
 def _counts(log: str) -> str:
@@ -95,7 +97,9 @@ class Kaggle(Client):
         job = f"{self._user}/{name}"
         state = self._call("kernels", "status", job, expect=r"KernelWorkerStatus\.(\w+)")[1]
         if state == "RUNNING":
-            return _counts(self._call("kernels", "logs", job).string)
+            with suppress(RunError):
+                return _counts(self._call("kernels", "logs", job).string)
+            return "running"
         return {"QUEUED": "queued", "NEW_SCRIPT": "queued", "CANCEL_REQUESTED": "ending"}.get(state)
 
     def fetch(self, name: str) -> None:
@@ -133,16 +137,21 @@ class Colab(Client):
             with suppress(RunError):
                 self._call("download", "-s", name, f"/content/{file}", str(self.folder / file))
 
-    def stop(self, name: str) -> None:
+    def stop(self, name: str) -> str | None:
         if self._running:
             self._running.kill()
             self._running.wait()
         try:
-            self._call("stop", "-s", name)
+            with uninterrupted():
+                said = self._call("stop", "-s", name).string
         except RunError as error:
-            raise RunError(
-                f"{error}\nIt may still be billed. Run `colab stop -s {name}`."
-            ) from None
+            remedy = f"It may still be billed. Run `colab stop -s {name}`."
+            raise RunError(f"{error}\n{remedy}") from None
+        # The client forgets a machine on some errors, without giving it up.
+        unsure = (
+            "the client knows no such machine. Check with `colab sessions` that none is billed."
+        )
+        return "the machine is stopped" if "Session terminated" in said else unsure
 
 
 CLIENTS: dict[str, type[Client]] = {"kaggle": Kaggle, "colab": Colab}

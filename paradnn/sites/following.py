@@ -26,8 +26,13 @@ class Follower:
     # By target, why its job failed.
     failures: dict[str, str] = field(default_factory=dict)
 
-    def follow(self, clients: Mapping[str, Client], known: jobs.Jobs) -> None:
+    def follow(
+        self, clients: Mapping[str, Client], left_over: Mapping[str, Client], known: jobs.Jobs
+    ) -> None:
+        """`left_over` are machines that a killed command left running, and that are not wanted."""
         self._known, self._said, self._failed_looks = known, dict[str, str](), dict[str, int]()
+        for target, client in left_over.items():
+            self._stop(target, client)
         with ExitStack() as ends:
             active = {}
             for target, client in clients.items():
@@ -74,10 +79,13 @@ class Follower:
             self._failed_looks[target] = self._failed_looks.get(target, 0) + 1
             if self._failed_looks[target] < MOST_FAILED_LOOKS:
                 return True
-            raise RunError(f"{error}\nThe same command picks the job up again.") from None
+            raise RunError(
+                f"{error}\nThe same command picks the job up again. If it no longer exists, "
+                f"delete {self.run / 'jobs.json'}, which costs no results."
+            ) from None
         self._failed_looks[target] = 0
         if progress is None:
-            client.stop(str(state.pending))
+            self._release(target, client)
             progress = self._conclude(client, state)
         if progress != self._said.get(target):
             self._said[target] = progress
@@ -113,11 +121,16 @@ class Follower:
         state = self._known.states[target]
         if state.pending and not client.is_detached:
             try:
+                self.announce(f"{target}: fetching its results, and stopping the machine")
                 self._fetch(client, state)
             finally:
-                client.stop(state.pending)
+                self._release(target, client)
             self._note(state, None)
             (client.folder / jobs.JOB_OUTCOME).unlink(missing_ok=True)
+
+    def _release(self, target: str, client: Client) -> None:
+        if said := client.stop(str(self._known.states[target].pending)):
+            self.announce(f"{target}: {said}")
 
     def _note(self, state: jobs.JobState, pending: str | None) -> None:
         state.pending = pending

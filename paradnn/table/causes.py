@@ -67,7 +67,8 @@ def by_model(record: Record, step_seconds: float, speeds: Speeds, parts: Parts) 
 def by_profile(profiled: Profiled, speeds: Speeds | None) -> Explanation:
     record, shares = profiled
     found = _explanation(shares, 1, 1, Source.PROFILE)
-    return found._replace(bound=_bound_of_largest(shares, record, speeds))
+    seconds = {kind: share * median(record.samples) for kind, share in shares.items()}
+    return found._replace(bound=_bound_of_largest(seconds, record, speeds))
 
 
 def by_similar_profile(
@@ -124,7 +125,10 @@ def _bound_of_largest(
     largest = max(seconds, key=seconds.__getitem__)
     if largest == IDLE:
         return "overhead"
-    if largest not in ("products", "convolutions"):
-        return "memory"
+    if speeds is None or not record.work:
+        return None
     work = [group for group in record.work if PROFILED_KINDS[group[0]] == largest]
-    return step_parts(work, speeds._replace(call_seconds=0)).largest if speeds and work else None
+    parts = step_parts(work, speeds._replace(call_seconds=0))
+    # Matmuls that are slow are still spent on arithmetic. Anything else must show its bandwidth.
+    is_shown = parts.largest == "compute" or parts.total * EXPLAINED_WITHIN >= seconds[largest]
+    return parts.largest if work and is_shown else UNEXPLAINED

@@ -5,8 +5,10 @@ from enum import StrEnum, auto
 import pandas as pd
 
 from paradnn import stats
+from paradnn.costs.attention import KERNELS
+from paradnn.costs.operations import Kind
 from paradnn.costs.seconds import HOST_BOUND_CALLS
-from paradnn.store.records import Header, Record
+from paradnn.store.records import Choice, Header, Record
 
 NOISY_SPREAD = 0.05
 DRIFT = 0.05
@@ -85,7 +87,7 @@ def warnings_for(
             (c.other_cpu_share or 0) > SHARED_CORES[on_cpu] for c in seen
         ),
         WarningName.HOST_BOUND: _is_host_bound(first, header, estimate.median),
-        WarningName.KERNEL_FAILED: bool(first.failed_kernels),
+        WarningName.KERNEL_FAILED: bool(first.failed_kernels) or _lacks_kernel(first, header),
         WarningName.SLOWER_PRECISION: _loses_to_float32(first, header),
         WarningName.FLOPS_UNKNOWN: measured and first.flops is None,
         WarningName.OLD_BYTES: first.has_old_bytes,
@@ -98,8 +100,21 @@ def warnings_for(
 
 def _loses_to_float32(record: Record, header: Header) -> bool:
     """An emulated format is marked as such already, and is never what `auto` picks."""
-    key = record.tuned_for, record.axes.get("mode") == "train", record.axes.get("dtype")
-    return not record.emulated and any(c.loses_to_float32 for c in header.tuning if c.key == key)
+    own = (choice for choice in _choices(record, header) if choice.kind == record.tuned_for)
+    return not record.emulated and any(choice.loses_to_float32 for choice in own)
+
+
+def _lacks_kernel(record: Record, header: Header) -> bool:
+    """Whether its attention went without a kernel that a probe had rejected."""
+    if not any(KERNELS.intersection(choice.rejected) for choice in _choices(record, header)):
+        return False
+    has_attention = any(kind == Kind.ATTENTION for kind, *_ in record.work)
+    return has_attention and KERNELS.isdisjoint(record.formulations)
+
+
+def _choices(record: Record, header: Header) -> list[Choice]:
+    case = record.axes.get("mode") == "train", record.axes.get("dtype")
+    return [choice for choice in header.tuning if (choice.training, choice.dtype) == case]
 
 
 def _is_host_bound(record: Record, header: Header, step_seconds: float) -> bool:

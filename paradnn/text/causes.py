@@ -47,7 +47,8 @@ def explain_bounds(rated: pd.DataFrame, sweep: str | None) -> Iterator[str]:
     """One finding for each bound among some finished variants of one family and platform."""
     for bound, rows in sorted(rated.groupby("bound"), key=lambda group: -len(group[1])):
         scope = f" ({counted(len(rows), 'variant')}{_where(rows, rated)})" if len(rated) > 1 else ""
-        yield f"{BOUND_NAMES[bound].capitalize()}{scope}: {_cause(bound, rows, rated, sweep)}"
+        heading = _bound_name(bound, _witnesses(rows)).capitalize()
+        yield f"{heading}{scope}: {_cause(bound, rows, rated, sweep)}"
 
 
 def usual_bound(rows: pd.DataFrame) -> str | None:
@@ -58,9 +59,9 @@ def usual_bound(rows: pd.DataFrame) -> str | None:
     bounded = rows[rows["bound"] == bound]
     scope = f"{len(bounded):,} of {counted(len(rows), 'variant')}"
     witnesses = _witnesses(bounded)
-    if bound == "unexplained":
+    if _has_no_cause(bound, witnesses):
         return f"{_model_falls_short(witnesses)} ({scope})"
-    return f"it is {BOUND_NAMES[bound]} ({scope}): {_most_time(witnesses)}"
+    return f"it is {_bound_name(bound, witnesses)} ({scope}): {_most_time(witnesses)}"
 
 
 def short_cause(row: Mapping[str, Any]) -> str:
@@ -71,7 +72,7 @@ def short_cause(row: Mapping[str, Any]) -> str:
     if not isinstance(row["slowest_kind"], str):
         return f"not profiled, {unexplained}"
     cause = f"{_SUBJECTS[row['slowest_kind']]} {row['slowest_kind_share']:.0%}"
-    if row["cause_source"] == Source.MODEL or row["bound"] == "unexplained":
+    if row["cause_source"] == Source.MODEL or row["unexplained_share"] > 0.5:
         return f"{cause} (modelled, {unexplained})"
     return cause if row["cause_source"] == Source.PROFILE else f"{cause} (by a similar variant)"
 
@@ -82,6 +83,15 @@ def _witnesses(rows: pd.DataFrame) -> pd.DataFrame:
     best = next((found for found in by_source if len(found)), rows)
     kind = next(iter(best["slowest_kind"].mode()), None)
     return best if kind is None else best[best["slowest_kind"] == kind]
+
+
+def _has_no_cause(bound: str, witnesses: pd.DataFrame) -> bool:
+    return bound == "unexplained" and bool(witnesses["slowest_kind"].isna().all())
+
+
+def _bound_name(bound: str, witnesses: pd.DataFrame) -> str:
+    is_slow_kernel = bound == "unexplained" and not _has_no_cause(bound, witnesses)
+    return "far below both roofs" if is_slow_kernel else BOUND_NAMES[bound]
 
 
 def _most_time(witnesses: pd.DataFrame) -> str:
@@ -124,7 +134,7 @@ def _cause(bound: str, rows: pd.DataFrame, rated: pd.DataFrame, sweep: str | Non
     command = shlex.join(
         ["paradnn", "profile", sweep or "SWEEP", "--variant", slowest["variant_id"][:8]]
     )
-    if bound != "unexplained":
+    if not _has_no_cause(bound, witnesses):
         return f"{_most_time(witnesses)}. {_advice(bound, witnesses, command)}"
     if not slowest["imported"]:
         return f"{_model_falls_short(rows)}. To see where the slowest one's time goes: {command}"
@@ -138,6 +148,10 @@ def _cause(bound: str, rows: pd.DataFrame, rated: pd.DataFrame, sweep: str | Non
 
 def _advice(bound: str, rows: pd.DataFrame, command: str) -> str:
     kind = str(rows["slowest_kind"].iloc[0])
+    if bound == "unexplained":
+        return (
+            f"Their bytes do not account for that. To measure what would help: {command} --advise"
+        )
     if bound == "overhead":
         return (
             "Calling the step and launching its operations is the limit. A larger batch would "

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 import pandas as pd
 
 from paradnn.comparison.effects import Effect, Outcome
-from paradnn.comparison.paper import FINDINGS, Claim, Doubt, Evidence, Finding, Needs, Test
+from paradnn.comparison.paper import (
+    FINDINGS,
+    MOST_DEPTH_EFFECT,
+    Claim,
+    Doubt,
+    Evidence,
+    Finding,
+    Needs,
+    Test,
+)
 from paradnn.comparison.verdict import FEWEST_SHARED, Verdict
 from paradnn.text.wording import times
 from paradnn.units import counted
@@ -60,8 +69,8 @@ _CLAIMS = {
     Claim.CNN_OVER_FC: ("cnn over fc", _UTILISATION, "CNNs", "fully connected models"),
     Claim.CNN_OVER_RNN: ("cnn over rnn", _UTILISATION, "CNNs", "RNNs"),
     Claim.MEMORY: (
-        *("fewer bytes per FLOP", _UTILISATION),
-        *("models that mostly compute", "models that mostly move bytes"),
+        *("more FLOPs per byte", _UTILISATION),
+        *("the models with more FLOPs per byte", "the models with fewer FLOPs per byte"),
     ),
     Claim.FEED: ("batch on the device", _SPEED, "a step with its batch in place", "a fed step"),
     Claim.PRECISION: ("16 bits", _SPEED, "training in 16 bits", "training in float32"),
@@ -102,8 +111,8 @@ _FAR_ENDS = {
     Claim.GPU_GAINS_WITH_WIDTH: "On the widest models",
 }
 _DOUBTS = {
-    Doubt.FEW_ARE_MEMORY_BOUND: "But few steps come near the bandwidth, so that is not the cause.",
-    Doubt.NO_AXIS_MATTERS: "But batch and width show no effect either, so depth is no exception.",
+    Doubt.FEW_ARE_MEMORY_BOUND: "But under a fifth of the steps are bound by memory.",
+    Doubt.NO_AXIS_MATTERS: "But batch and width are not shown to raise it either.",
 }
 
 
@@ -138,8 +147,8 @@ def _sentences(test: Test) -> Iterator[str]:
         agreement = {Outcome.HOLDS: "agrees", Outcome.DOES_NOT_HOLD: "disagrees"}
         is_cpu = test.platforms[0].header.device.backend == "cpu"
         yield (
-            f"{platforms_of(test)} is {'a CPU' if is_cpu else 'no known accelerator'}, so it cannot "
-            f"settle this. Its own result {agreement.get(test.outcome, 'is inconclusive')}."
+            f"{platforms_of(test)} is {'a CPU' if is_cpu else 'no known accelerator'}, so it "
+            f"cannot settle this. Its own result {agreement.get(test.outcome, 'is inconclusive')}."
         )
     for evidence in test.evidence:
         if evidence.effect:
@@ -149,6 +158,8 @@ def _sentences(test: Test) -> Iterator[str]:
             yield _COUNTS[evidence.claim][1].format(*evidence.counts)
         else:
             yield f"These runs do not test this part: {label_of(evidence.claim)}."
+        if evidence.claim == Claim.DEPTH and evidence.outcome == Outcome.HOLDS:
+            yield f"A gain below {MOST_DEPTH_EFFECT:g}× counts as none."
         if evidence.doubt:
             yield _DOUBTS[evidence.doubt]
     if test.outcome != Outcome.HOLDS:

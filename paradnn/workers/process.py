@@ -17,7 +17,7 @@ import psutil
 from paradnn.error_text import cause_of
 from paradnn.errors import RunError
 from paradnn.hardware.host import Memory
-from paradnn.protocol import Failure, Hello, Measure, Progress, Result, Task
+from paradnn.protocol import Failure, Hello, Measure, ProfileLast, Progress, Result, Task
 from paradnn.store.records import Cause
 from paradnn.units import duration, si
 from paradnn.workers.base import Worker
@@ -152,9 +152,12 @@ class ProcessWorker(Worker):
             if not failure.leaves_worker_usable:
                 self.stop()
             raise Failure(failure.cause, failure.detail, self._progress.step) from None
+        if isinstance(task, Measure) and task.may_profile:
+            # It still holds the step's arrays, which are no leak.
+            return result
         resident = process.resident_bytes()
         if process.baseline_bytes is None:
-            process.baseline_bytes = resident if isinstance(task, Measure) else None
+            process.baseline_bytes = resident if isinstance(task, Measure | ProfileLast) else None
         elif resident > process.baseline_bytes + MEMORY_GROWTH * self.memory.total:
             self.stop()
         return result
