@@ -13,8 +13,31 @@ from pathlib import Path
 
 from helpers import wait_for
 
-# Where the client looks, with KAGGLE_API_ENVIRONMENT=TEST.
-KAGGLE_PORT = 7777
+# The start of any program that loads a real client. It ends that before a packet could leave.
+LOOPBACK_ONLY = """
+import os, sys
+
+def guard(event, arguments):
+    if event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.connect"):
+        host = arguments[1][0] if event == "socket.connect" else arguments[0]
+        if host != "127.0.0.1":
+            print("The client was stopped from reaching", host, flush=True)
+            os._exit(1)
+
+sys.addaudithook(guard)
+"""
+# Kaggle's client has no setting for its server's port, and ignores most values of
+# KAGGLE_API_ENVIRONMENT. So every address in its table is replaced, before it is started.
+_KAGGLE = """
+os.environ.clear()
+os.environ.update(HOME={home!r}, KAGGLE_USERNAME="someone", KAGGLE_KEY="not-a-key")
+from kagglesdk import kaggle_env
+for name in kaggle_env.KaggleEnv:
+    kaggle_env._env_to_endpoint[name] = {address!r}
+assert kaggle_env.get_endpoint(kaggle_env.KaggleEnv.PROD) == {address!r}
+from kaggle.cli import main
+main()
+"""
 
 
 def on_the_cpu(script):
@@ -28,12 +51,20 @@ class KaggleServer(ThreadingHTTPServer):
     """It really runs each job, with `python`, once `is_open` is set."""
 
     def __init__(self, folder, python):
-        super().__init__(("127.0.0.1", KAGGLE_PORT), _Handler)
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.address = f"http://127.0.0.1:{self.server_port}"
         self.folder, self.python = Path(folder), python
         self.pushed, self.states, self.is_open = [], {}, threading.Event()
         self.refusal, self.has_accelerator, self.cuts_short = None, True, False
         self.is_open.set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def write_client(self, folder, python):
+        """The real client, as a program that has a made-up account on this server."""
+        code = _KAGGLE.format(home=str(folder), address=self.address)
+        (folder / "client.py").write_text(LOOPBACK_ONLY + code)
+        (folder / "kaggle").write_text(f'#!/bin/sh\nexec {python} {folder}/client.py "$@"\n')
+        (folder / "kaggle").chmod(0o755)
 
     def push(self, request):
         if self.refusal:
@@ -62,7 +93,7 @@ class KaggleServer(ThreadingHTTPServer):
 
     def output(self, slug):
         files = [
-            {"fileName": path.name, "url": f"http://127.0.0.1:{KAGGLE_PORT}/{slug}/{path.name}"}
+            {"fileName": path.name, "url": f"{self.address}/{slug}/{path.name}"}
             for path in (self.folder / slug).glob("*")
         ]
         return {"files": files, "log": (self.folder / f"{slug}.log").read_text()}
@@ -86,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
             "GetKernelSessionStatus": lambda: {"status": self.server.states[slug]},
             "ListKernelSessionOutput": lambda: self.server.output(slug),
         }
-        answer = answers[self.path.removeprefix("/api/v1/kernels.KernelsApiService/")]()
+        answer = answers[self.path.removeprefix("/v1/kernels.KernelsApiService/")]()
         self._send(json.dumps(answer).encode(), "application/json")
 
     def do_GET(self):

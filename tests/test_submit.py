@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from helpers import FC, cli, record, spawn, stored, variant, wait_for, write_run, write_sweep
-from stand_ins import ColabProgram, KaggleServer
+from stand_ins import LOOPBACK_ONLY, ColabProgram, KaggleServer
 
 import paradnn
 from paradnn import notebook
@@ -253,16 +253,11 @@ def test_the_notebook_runs_in_a_clean_environment_with_nothing_to_edit(runtime, 
 @pytest.fixture
 def kaggle(clients, runtime, monkeypatch):
     """The real client, pointed at a server on loopback, with a made-up account."""
-    Path("bin").mkdir()
-    (wrapper := Path("bin/kaggle")).write_text(
-        "#!/bin/sh\nexec env -i KAGGLE_API_ENVIRONMENT=TEST "
-        "KAGGLE_USERNAME=someone KAGGLE_KEY=not-a-key "
-        f'HOME={Path("bin").resolve()} {clients}/kaggle "$@"\n'
-    )
-    wrapper.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}:/usr/bin:/bin")
+    (folder := Path("bin").resolve()).mkdir()
+    monkeypatch.setenv("PATH", f"{folder}:/usr/bin:/bin")
     monkeypatch.setattr(following, "LONGEST_WAIT_SECONDS", 5)
     with KaggleServer(Path("site").resolve(), runtime) as server:
+        server.write_client(folder, clients / "python")
         yield server
         server.shutdown()
 
@@ -302,7 +297,7 @@ def test_a_kaggle_job_without_its_accelerator_fails_and_a_refused_push_is_notice
     assert stored("run") == []
     kaggle.refusal = "Maximum weekly TPU quota reached"
     assert kaggle.refusal in submit("kaggle:tpu", status=1).stderr
-    assert jobs.Jobs.of(Path("run")).states["kaggle:tpu"].pending is None
+    assert not any(state.pending for state in jobs.Jobs.of(Path("run")).states.values())
 
 
 # It parses each command and resolves each machine, and runs nothing.
@@ -335,7 +330,7 @@ def test_a_colab_job_really_runs_and_its_clients_parser_takes_every_command(
         client = Colab(machine, Path.cwd())
         client.start("name", "", 60, None), client.stop("name")
     parsed = subprocess.run(
-        [clients / "python", "-c", PARSE],
+        [clients / "python", "-c", LOOPBACK_ONLY + PARSE],
         input=json.dumps(colab.commands()),
         env={"HOME": str(Path.cwd())},
         capture_output=True,

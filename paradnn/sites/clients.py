@@ -79,8 +79,8 @@ class Kaggle(Client):
         super().__init__(machine, folder)
         try:
             self._user = self._call("config", "view", expect=r"username: (?!None\b)(\S+)")[1]
-        except RunError:
-            raise RunError("Kaggle's client is not logged in. Run `kaggle auth login`.") from None
+        except RunError as error:
+            raise RunError(f"{error}\nIf it is not logged in, run `kaggle auth login`.") from None
 
     def start(self, name: str, script: str, seconds: float, after: str | None) -> None:
         about = dict(id=f"{self._user}/{name}", title=name, code_file="job.py", language="python")
