@@ -12,6 +12,7 @@ from paradnn.costs.closed_forms import forward_pass
 from paradnn.costs.totals import Costs
 from paradnn.costs.tuning import CANDIDATES, Tuned, main_kind
 from paradnn.engine import formulations
+from paradnn.engine.compat import supported
 from paradnn.engine.formulations.attention import attention
 from paradnn.engine.formulations.rule import Formulation
 from paradnn.engine.step.compiling import trace
@@ -201,8 +202,10 @@ def test_a_step_is_compiled_with_the_winner_for_its_own_kind_alone():
     job = Job(variant("fc", 1, 8, 8, 8, 8, mode="infer"), winners={Tuned.MATMUL: "onednn"})
     assert trace(job).options == {}
     traced = trace(replace(job, winners={Tuned.SMALL_MATMUL: "onednn"}))
-    assert traced.options == {"xla_cpu_experimental_onednn_custom_call": True}
-    assert (traced.info.formulations, traced.info.tuned_for) == (("onednn",), Tuned.SMALL_MATMUL)
+    # The oldest XLA lacks the option.
+    assert traced.options == supported({"xla_cpu_experimental_onednn_custom_call": True})
+    assert traced.info.formulations == (("onednn",) if traced.options else ())
+    assert traced.info.tuned_for == Tuned.SMALL_MATMUL
 
 
 @pytest.mark.parametrize(
