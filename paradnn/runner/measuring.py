@@ -145,7 +145,9 @@ class Measurer:
 
     @property
     def _may_profile(self) -> bool:
-        return self._run.round == 1 and not self._run.profiler.has_failed
+        """A profiler can crash, which must not take the run with it."""
+        is_safe = self._worker.is_isolated and not self._run.profiler.has_failed
+        return is_safe and self._run.round == 1
 
     def _profile_and_store(self, record: Record) -> None:
         """The measurement is stored whatever becomes of its profile, even on Ctrl-C."""

@@ -13,6 +13,9 @@ class WorkerLost(Exception):
 
 
 class Worker(ABC):
+    # Whether the run outlives a crash of the worker.
+    is_isolated = True
+
     @abstractmethod
     def start(self) -> Hello:
         """Make sure that the worker is running, and say what it found."""

@@ -38,6 +38,8 @@ def holds_device(launch: Launch) -> bool:
 class InProcessWorker(Worker):
     """It applies the launch settings as far as it still can, and undoes them when it stops."""
 
+    is_isolated = False
+
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._progress = Progress("starting")
