@@ -12,8 +12,8 @@ from scipy.optimize import least_squares
 
 from paradnn.costs.closed_forms import forward_pass
 from paradnn.costs.step import held_bytes
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.tracing.counting import Count
-from paradnn.engine.tracing.model import build_model
 from paradnn.estimation import memory
 from paradnn.estimation.memory_sizes import phases_of
 

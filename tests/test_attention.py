@@ -15,10 +15,10 @@ from paradnn.engine.formulations import reformulate
 from paradnn.engine.formulations.attention import attend_by_pallas
 from paradnn.engine.formulations.blocked_attention import attend_in_blocks
 from paradnn.engine.formulations.gpu_weights import with_transposed_weights
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.step.quantization import quantized
 from paradnn.engine.tracing.counting import Count
-from paradnn.engine.tracing.model import build_model
 from paradnn.protocol import Failure, Job, StepInfo
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause

@@ -12,9 +12,9 @@ from paradnn.costs.attention import AttentionForm
 from paradnn.costs.closed_forms import closed_form, forward_pass
 from paradnn.costs.operations import Role
 from paradnn.costs.step import Execution, step_work
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.tracing.counting import Count, count_costs
-from paradnn.engine.tracing.model import build_model
 from paradnn.protocol import Job
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant

@@ -5,9 +5,9 @@ import numpy as np
 from helpers import variant
 
 from paradnn.costs.closed_forms import closed_form, least_bytes
-from paradnn.engine.step.build import cross_entropy
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.step.values import fill
+from paradnn.engine.tracing.model import cross_entropy
 from paradnn.protocol import Job
 
 # Two tables of 20,000 rows of 8, three lookups, one layer of 16, and a batch of 4.

@@ -10,8 +10,8 @@ from helpers import cli, record, variant, write_run
 
 import paradnn
 from paradnn import figures
-from paradnn.engine.tracing.model import build_model
-from paradnn.engine.tracing.plugins import describe
+from paradnn.engine.frameworks.building import build_model
+from paradnn.engine.frameworks.describing import describe
 from paradnn.spec.sweep import read_sweep
 
 MODULE = """

@@ -8,10 +8,10 @@ from helpers import target_for
 from jax import export
 
 from paradnn.engine.formulations import reformulate
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.build import build_step
 from paradnn.engine.step.quantization import quantized
 from paradnn.engine.tracing.counting import Count
-from paradnn.engine.tracing.model import build_model
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 

@@ -13,9 +13,9 @@ from helpers import cli, write_run
 
 import paradnn
 from paradnn.costs.operations import Role
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.tracing.counting import Count
-from paradnn.engine.tracing.model import build_model
 from paradnn.estimation.datasheet.estimate import estimate_parts
 from paradnn.estimation.memory import estimate_memory
 from paradnn.estimation.recorded import passes_of, recorded_costs, variants_of

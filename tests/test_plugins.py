@@ -8,11 +8,11 @@ from helpers import cli
 import paradnn
 from paradnn.api.families import _branches
 from paradnn.engine.contract import check_family
+from paradnn.engine.frameworks.building import build_model
+from paradnn.engine.frameworks.describing import describe
 from paradnn.engine.step.compiling import trace
 from paradnn.engine.timing.measure import losses
 from paradnn.engine.tracing.counting import count_costs
-from paradnn.engine.tracing.model import build_model
-from paradnn.engine.tracing.plugins import describe
 from paradnn.protocol import CheckFamily, Failure, Job, Measurement
 from paradnn.runner.calibration import Calibration
 from paradnn.runner.recording import make_record

@@ -8,11 +8,12 @@ from helpers import CEILINGS, header, variant
 from jax import lax
 
 from paradnn.costs.closed_forms import closed_form
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.compiling import trace
 from paradnn.engine.step.quantization import quantized
 from paradnn.engine.step.values import fill
 from paradnn.engine.tracing.counting import Count
-from paradnn.engine.tracing.model import Model, build_model
+from paradnn.engine.tracing.model import Model
 from paradnn.protocol import Failure, Hello, Job
 from paradnn.runner.calibration import Calibration
 from paradnn.runner.recording import make_record

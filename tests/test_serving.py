@@ -15,11 +15,11 @@ import paradnn
 from paradnn import figures
 from paradnn.costs.closed_forms import closed_form
 from paradnn.engine.contract import check_family
+from paradnn.engine.frameworks.describing import describe
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.step.values import fill
 from paradnn.engine.timing.measure import losses
 from paradnn.engine.timing.timer import Stepper
-from paradnn.engine.tracing.plugins import describe
 from paradnn.estimation.records import step_time
 from paradnn.protocol import CheckFamily, Failure, Job
 from paradnn.spec.sweep import read_sweep

@@ -7,6 +7,7 @@ import pandas as pd
 from paradnn.api.common import Runs, listed, open_runs
 from paradnn.api.comparison_summary import summarise, summarise_filled
 from paradnn.api.sides import Where, check_prices, choose_sides
+from paradnn.comparison.families import with_ratios
 from paradnn.comparison.pairing import ALSO_PER_SIDE, pair
 from paradnn.comparison.sides import SIDES, Side
 from paradnn.errors import InputError, suggest
@@ -31,7 +32,8 @@ def compare(
     `attrs["summary"]` holds the `verdict`, statistics, warnings, and the `regressions` that
     fail `--gate`. `where` maps a column to a value for both sides, or to a pair of values, one for
     each. `prices` are dollars per hour, by platform name, `baseline` or `other`. Pairs may differ
-    in the axes of `ignore`. With `predict`, the summary's `predicted` has the speedup on the
+    in the axes of `ignore`. With `family` among those, they pair on the axes that both have, and get
+    the other's `params_ratio`, `flops_ratio` and `memory_ratio` over the baseline. With `predict`, the summary's `predicted` has the speedup on the
     variants that only one side tried, with the opposite side's times predicted.
     """
     results = [
@@ -55,6 +57,7 @@ def compare(
         summary["predicted"] = summarise_filled(filled_speedup(*sides.values()))
     unlisted = [f"{side}_{name}" for side in SIDES for name in ALSO_PER_SIDE]
     pairs = comparison.pairs.drop(columns=[*unlisted, "own_axes"]).reset_index(drop=True)
+    pairs = with_ratios(pairs) if "family" in ignored else pairs
     for side, price in per_hour.items():
         if price:
             rate = pairs[f"{side}_examples_per_second"]

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from paradnn.comparison.families import RATIOS, strongest_trend, with_ratios
 from paradnn.comparison.gate import check_gate
 from paradnn.comparison.pairing import WITHIN_NOISE, Comparison
 from paradnn.comparison.sensitivity import sensitivity
-from paradnn.comparison.sides import SIDES, Side
+from paradnn.comparison.sides import SIDES, Side, paired_axes
 from paradnn.comparison.verdict import Verdict, judge
 from paradnn.spec.axes import Value
 from paradnn.spec.columns import FIELD_SUFFIX, public_names
@@ -18,6 +19,7 @@ from paradnn.table.encoding import plain_rows, plain_values
 from paradnn.text.caveats import comparison_caveats
 from paradnn.text.comparisons import describe_regression
 from paradnn.text.estimates import note_sentences
+from paradnn.text.families import crossing_sentences, held_fixed
 from paradnn.text.speedups import speedup_sentence
 from paradnn.text.tokens import token_speedups
 
@@ -73,12 +75,31 @@ def summarise(
             for line in token_speedups(rows, (baseline.name, other.name))
         ],
         "ignored": {axis.removesuffix(FIELD_SUFFIX): _values(axis, sides) for axis in ignore},
+        **(_two_families(headline, sides, ignore) if "family" in ignore else {}),
         "gate": str(gate.outcome),
         "regressions": list(map(describe_regression, gate.regressions)),
         "warnings": list(
             dict.fromkeys([*notices, *comparison_caveats(comparison, baseline, other)])
         ),
     }
+
+
+def _two_families(
+    pairs: pd.DataFrame, sides: Mapping[str, Side], ignore: Sequence[str]
+) -> dict[str, Any]:
+    ratios = with_ratios(pairs)[list(RATIOS)]
+    found: dict[str, Any] = {
+        name: geometric_mean(own) if len(own := ratios[name].dropna()) else None for name in RATIOS
+    }
+    found["trend"] = []
+    if len(pairs) and (trend := strongest_trend(pairs, paired_axes([*sides.values()], ignore))):
+        baseline, other = (trend.pairs[f"{side}_family"].iloc[0] for side in SIDES)
+        names = (baseline, other) if baseline != other else ("The baseline", "the other")
+        found["trend"] = [
+            f"The speedup moves most with {trend.axis}. With {held_fixed(trend)}:",
+            *crossing_sentences(trend, *names),
+        ]
+    return found
 
 
 def summarise_filled(filled: "FilledSpeedup") -> dict[str, Any]:

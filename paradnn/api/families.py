@@ -8,12 +8,18 @@ from pathlib import Path
 from string import Template
 
 from paradnn.api.common import announce
-from paradnn.errors import InputError
+from paradnn.errors import InputError, suggest
 from paradnn.protocol import Check, CheckFamily, Failure
-from paradnn.spec.axes import COMMON_AXES, Axis, Value
+from paradnn.spec.axes import COMMON_AXES, SIZE, Axis, Value
 from paradnn.spec.columns import public_names
 from paradnn.spec.families import FAMILIES
-from paradnn.spec.plugin import find_source, installed_families, is_built_in
+from paradnn.spec.plugin import (
+    HUGGINGFACE,
+    find_source,
+    installed_families,
+    is_built_in,
+    is_huggingface,
+)
 from paradnn.spec.sweep import Grid, read_sweep
 from paradnn.spec.variant import Variant
 from paradnn.store.files import write_whole
@@ -21,6 +27,7 @@ from paradnn.workers.cpu_tasks import TASK_SECONDS, describe_plugin, open_sweep
 from paradnn.workers.launch import plan_launch
 from paradnn.workers.process import ProcessWorker
 
+FRAMEWORKS = ("flax", "nnx", "pytorch", "keras", HUGGINGFACE)
 CHECK_BATCH = 4
 # What an axis without a default is given, when a family is checked without a sweep.
 _GUESSES: dict[type, Value] = {int: 8, float: 0.1, bool: True}
@@ -29,6 +36,8 @@ _GUESSES: dict[type, Value] = {int: 8, float: 0.1, bool: True}
 def list_families() -> dict[str, Mapping[str, Axis]]:
     """The axes of the built-in and installed families, and last those that all of them have."""
     found: dict[str, Mapping[str, Axis]] = {name: row.axes for name, row in FAMILIES.items()}
+    if is_huggingface(HUGGINGFACE):
+        found[HUGGINGFACE] = {"config": Axis((str,)), "length": SIZE}
     for name in installed_families():
         try:
             found[name] = public_names(describe_plugin(find_source(name, Path())).axes)
@@ -37,22 +46,30 @@ def list_families() -> dict[str, Mapping[str, Axis]]:
     return found | {"(every family)": COMMON_AXES}
 
 
-def new_family(name: str, folder: Path) -> tuple[Path, Path]:
-    """Write a module and a sweep, and return their paths. Nothing is overwritten."""
+def new_family(name: str, folder: Path, framework: str = "flax") -> tuple[Path, ...]:
+    """Write a module and a sweep, and return their paths. Nothing is overwritten.
+
+    `framework` is one of `FRAMEWORKS`. A Hugging Face model needs only the sweep.
+    """
+    framework = {"torch": "pytorch", "linen": "flax"}.get(framework.lower(), framework.lower())
+    if framework not in FRAMEWORKS:
+        raise InputError(
+            f"--framework: unknown value {framework!r}. {suggest(framework, FRAMEWORKS)}"
+        )
     words = re.findall(r"[A-Z]+(?![a-z])\d*|[A-Za-z][a-z]*\d*|\d+", name)
     stem, title = "_".join(words).lower(), "".join(word[0].upper() + word[1:] for word in words)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name) or keyword.iskeyword(title):
         raise InputError(f"{name!r} cannot name a class. Use letters and digits, such as MyNet.")
-    paths = folder / f"{stem}.py", folder / f"{stem}.toml"
-    for path in paths:
+    templates = {folder / f"{stem}.py": f"{framework}.py", folder / f"{stem}.toml": "family.toml"}
+    if framework == HUGGINGFACE:
+        templates = {folder / f"{stem}.toml": f"{HUGGINGFACE}.toml"}
+    for path in templates:
         if path.exists():
             raise InputError(f"{path} exists already. Choose another name, or another --out.")
-    for path in paths:
-        template = Path(__file__).with_name("templates") / f"family{path.suffix}.txt"
-        write_whole(
-            path, Template(template.read_text()).substitute(title=title, stem=stem).encode()
-        )
-    return paths
+    for path, template in templates.items():
+        text = (Path(__file__).with_name("templates") / f"{template}.txt").read_text()
+        write_whole(path, Template(text).substitute(title=title, stem=stem).encode())
+    return tuple(templates)
 
 
 def check_family(family: str, axes: Mapping[str, str]) -> Iterator[tuple[Variant, list[Check]]]:
@@ -90,10 +107,11 @@ def _branches(grid: Grid) -> Iterator[Variant]:
 
 def _small_grid(family: str, given: Mapping[str, str]) -> Grid:
     grid: dict[str, object] = {"family": family, "batch_size": CHECK_BATCH}
-    plugin = None if is_built_in(family.lower()) else describe_plugin(find_source(family, Path()))
-    if plugin is None:
-        grid = {**FAMILIES[family.lower()].example, **grid}
-    else:
+    plugin, built_in = None, FAMILIES[family.lower()] if is_built_in(family.lower()) else None
+    if built_in:
+        grid = {**built_in.example, **grid}
+    elif not is_huggingface(family.lower()):
+        plugin = describe_plugin(find_source(family, Path()))
         for name, axis in public_names(plugin.axes).items():
             guesses = [*axis.words, *(_GUESSES[kind] for kind in _GUESSES if kind in axis.types)]
             if axis.default is None and guesses:
@@ -102,7 +120,7 @@ def _small_grid(family: str, given: Mapping[str, str]) -> Grid:
         not {"mode", "paradnn.mode"}.difference(public_names(plugin.axes) if plugin else ())
         & given.keys()
     ):
-        can_decode = plugin is None and FAMILIES[family.lower()].has_cache
+        can_decode = built_in and built_in.has_cache
         grid["paradnn.mode"] = ["train", "infer", *(["decode"] if can_decode else [])]
     for name, text in given.items():
         try:
@@ -110,7 +128,7 @@ def _small_grid(family: str, given: Mapping[str, str]) -> Grid:
         except ValueError:
             grid[name] = text
     try:
-        return read_sweep(grid, lambda _: plugin).grids[0]  # type: ignore[arg-type,return-value]
+        return read_sweep(grid, lambda source: plugin or describe_plugin(source)).grids[0]
     except InputError as error:
         cause = str(error).removeprefix("the sweep, grid 1").lstrip(":, ")
         raise InputError(f"{cause} Set an axis here with --axis NAME=VALUE.") from None

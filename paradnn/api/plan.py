@@ -1,5 +1,8 @@
 """`plan`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 
 from paradnn.api.common import announce
@@ -22,8 +25,10 @@ from paradnn.workers.cpu_tasks import costs_of, open_sweep
 
 
 def plan(
-    sweep: SweepLike,
+    sweep: SweepLike | None = None,
     *,
+    model: Any = None,
+    axes: Mapping[str, Any] | None = None,
     costs: bool = False,
     sample: int | None = None,
     seed: int = 0,
@@ -31,6 +36,9 @@ def plan(
     on: str | None = None,
 ) -> pd.DataFrame:
     """The variants of a sweep, without running any.
+
+    `model` takes the place of a sweep. It is whatever a grid's `family` or `config` can be, and
+    `axes` are the grid's other lines.
 
     `sample` and `seed` give those that `run` would measure first, in its order. `costs` adds
     `params`, and `flops` and `bytes` per step. `fit` names an NVIDIA chip or a TPU, such as `"T4"`
@@ -45,7 +53,7 @@ def plan(
         )
     fitted_to = compilable_chip(fit) if fit else None
     chip = fitted_to or timed_on
-    grids = open_sweep(sweep)
+    grids = open_sweep(sweep, model=model, axes=axes)
     variants = list(grids if sample is None else sampled(grids, sample, seed))
     if chip:
         variants = list(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -108,7 +109,9 @@ def require_predictions(predicted: pd.DataFrame) -> None:
 
 def predict(
     *runs: Runs,
-    sweep: SweepLike,
+    sweep: SweepLike | None = None,
+    model: Any = None,
+    axes: Mapping[str, Any] | None = None,
     on: str | Iterable[str] = (),
     prices: Mapping[str, float] | None = None,
 ) -> pd.DataFrame:
@@ -117,10 +120,10 @@ def predict(
     `basis` says whether a row is `measured`, `predicted` from its platform's records, or
     `estimated` without any. `cv_error` is the model's median error on records it did not see.
     Rows are empty where there is too little data, and `attrs["notes"]` says why. `prices` are
-    dollars per hour, of a platform or of one chip.
+    dollars per hour, of a platform or of one chip. `model` and `axes` are as for `plan`.
     """
     candidates = Candidates.open(runs, on, prices)
-    variants = list(open_sweep(sweep))
+    variants = list(open_sweep(sweep, model=model, axes=axes))
     predicted, notes = candidates.predict(Question(variants))
     require_predictions(predicted)
     own = dict.fromkeys(axis for variant in variants for axis in variant.own_axes)

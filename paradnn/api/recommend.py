@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
-from paradnn.api.common import Runs, announce
+from paradnn.api.common import Runs, announce, flattened, listed
 from paradnn.api.predict import Candidates, require_predictions
 from paradnn.comparison.recommendation import GOALS, rank_platforms
 from paradnn.errors import InputError, suggest
@@ -21,7 +22,9 @@ LARGEST_BATCH = 2**20
 
 def recommend(
     *runs: Runs,
-    sweep: SweepLike,
+    sweep: SweepLike | None = None,
+    model: Any = None,
+    axes: Mapping[str, Any] | None = None,
     by: str = "throughput",
     prices: Mapping[str, float] | None = None,
     on: str | Iterable[str] = (),
@@ -32,10 +35,14 @@ def recommend(
     and dtypes that fits. `efficient_batch` also tries the powers of two in the measured range, and
     `largest_batch` those up to 2**20. `larger_may_fit` says that no larger one is known to be too
     large. `tied_with` names the platforms whose 90% intervals overlap its own.
+
+    `model` and `axes` are as for `plan`. A model without runs or chips is ranked on all chips.
     """
     if by.lower() not in GOALS:
         raise InputError(f"--by: unknown goal {by!r}. {suggest(by, GOALS)}")
-    candidates, asked = Candidates.open(runs, on, prices), list(open_sweep(sweep))
+    chips = listed(on) or ([] if flattened(runs) or model is None else ["all"])
+    candidates = Candidates.open(runs, chips, prices)
+    asked = list(open_sweep(sweep, model=model, axes=axes))
     if by.lower() == "cost" and not candidates.prices:
         raise InputError("--by cost needs prices. Give each as --price PLATFORM=DOLLARS, per hour.")
     variants = _at_every_batch(asked)

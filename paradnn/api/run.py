@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from paradnn.api.common import announce, check_name, flattened, open_runs
 from paradnn.errors import InputError, suggest
@@ -41,6 +41,8 @@ REPORT_SECONDS_PER_FAMILY = 1.3
 def run(
     sweep: SweepLike | None = None,
     *,
+    model: Any = None,
+    axes: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     name: str | None = None,
     device: str = "auto",
@@ -96,7 +98,12 @@ def run(
         started=started,
     )
     target = _parse_share(target_error, adaptive)
-    chosen, variants = _variants(sweep, like, sample, seed, time_allowed)
+    named = None
+    if like is None or sweep is not None or model is not None or axes:
+        seconds = min(time_allowed.timeout, time_allowed.total or time_allowed.timeout)
+        default = "quick" if sweep is None and model is None else sweep
+        named = open_sweep(default, seconds, model=model, axes=axes)
+    chosen, variants = _variants(named, like, sample, seed)
     title = chosen.name
     if chosen.has_ladders and adaptive:
         raise InputError(
@@ -146,15 +153,13 @@ def run(
 
 
 def _variants(
-    sweep: SweepLike | None, like: RunPath | None, sample: int | None, seed: int, budget: Budget
+    named: Sweep | None, like: RunPath | None, sample: int | None, seed: int
 ) -> tuple[Sweep, list[Variant]]:
     """The sweep, and its variants in order. With `like`, the sweep is only a name."""
-    seconds = min(budget.timeout, budget.total or budget.timeout)
     if like is None:
-        grids = open_sweep("quick" if sweep is None else sweep, seconds)
-        return grids, list(sampled(grids, sample, seed))
+        assert named is not None
+        return named, list(sampled(named, sample, seed))
     check_sample(sample)
-    named = None if sweep is None else open_sweep(sweep, seconds)
     variants = like_another_run(open_runs([like]), str(like), named, announce)
     return Sweep(named.name if named else f"like-{locate(like).name}", ()), variants[:sample]
 
@@ -188,6 +193,7 @@ def _conclude(runs: list[PlatformRun], folder: Path, report: bool) -> "pd.DataFr
     from paradnn.table.axes import finished
     from paradnn.table.names import public_table
     from paradnn.table.rows import to_table
+    from paradnn.text.caveats import framework_notes
     from paradnn.text.scores import placing_sentences
 
     platforms = [run.results() for run in runs]
@@ -198,6 +204,7 @@ def _conclude(runs: list[PlatformRun], folder: Path, report: bool) -> "pd.DataFr
         for platform in platforms
         if len(finished(rows := internal[internal["platform"] == platform.name]))
     }
+    table.attrs["notes"] = framework_notes(platforms)
     page = None
     if report and len(table):
         from paradnn.reporting.page import write_report

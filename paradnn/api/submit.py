@@ -54,21 +54,23 @@ def submit(
     grids = open_sweep(sweep)
     files = {f"{jobs.CARRIED_SWEEP}/{name}": code for name, code in portable_files(grids).items()}
     file_name = f"{grids.name}.toml"
+    extras = {grid.plugin.extra for grid in grids.grids if grid.plugin and grid.plugin.extra}
+    packed = partial(payload, extras=extras)
     if targets == [NOTEBOOK]:
         path = Path(f"{grids.name}.ipynb" if out is None else out)
         if path.suffix != ".ipynb":
             raise InputError(f"--out: {path} is no notebook's name. End it with .ipynb.")
-        text = cells.notebook(file_name, time_allowed, payload(files, cells.REFERENCES))
+        text = cells.notebook(file_name, time_allowed, packed(files, references=cells.REFERENCES))
         write_whole(path, _small_enough(text).encode())
         return path
 
     def start(client: Client, name: str, state: jobs.JobState) -> None:
         script = partial(cells.script, file_name, time_allowed, device=client.device)
         earlier = jobs.results_to_carry(run, state.platforms)
-        code, after = script(payload(files | earlier)), None
+        code, after = script(packed(files | earlier)), None
         if client.is_detached and len(code) > MOST_BYTES:
             # The site attaches the last job's output instead.
-            code, after = _small_enough(script(payload(files))), state.last
+            code, after = _small_enough(script(packed(files))), state.last
         client.start(name, code, min(seconds + SETUP_SECONDS, MOST_SECONDS), after)
 
     run = Path("results", grids.name) if out is None else Path(out)

@@ -33,13 +33,17 @@ def _list() -> None:
 def new(
     name: Annotated[str, Argument(metavar="NAME", help="The name of the class, such as MyNet.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the two files.")] = Path(),
+    framework: Annotated[
+        str, Option(metavar="flax|nnx|pytorch|keras|huggingface", help="What to write it in.")
+    ] = "flax",
 ) -> None:
     """Write a working family and a sweep of it."""
     from paradnn.api.families import new_family
 
-    module, sweep = new_family(name, out)
+    paths = new_family(name, out, framework)
+    sweep = paths[-1]
     print(
-        f"Wrote {module} and {sweep}. "
+        f"Wrote {' and '.join(map(str, paths))}. "
         f"Next:\n  paradnn families check {sweep}\n  paradnn run {sweep}"
     )
 

@@ -15,7 +15,28 @@ INTERRUPTED = 130
 TABLE_FORMATS = ("table", "csv", "json")
 
 Sweep = Annotated[str, Argument(metavar="SWEEP", help="A sweep file, or a shipped sweep's name.")]
-PredictedSweep = Annotated[str, Option("--sweep", metavar="SWEEP", help="The variants to predict.")]
+OptionalSweep = Annotated[
+    str | None, Argument(metavar="[SWEEP]", help="A sweep file, or a shipped sweep's name.")
+]
+PredictedSweep = Annotated[
+    str | None, Option("--sweep", metavar="SWEEP", help="The variants to predict.")
+]
+Model = Annotated[
+    str | None,
+    Option(
+        "--model",
+        metavar="MODEL",
+        help="In place of a sweep: a hub id, a config.json, FILE.py:Class or a family.",
+    ),
+]
+Axes = Annotated[
+    list[str] | None,
+    Option(
+        "--axis",
+        metavar="NAME=VALUE",
+        help="An axis of --model, such as mode=infer or batch_size=1,8. Repeatable.",
+    ),
+]
 Runs = Annotated[
     list[str], Argument(metavar="RUN...", help="Run folders, or the names of reference runs.")
 ]
@@ -101,6 +122,16 @@ def assignments(given: list[str] | None, flag: str, example: str) -> list[tuple[
 def settings(given: list[str] | None, flag: str, example: str) -> dict[str, str]:
     """`NAME=VALUE` options, each of which may be given once."""
     return one_each(assignments(given, flag, example), flag)
+
+
+def axes(given: list[str] | None) -> dict[str, list[Any]]:
+    """An axis that is given several times has all of those values."""
+    from paradnn.spec.one_model import axis_values
+
+    found: dict[str, list[Any]] = {}
+    for name, text in assignments(given, "--axis", "batch_size=8"):
+        found.setdefault(name, []).extend(axis_values(text))
+    return found
 
 
 def amounts(given: list[str] | None, flag: str, example: str) -> dict[str, float]:

@@ -11,7 +11,9 @@ from paradnn.units import rough_duration
 
 
 def plan(
-    sweep: options.Sweep,
+    sweep: options.OptionalSweep = None,
+    model: options.Model = None,
+    axis: options.Axes = None,
     costs: Annotated[
         bool, Option("--costs", help="Add parameters, and FLOPs and bytes per step.")
     ] = False,
@@ -29,7 +31,16 @@ def plan(
     """List a sweep's variants without running them."""
     from paradnn.cli.tables import print_table
 
-    table = paradnn.plan(sweep, costs=costs, sample=sample, seed=seed, fit=fit, on=on)
+    table = paradnn.plan(
+        sweep,
+        model=model,
+        axes=options.axes(axis),
+        costs=costs,
+        sample=sample,
+        seed=seed,
+        fit=fit,
+        on=on,
+    )
     print_table(table, format)
     if on:
         chip, seconds = table.attrs["chip"], table.attrs["estimated_seconds"]

@@ -9,8 +9,10 @@ from paradnn.cli import options
 
 
 def recommend(
-    sweep: options.PredictedSweep,
     runs: options.OptionalRuns = None,
+    sweep: options.PredictedSweep = None,
+    model: options.Model = None,
+    axis: options.Axes = None,
     by: Annotated[
         str, Option(metavar="throughput|cost|energy", help="What to rank by.")
     ] = "throughput",
@@ -23,7 +25,13 @@ def recommend(
     from paradnn.text.recommendations import recommendation_summary
 
     table = paradnn.recommend(
-        runs or (), sweep=sweep, by=by, prices=options.prices(price), on=on or ()
+        runs or (),
+        sweep=sweep,
+        model=model,
+        axes=options.axes(axis),
+        by=by,
+        prices=options.prices(price),
+        on=on or (),
     )
     if format == "table":
         print(recommendation_summary(table, by.lower()))

@@ -20,6 +20,8 @@ def run(
             metavar="[SWEEP]", help="A sweep file, or a shipped sweep's name.  [default: quick]"
         ),
     ] = None,
+    model: options.Model = None,
+    axis: options.Axes = None,
     out: options.Out = None,
     name: options.Name = None,
     device: options.Device = "auto",
@@ -102,6 +104,7 @@ def run(
     # The flags have the names of the function's arguments.
     arguments = context.params
     arguments |= {"peak_tflops": options.peaks(peak_tflops), "resume_from": resume_from or ()}
+    arguments["axes"] = options.axes(arguments.pop("axis"))
     table = paradnn.run(**arguments)
     if host_index:
         print("Done. The host of index 0 has the results.", file=sys.stderr)

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from paradnn.engine.failures import as_failure
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.timing.measure import load, losses, results_of
 from paradnn.engine.tracing.counting import count_costs
-from paradnn.engine.tracing.model import build_model
 from paradnn.number_formats import HALF_DTYPES
 from paradnn.protocol import Check, CheckFamily, Job
 from paradnn.spec.variant import Variant
@@ -26,7 +26,7 @@ class CheckFailed(Exception):
 def _builds(variant: Variant) -> str:
     model = build_model(variant)
     if not model.param_count:
-        raise CheckFailed("it has no parameters. Create its layers in __call__ under @nn.compact")
+        raise CheckFailed("it has no parameters. In Linen, create its layers under @nn.compact")
     return f"{model.param_count:,} parameters"
 
 

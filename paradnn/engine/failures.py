@@ -9,6 +9,9 @@ from paradnn.protocol import Failure
 from paradnn.store.records import Cause
 
 _LIBRARIES = {"jax", "jaxlib", "flax", "optax", "numpy", "chex", "opt_einsum", "engine"}
+_LIBRARIES |= {"torch", "keras", "sympy"}
+# By the module that is missing.
+_EXTRAS = {"torch": "torch", "keras": "keras", "transformers": "huggingface"}
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
@@ -28,6 +31,12 @@ def user_frame(error: BaseException) -> traceback.FrameSummary | None:
     return next(filter(_is_in_family, reversed(traceback.extract_tb(error.__traceback__))), None)
 
 
+def missing_extra(error: BaseException, is_huggingface: bool = False) -> str | None:
+    """The remedy, if the error is that a framework is not installed."""
+    extra = _EXTRAS.get(str(error.name)) if isinstance(error, ModuleNotFoundError) else None
+    return extra and f"Run pip install 'paradnn[{'huggingface' if is_huggingface else extra}]'"
+
+
 def as_failure(error: Exception) -> Failure:
     """A `ValueError` that a family raises itself marks its grid point invalid."""
     if isinstance(error, Failure):
@@ -35,6 +44,8 @@ def as_failure(error: Exception) -> Failure:
     message = f"{type(error).__name__}: {error}"
     if cause := cause_of(message):
         return Failure(cause, message)
+    if remedy := missing_extra(error):
+        return Failure(Cause.ERROR, f"{message}. {remedy}")
     frames, place = traceback.extract_tb(error.__traceback__), user_frame(error)
     if place is None:
         return Failure(Cause.ERROR, message)

@@ -10,6 +10,8 @@ import jax
 from paradnn import protocol
 from paradnn.engine.contract import check_family
 from paradnn.engine.failures import as_failure
+from paradnn.engine.frameworks.building import build_model
+from paradnn.engine.frameworks.describing import describe
 from paradnn.engine.profiling.capture import profile, profile_loaded
 from paradnn.engine.step.compiler import Compiler
 from paradnn.engine.step.compiling import Report, compile_program, trace
@@ -18,8 +20,6 @@ from paradnn.engine.timing.measure import Loaded, losses, measure, measure_refer
 from paradnn.engine.timing.probes import run_probe
 from paradnn.engine.timing.together import HeldSteps
 from paradnn.engine.tracing.counting import count_costs
-from paradnn.engine.tracing.model import build_model
-from paradnn.engine.tracing.plugins import describe
 from paradnn.engine.tuning.trial import time_candidates
 from paradnn.protocol import Failure, Result, Task
 

@@ -32,6 +32,31 @@ class Stack(nn.Module):
         return x
 
 
+def layers_with_cache(
+    parent: nn.Module, layer: nn.Module, count: int, x: jax.Array, empty: Any, *others: Any
+) -> jax.Array:
+    """`count` layers in a row. Each maps `(x, cache, *others)` to `x` and its new cache.
+
+    `parent` keeps their parameters and their caches, which start as `empty`. With None for that,
+    there are no caches.
+    """
+    # Under `jit` the layer is traced once for all. XLA inlines each call.
+    init, apply = jax.jit(layer.init), jax.jit(layer.apply)
+
+    def params(x: jax.Array) -> Any:
+        return init(parent.make_rng(), x, None, *[None] * len(others))["params"]
+
+    for number in range(count):
+        name = f"layer_{number}"
+        own = parent.variable("params", name, params, x)
+        cache = parent.variable("cache", name, lambda: empty) if empty else None
+        with jax.named_scope(name):
+            x, written = apply({"params": own.value}, x, cache and cache.value, *others)
+        if cache and not parent.is_initializing():
+            cache.value = written
+    return x
+
+
 class MaxPool(nn.Module):
     """A 3x3 max pool of stride 2. `padding` is before and after each side."""
 

@@ -10,7 +10,7 @@ from flax import linen as nn
 
 from paradnn.families.experts import Experts
 from paradnn.families.initialisers import LECUN, Dense, Normal, RMSNorm
-from paradnn.families.layers import GroupedAttention
+from paradnn.families.layers import GroupedAttention, layers_with_cache
 
 ROTARY_BASE = 10_000
 Linear = partial(Dense, use_bias=False, kernel_init=LECUN)
@@ -161,20 +161,9 @@ class Llm(nn.Module):
             self.active_experts,
         )
         layer = Layer(*sizes, self.dtype, self.replicas, parent=None)
-        # Under `jit` the layer is traced once for all. XLA inlines each call.
-        init, apply = jax.jit(layer.init), jax.jit(layer.apply)
-        empty = jnp.zeros((len(x), self.kv_heads, self.length, self.head_dim), self.dtype)
-        for number in range(self.layers):
-            name = f"layer_{number}"
-            own = self.variable(
-                "params", name, lambda x: init(self.make_rng(), x, None, None)["params"], x
-            )
-            cache = self.variable("cache", name, Cache, empty, empty) if has_cache else None
-            with jax.named_scope(name):
-                x, written = apply({"params": own.value}, x, cache and cache.value, position)
-            if cache and not self.is_initializing():
-                cache.value = written
-        return x
+        zeros = jnp.zeros((len(x), self.kv_heads, self.length, self.head_dim), self.dtype)
+        empty = Cache(zeros, zeros) if has_cache else None
+        return layers_with_cache(self, layer, self.layers, x, empty, position)
 
     def inputs(self, key: jax.Array, batch_size: int) -> jax.Array:
         return jax.random.randint(key, (batch_size, self.length), 0, self.vocab_size)

@@ -42,7 +42,19 @@ def _gru(state: State, projected_input: jax.Array, recurrent: jax.Array) -> Stat
     return (candidate + update_gate * (state[0] - candidate),)
 
 
-CELLS = {"basic": Cell(1, 1, _basic), "lstm": Cell(4, 2, _lstm), "gru": Cell(3, 1, _gru)}
+CELLS = {
+    "basic": Cell(1, 1, _basic),
+    "lstm": Cell(4, 2, _lstm),
+    "gru": Cell(3, 1, _gru),
+    # Only PyTorch's models have this one.
+    "relu": Cell(
+        1, 1, lambda _, projected_input, recurrent: (nn.relu(projected_input + recurrent),)
+    ),
+}
+
+
+def project(state: State, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
+    return state[0] @ kernel if bias is None else state[0] @ kernel + bias
 
 
 class Recurrent(nn.Module):
@@ -58,18 +70,24 @@ class Recurrent(nn.Module):
         projected_input = Dense(gates * width, kernel_init=LECUN, dtype=self.dtype, name="input")(x)
         # With a gain above 1 the gradient through time would grow with the length.
         kernel = self.param("recurrent", Normal(0.5, per_input=True), (width, gates * width))
-        return self.unroll(projected_input, kernel.astype(self.dtype))
+        zeros = (jnp.zeros((x.shape[1], width), projected_input.dtype),) * CELLS[self.cell].states
+        return self.unroll(projected_input, kernel.astype(self.dtype), zeros, None)[0]
 
-    def unroll(self, projected_input: jax.Array, kernel: jax.Array) -> jax.Array:
-        """(length, batch, gates * width), (width, gates * width) -> (length, batch, width)"""
+    def unroll(
+        self, projected_input: jax.Array, kernel: jax.Array, first: State, bias: jax.Array | None
+    ) -> tuple[jax.Array, State]:
+        """The outputs, of (length, batch, width), and the last state.
+
+        `projected_input` is (length, batch, gates * width), and `kernel` is (width, gates * width).
+        """
         cell = CELLS[self.cell]
 
         def advance(state: State, input_now: jax.Array) -> tuple[State, jax.Array]:
-            state = cell.update(state, input_now, state[0] @ kernel)
+            state = cell.update(state, input_now, project(state, kernel, bias))
             return state, state[0]
 
-        zeros = jnp.zeros((projected_input.shape[1], len(kernel)), projected_input.dtype)
-        return jax.lax.scan(advance, (zeros,) * cell.states, projected_input)[1]
+        last, outputs = jax.lax.scan(advance, first, projected_input)
+        return outputs, last
 
 
 class Rnn(nn.Module):

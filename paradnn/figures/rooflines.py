@@ -63,7 +63,7 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
             marker = own_markers[label] if is_crowded else _MARKERS[bound]
             style.scatter(axes, group[x], group[y], color=fills[label], marker=marker)
 
-    roofs = {name: _roofs(rows) for name, rows in points.groupby("series", sort=False)}
+    roofs = {name: roofs_of(rows) for name, rows in points.groupby("series", sort=False)}
     every_roof = [roof for found in roofs.values() for roof in found.values()]
     ridges = [rate / bandwidth for rate, bandwidth in every_roof if bandwidth]
 
@@ -81,7 +81,7 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
         style.log_scale(axes, "y", rates)
         draw(axes, rows, "intensity", "flops_per_second")
         for name in rows["series"].unique():
-            _draw_roofs(axes, roofs[name], span, palette[name] if overlaid else style.INK)
+            draw_roofs(axes, roofs[name], span, palette[name] if overlaid else style.INK)
         axes.set(title=style.short(family), xlabel="Arithmetic intensity (FLOP/byte)")
         axes.set_ylabel("Achieved rate (FLOP/s)")
         if family == LANDMARKS:
@@ -123,7 +123,7 @@ def _frame_utilisations(axes: Axes, percent: pd.DataFrame) -> None:
     axes.set(xlabel="Bandwidth", ylabel="Arithmetic")
 
 
-def _roofs(rows: pd.DataFrame) -> dict[str, tuple[float, float]]:
+def roofs_of(rows: pd.DataFrame) -> dict[str, tuple[float, float]]:
     """The rate and bandwidth of each known roof. A bandwidth of 0 is unknown."""
     best = rows[_ROOF_COLUMNS].max().fillna(0)
     found = {
@@ -136,7 +136,7 @@ def _roofs(rows: pd.DataFrame) -> dict[str, tuple[float, float]]:
     return found
 
 
-def _draw_roofs(
+def draw_roofs(
     axes: Axes, roofs: dict[str, tuple[float, float]], span: tuple[float, float], colour: str
 ) -> None:
     for roof, (rate, bandwidth) in roofs.items():

@@ -18,6 +18,13 @@ from paradnn.number_formats import NUMBER_FORMATS
 ROOT = Path("/")
 # This much memory is left to the rest of the host, or a twentieth of it all if that is more.
 LEAST_RESERVE_BYTES = 256 * 2**20
+# With these in its environment, a process finds no accelerator, through JAX or through PyTorch.
+NO_ACCELERATOR = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "HIP_VISIBLE_DEVICES": "",
+    "PJRT_DEVICE": "CPU",
+    "JAX_PLATFORMS": "cpu",
+}
 _GOOGLE_PCI_VENDOR = "0x1ae0"
 # From JAX's list, TPU v2 to 8. Google's virtual display, network card and disk have other ids.
 _TPU_PCI_DEVICES = {

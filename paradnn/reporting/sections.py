@@ -6,8 +6,10 @@ from functools import partial
 import pandas as pd
 
 from paradnn import figures
+from paradnn.comparison.families import family_pairs
 from paradnn.comparison.study import MOST_DRAWN, Study
 from paradnn.figures import Chart, NothingToDraw
+from paradnn.figures.family_pair import draw_family_pair
 from paradnn.figures.paper import draw_finding
 from paradnn.figures.ratios import Ratio, draw_ratios, ratios_over
 from paradnn.figures.sharing import interference, throughput_by_jobs
@@ -15,6 +17,7 @@ from paradnn.figures.speedups import draw_speedup_by_size, draw_speedup_distribu
 from paradnn.figures.weights import draw_speedup_weights
 from paradnn.reporting.estimated import draw_estimates
 from paradnn.reporting.pictures import Plan
+from paradnn.spec.families import FAMILIES
 from paradnn.table.axes import finished
 from paradnn.table.probes import probe_table
 from paradnn.table.profiles import operation_table
@@ -36,6 +39,7 @@ def plan_sections(study: Study, predicted: pd.DataFrame | None) -> dict[str, lis
         PAPER: _paper(study),
         "What wins where": _winner_maps(study, predicted),
         "Speedups": _speedups(study),
+        "Families side by side": _family_pairs(study),
         "Estimated chips": _estimates(study),
         "Rooflines": _rooflines(study),
         "Serving": _serving(study.table),
@@ -129,6 +133,15 @@ def _speedups(study: Study) -> Iterator[Plan]:
             ("speedup-distribution",),
             partial(draw_speedup_distribution, study.table, comparisons),
         )
+
+
+def _family_pairs(study: Study) -> Iterator[Plan]:
+    series = study.series[:MOST_DRAWN]
+    found = [each for name in series for each in family_pairs(name, study.rows_of(name))]
+    # A user's own family is the one that they came to see.
+    found.sort(key=lambda each: ({each.baseline, each.other} <= FAMILIES.keys(), -len(each.rows)))
+    for each in found[:MOST_DRAWN_PAIRS]:
+        yield ("families", each.other, each.baseline, each.series), partial(draw_family_pair, each)
 
 
 def _left_out(study: Study, figure: str) -> Iterator[Plan]:

@@ -65,6 +65,7 @@ def make_record(
         peak_flops_per_second=peak.value * units if peak else None,
         peak_source=peak.source if peak else None,
         source_digest=variant.plugin.digest if variant.plugin else None,
+        framework=variant.plugin.framework if variant.plugin else None,
         model_digest=step.model_digest,
         memory_bytes=step.memory_bytes,
         trace_seconds=step.trace_seconds,

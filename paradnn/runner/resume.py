@@ -195,13 +195,14 @@ def should_retry(record: Record, variant: Variant, request: Request) -> bool:
 
 def require_same_plugins(request: Request, platform: Platform, worker: Worker) -> None:
     """Refuse to add to a plug-in's results if it now computes something else."""
-    plugins = {variant.family: variant.plugin for variant in request.variants if variant.plugin}
-    for name, plugin in plugins.items():
+    plugins = {each.plugin.source: each.plugin for each in request.variants if each.plugin}
+    for source, plugin in plugins.items():
+        name = source.config_name or source.name
         if changed := _changed_variant(plugin, platform, worker, request.budget.limit):
             raise InputError(
                 f"{request.places} holds results of another model called {name}: it has changed "
                 f"since {changed} was measured. "
-                f"Rename the class, or start afresh with {request.how_to_start_afresh}."
+                f"Rename it, or start afresh with {request.how_to_start_afresh}."
             )
 
 
@@ -210,6 +211,8 @@ def _changed_variant(
 ) -> Variant | None:
     name = plugin.source.name
     measured = [r for r in platform.records.values() if r.family == name and r.status == "ok"]
+    if config := plugin.source.config_name:
+        measured = [record for record in measured if record.axes.get("config") == config]
     edited = [record for record in measured if record.source_digest != plugin.digest]
     sample = edited[:: max(len(edited) // RETRACED, 1)]
     # Unedited, it may still import code that changed. Another JAX would trace it differently.

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from paradnn.errors import RunError
 from paradnn.resources import reference_runs, shipped_sweeps
 
@@ -14,7 +16,9 @@ from paradnn.resources import reference_runs, shipped_sweeps
 MOST_BYTES = 800_000
 
 
-def payload(own_files: Mapping[str, bytes], references: Iterable[str] = ()) -> str:
+def payload(
+    own_files: Mapping[str, bytes], references: Iterable[str] = (), extras: Iterable[str] = ()
+) -> str:
     """It unpacks to `paradnn/` and `requirements.txt`, beside `own_files`."""
     package = Path(__file__).parents[1]
     paths = {
@@ -29,16 +33,25 @@ def payload(own_files: Mapping[str, bytes], references: Iterable[str] = ()) -> s
     files = {name: path.read_bytes() for name, path in paths.items()}
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:xz") as archive:
-        for name, content in {**files, "requirements.txt": _requirements(), **own_files}.items():
+        for name, content in {
+            **files,
+            "requirements.txt": _requirements(extras),
+            **own_files,
+        }.items():
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
     return base64.b85encode(buffer.getvalue()).decode()
 
 
-def _requirements() -> bytes:
+def _requirements(extras: Iterable[str]) -> bytes:
     try:
         required = metadata.requires("paradnn") or []
     except metadata.PackageNotFoundError:
         raise RunError("paradnn is not installed here. Run `pip install .` first.") from None
-    return "\n".join(each for each in required if "extra ==" not in each).encode()
+    settings = [{"extra": extra} for extra in ("", *extras)]
+    return "\n".join(
+        f"{each.name}{each.specifier}"
+        for each in map(Requirement, required)
+        if not each.marker or any(map(each.marker.evaluate, settings))
+    ).encode()

@@ -45,6 +45,22 @@ def _why_transformer_is_invalid(axes: Mapping[str, Any]) -> str | None:
     return None
 
 
+def _why_vit_is_invalid(axes: Mapping[str, Any]) -> str | None:
+    if axes["image_size"] % axes["patch_size"]:
+        return f"an image of {axes['image_size']} is no whole number of {axes['patch_size']}-pixel patches"
+    return _why_transformer_is_invalid(axes)
+
+
+def _why_unet_is_invalid(axes: Mapping[str, Any]) -> str | None:
+    if axes["filters"] % 2:
+        return f"the time's sines and cosines need even filters, and there are {axes['filters']}"
+    if axes["levels"] > 31 or axes["image_size"] % 2 ** (axes["levels"] - 1):
+        return (
+            f"an image of {axes['image_size']} cannot be halved for each of {axes['levels']} levels"
+        )
+    return None
+
+
 def _head_dim(axes: Mapping[str, Any]) -> int | None:
     return None if axes["width"] % axes["heads"] else int(axes["width"] // axes["heads"])
 
@@ -174,6 +190,33 @@ FAMILIES = {
         closed_form="paradnn.costs.closed_forms:dlrm",
         size_axes=("tables", "rows", "embedding_size", "lookups", "layers", "nodes"),
         check_learning_rate=0.02,
+        yields_name=True,
+    ),
+    "vit": Family(
+        module="paradnn.families.vit:Vit",
+        axes=dict.fromkeys(
+            ("layers", "width", "heads", "patch_size", "image_size", "output_size"), SIZE
+        ),
+        example=dict(layers=2, width=64, heads=2, patch_size=8, image_size=32, output_size=50)
+        | dict(batch_size=16),
+        why_invalid=_why_vit_is_invalid,
+        size_axes=("layers", "image_size", "output_size"),
+        yields_name=True,
+    ),
+    "unet": Family(
+        module="paradnn.families.unet:Unet",
+        axes=dict.fromkeys(("levels", "blocks", "filters", "image_size"), SIZE),
+        example=dict(levels=2, blocks=1, filters=8, image_size=8, batch_size=4),
+        why_invalid=_why_unet_is_invalid,
+        size_axes=("blocks",),
+        yields_name=True,
+    ),
+    "ssm": Family(
+        module="paradnn.families.ssm:Ssm",
+        axes=dict.fromkeys(("layers", "width", "state_size", "length", "vocab_size"), SIZE),
+        example=dict(layers=2, width=64, state_size=16, length=96, vocab_size=64, batch_size=4),
+        size_axes=("layers", "state_size", "length", "vocab_size"),
+        has_cache=True,
         yields_name=True,
     ),
     LANDMARKS: Family(

@@ -1,4 +1,4 @@
-"""The axes of `llm` from a Hugging Face `config.json`."""
+"""Finding a Hugging Face `config.json`, and the axes of `llm` from it."""
 
 import json
 import os
@@ -42,7 +42,7 @@ _DEFAULTS: dict[str, dict[str, Value]] = {
     "qwen3_moe": {"kv_heads": 4, "experts": 128, "active_experts": 8},
     "smollm3": {"kv_heads": 4, "tied": True},
 }
-_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
+HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
 
 
 class ModelConfig(NamedTuple):
@@ -52,6 +52,29 @@ class ModelConfig(NamedTuple):
 
 def read_model_config(source: object, folder: Path) -> ModelConfig:
     """`source` is a file or its folder, relative to `folder`; an open model; or a hub id."""
+    if name := _open_model(source, folder):
+        return ModelConfig(OPEN_MODELS[name], LEFT_OUT.get(name, []))
+    path, fields = read_config_file(source, folder)
+    try:
+        return _convert(fields)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def fits_llm(source: str, folder: Path) -> bool:
+    if _open_model(source, folder):
+        return True
+    return _why_another_form(read_config_file(source, folder)[1]) is None
+
+
+def _open_model(source: object, folder: Path) -> str | None:
+    name = str(source).strip()
+    is_open = name.lower() in OPEN_MODELS and not os.path.exists(folder / name)
+    return name.lower() if is_open else None
+
+
+def read_config_file(source: object, folder: Path) -> tuple[Path, dict[str, Any]]:
+    """A config.json and its fields. Of a model on the hub, only that file is fetched."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{source!r} is not a path. Give that of a config.json, in quotes.")
     text = str(source).strip()
@@ -59,10 +82,8 @@ def read_model_config(source: object, folder: Path) -> ModelConfig:
     if os.path.isdir(path):
         path /= "config.json"
     elif not os.path.exists(path):
-        if text.lower() in OPEN_MODELS:
-            return ModelConfig(OPEN_MODELS[text.lower()], LEFT_OUT.get(text.lower(), []))
         is_local = text.lower().endswith(".json") or os.path.isdir(path.parent)
-        if is_local or not _HUB_ID.fullmatch(text):
+        if is_local or not HUB_ID.fullmatch(text):
             raise InputError(
                 f"there is no file {path}. Give a config.json's path relative to the sweep file, "
                 f"a hub id such as OWNER/MODEL, or an open model. {suggest(text, OPEN_MODELS)}"
@@ -72,10 +93,7 @@ def read_model_config(source: object, folder: Path) -> ModelConfig:
         fields = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path}: broken JSON: {error}. Fix it, or download it again.") from None
-    try:
-        return _convert(fields if isinstance(fields, dict) else {})
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    return path, fields if isinstance(fields, dict) else {}
 
 
 def _download(hub_id: str) -> Path:
@@ -100,7 +118,7 @@ def _convert(fields: dict[str, Any]) -> ModelConfig:
     if reason := _why_another_form(fields):
         raise InputError(
             f"{reason}, so the model does not have the form of llm. Give the axes of the nearest "
-            "such model in the grid, or write it as a plug-in."
+            'such model in the grid, or set family = "huggingface".'
         )
     axes = dict(_DEFAULTS.get(fields["model_type"], {}))
     for axis, keys in (_REQUIRED | _OPTIONAL).items():

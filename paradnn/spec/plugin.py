@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,32 @@ from paradnn.spec.axes import Axis
 from paradnn.spec.families import FAMILIES
 
 ENTRY_POINTS = "paradnn.families"
+HUGGINGFACE = "huggingface"
+KERAS_APPLICATIONS = "keras.applications"
+
+
+class Framework(StrEnum):
+    LINEN = "Flax Linen"
+    NNX = "Flax NNX"
+    KERAS = "Keras"
+    PYTORCH = "PyTorch"
+
+    @property
+    def is_flax(self) -> bool:
+        return self in (Framework.LINEN, Framework.NNX)
+
+    @property
+    def caveat(self) -> str | None:
+        """What anyone who reads the speed of its models should know."""
+        if self.is_flax:
+            return None
+        return f"A {self} model runs through JAX here, so its speed is XLA's and not {self}'s own."
 
 
 @dataclass(frozen=True)
 class Source:
-    """How a worker finds the class: in `file`, in `module`, or as a `pickle` of the
-    class itself.
+    """How a worker finds the class: in `file`, in `module`, as a `pickle` of the class itself, or
+    from a Hugging Face `config`.
     """
 
     name: str
@@ -28,6 +49,9 @@ class Source:
     pickle: bytes | None = field(default=None, repr=False)
     # Folders to import from, besides the worker's own path.
     folders: tuple[str, ...] = ()
+    # The text of a config.json, and what the sweep calls it.
+    config: str | None = field(default=None, repr=False)
+    config_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +67,14 @@ class Plugin:
     takes_dtype: bool
     files: Mapping[str, bytes] = field(repr=False)
     digest: str
+    framework: Framework = Framework.LINEN
+
+    @property
+    def extra(self) -> str | None:
+        """The extra of this package that installs its framework."""
+        if self.source.config is not None:
+            return HUGGINGFACE
+        return {Framework.KERAS: "keras", Framework.PYTORCH: "torch"}.get(self.framework)
 
 
 Describe = Callable[[Source], Plugin]
@@ -59,6 +91,10 @@ def is_built_in(name: str) -> bool:
     )
 
 
+def is_huggingface(name: str) -> bool:
+    return name == HUGGINGFACE and name not in map(str.lower, installed_families())
+
+
 def installed_families() -> dict[str, metadata.EntryPoint]:
     points = metadata.entry_points(group=ENTRY_POINTS)
     return {point.name: point for point in points if not _is_reserved(point.name.lower())}
@@ -67,26 +103,18 @@ def installed_families() -> dict[str, metadata.EntryPoint]:
 def find_source(family: Any, folder: Path) -> Source:
     """The source that a sweep's `family` names. A file's path is relative to `folder`."""
     folders = (str(folder.resolve()),)
-    if isinstance(family, type):
-        import cloudpickle
-
-        try:
-            return _named(
-                Source(family.__name__, pickle=cloudpickle.dumps(family), folders=folders)
-            )
-        except TypeError as error:
-            raise InputError(
-                f"{family.__name__} cannot be sent to a worker: {error}. Put it in a file."
-            ) from None
+    if callable(family):
+        return _pickled(family, folders)
     text = str(family).strip()
     installed = installed_families()
     for name, point in installed.items():
         if name.lower() == text.lower():
             return Source(name, point.attr or "", module=point.module)
-    place, _, attribute = text.rpartition(":")
+    is_application = text.startswith(f"{KERAS_APPLICATIONS}.") and ":" not in text
+    place, _, attribute = text.rpartition("." if is_application else ":")
     if not place or not re.fullmatch(r"[^\W\d][\w.]*", attribute):
         raise InputError(
-            f"unknown family {family!r}. {suggest(text, [*FAMILIES, *installed])} "
+            f"unknown family {family!r}. {suggest(text, [*FAMILIES, HUGGINGFACE, *installed])} "
             'Or name your own, as "my_models.py:Mlp".'
         )
     name = attribute.rpartition(".")[2]
@@ -96,6 +124,23 @@ def find_source(family: Any, folder: Path) -> Source:
     if not os.path.isfile(file):
         raise InputError(f"there is no file {file}. Give its path relative to the sweep file.")
     return _named(Source(name, attribute, file=str(file)))
+
+
+def _pickled(family: Any, folders: tuple[str, ...]) -> Source:
+    import cloudpickle
+
+    name = getattr(family, "__name__", None)
+    if name is None:
+        raise InputError(
+            f"the family is an instance of {type(family).__name__}. Give the class itself, or a "
+            "function that builds a Keras model."
+        )
+    if family.__module__.startswith("keras.src.applications."):
+        return Source(name, name, module=KERAS_APPLICATIONS, folders=folders)
+    try:
+        return _named(Source(name, pickle=cloudpickle.dumps(family), folders=folders))
+    except TypeError as error:
+        raise InputError(f"{name} cannot be sent to a worker: {error}. Put it in a file.") from None
 
 
 def _named(source: Source) -> Source:

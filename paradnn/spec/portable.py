@@ -7,6 +7,7 @@ from pathlib import Path
 from paradnn.errors import InputError
 from paradnn.spec.axes import Value
 from paradnn.spec.columns import public_names
+from paradnn.spec.plugin import KERAS_APPLICATIONS
 from paradnn.spec.sweep import Grid, Sweep
 
 
@@ -33,6 +34,18 @@ def _family(grid: Grid, files: dict[str, bytes]) -> str:
     if grid.plugin is None:
         return grid.family
     source = grid.plugin.source
+    if source.config is not None:
+        # The name is part of each variant's id, so it must name this file over there too.
+        path = Path(str(source.config_name))
+        if path.is_absolute() or path.parts[:1] in (("~",), ()) or ".." in path.parts:
+            raise InputError(
+                f"{path} cannot be sent, since it is outside the sweep's folder. Copy it there."
+            )
+        file = path if path.suffix.lower() == ".json" else path / "config.json"
+        files[str(file)] = source.config.encode()
+        return source.name
+    if source.module == KERAS_APPLICATIONS:
+        return f"{source.module}:{source.attribute}"
     if source.pickle or not grid.plugin.files:
         raise InputError(
             f"{source.name} cannot be sent, since it is in no file beside the sweep. "

@@ -1,6 +1,7 @@
 """Sweep files: reading them, and saying exactly what is wrong with one."""
 
 import itertools
+import json
 import math
 import os
 import tomllib
@@ -17,8 +18,16 @@ from paradnn.resources import shipped_sweeps
 from paradnn.spec.axes import COMMON_AXES, Axis, Value
 from paradnn.spec.columns import OUR_PREFIX, public_names
 from paradnn.spec.families import FAMILIES
-from paradnn.spec.model_config import read_model_config
-from paradnn.spec.plugin import Describe, Plugin, find_source, is_built_in
+from paradnn.spec.model_config import read_config_file, read_model_config
+from paradnn.spec.plugin import (
+    HUGGINGFACE,
+    Describe,
+    Plugin,
+    Source,
+    find_source,
+    is_built_in,
+    is_huggingface,
+)
 from paradnn.spec.variant import Variant
 from paradnn.textfile import read_text
 
@@ -124,10 +133,16 @@ def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
     return _Parser(path.parent, describe).sweep(path.stem, document, str(path))
 
 
+def read_grid(name: str, table: Mapping[str, Any], place: str, describe: Describe) -> Sweep:
+    """A sweep of one grid, which errors call `place`."""
+    parser = _Parser(Path(), describe)
+    return parser.checked(name, tuple(parser.grids_of(table, place)), place)
+
+
 class _Parser:
     def __init__(self, folder: Path, describe: Describe | None) -> None:
         self._folder, self._describe = folder, describe
-        self._plugins: dict[str, Plugin] = {}
+        self._plugins: dict[Source, Plugin] = {}
         self._notices: list[str] = []
 
     def sweep(self, name: str, document: Mapping[str, Any], place: str) -> Sweep:
@@ -144,13 +159,16 @@ class _Parser:
         else:
             kind = "comparison" if "comparison" in document else "grid"
             grids = tuple(self._grids(document.get(kind), kind, place))
+        return replace(self.checked(name, grids, place), is_study="comparison" in document)
+
+    def checked(self, name: str, grids: tuple[Grid, ...], place: str) -> Sweep:
         total = sum(math.prod(grid.shape) for grid in grids)
         if total > MAX_VARIANTS:
             raise InputError(
                 f"{place}: {total:,} variants, and the limit is {MAX_VARIANTS:,}. "
                 "Use fewer values or larger steps."
             )
-        return Sweep(name, grids, tuple(dict.fromkeys(self._notices)), "comparison" in document)
+        return Sweep(name, grids, tuple(dict.fromkeys(self._notices)))
 
     def _grids(self, tables: Any, kind: str, place: str) -> Iterator[Grid]:
         tables = [tables] if isinstance(tables, Mapping) else tables
@@ -159,33 +177,44 @@ class _Parser:
         for number, table in enumerate(tables, 1):
             own = [(table, f"{place}, {kind} {number}")]
             for changed, where in _with_changes(*own[0]) if kind == "comparison" else own:
-                for filled in self._with_configs(changed, where):
-                    yield self._grid(filled, where)
+                yield from self.grids_of(changed, where)
 
     def _ladders(self, tables: Any, place: str) -> Iterator[Grid]:
         named = tables and isinstance(tables, Mapping)
         if not named or not all(isinstance(table, Mapping) for table in tables.values()):
             raise InputError(f"{place}: a ladder needs a name. Start each one with [ladder.NAME].")
         for name, table in tables.items():
-            for filled in self._with_configs(table, f"{place}, ladder {name}"):
-                yield replace(self._grid(filled, f"{place}, ladder {name}"), ladder=name)
+            for grid in self.grids_of(table, f"{place}, ladder {name}"):
+                yield replace(grid, ladder=name)
 
-    def _with_configs(self, table: Mapping[str, Any], place: str) -> Iterator[Mapping[str, Any]]:
-        """A grid of `llm` once for each `config`, which gives the axes that it does not."""
-        is_llm = str(table.get("family", "llm")).strip().lower() == "llm"
-        if not (is_llm and "config" in table and is_built_in("llm")):
-            yield table
+    def grids_of(self, table: Mapping[str, Any], place: str) -> Iterator[Grid]:
+        """One, or else one for each of its Hugging Face configurations."""
+        family = str(table.get("family", "llm")).strip().lower()
+        if is_huggingface(family) and "config" not in table:
+            example = 'config = "google/vit-base-patch16-224"'
+            raise InputError(f"{place}: {HUGGINGFACE} needs a config, such as {example}.")
+        is_llm = family == "llm" and is_built_in(family)
+        if not ("config" in table and (is_llm or is_huggingface(family))):
+            yield self._grid(table, place)
             return
         given = dict(table)
         sources = _plain(given.pop("config"))
         for source in sources if isinstance(sources, list) and sources else [sources]:
             try:
-                config = read_model_config(source, self._folder)
+                filled = self._as_llm(source) | given if is_llm else given | self._as_itself(source)
             except InputError as error:
                 raise InputError(f"{place}, config: {error}") from None
-            if config.left_out:
-                self._notices.append(f"{source}: llm leaves out {', and '.join(config.left_out)}.")
-            yield {"family": "llm", **config.axes, **given}
+            yield self._grid(filled, place)
+
+    def _as_llm(self, source: object) -> dict[str, Any]:
+        config = read_model_config(source, self._folder)
+        if config.left_out:
+            self._notices.append(f"{source}: llm leaves out {', and '.join(config.left_out)}.")
+        return {"family": "llm", **config.axes}
+
+    def _as_itself(self, source: object) -> dict[str, Any]:
+        text = json.dumps(read_config_file(source, self._folder)[1])
+        return {"family": Source(HUGGINGFACE, config=text, config_name=str(source).strip())}
 
     def _grid(self, table: Mapping[str, Any], place: str) -> Grid:
         if "family" not in table:
@@ -217,14 +246,14 @@ class _Parser:
         return Grid(family, values, plugin)
 
     def _plugin(self, family: Any) -> Plugin:
-        source = find_source(family, self._folder)
+        source = family if isinstance(family, Source) else find_source(family, self._folder)
         if self._describe is None:
             raise InputError(f"{source.name} is not a built-in family, and only those work here.")
-        if source.name not in self._plugins:
-            self._plugins[source.name] = self._describe(source)
-        if self._plugins[source.name].source != source:
-            raise InputError(f"two different families are called {source.name}. Rename one.")
-        return self._plugins[source.name]
+        if source not in self._plugins:
+            if any(each.name == source.name and not each.config for each in self._plugins):
+                raise InputError(f"two different families are called {source.name}. Rename one.")
+            self._plugins[source] = self._describe(source)
+        return self._plugins[source]
 
 
 def _are_tables(given: object) -> bool:

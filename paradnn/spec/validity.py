@@ -11,7 +11,7 @@ def why_no_model(variant: Variant) -> str | None:
     if variant["mode"] == "train" and variant["quantization"] != "none":
         return 'quantization is not for training. Set mode = "infer" or "decode"'
     if family and variant["mode"] == "decode" and not family.has_cache:
-        return f"{variant.family} keeps no cache to decode with. llm does"
+        return f"{variant.family} keeps no cache to decode with. llm and ssm do"
     return family.why_invalid(variant.axes) if family else None
 
 

@@ -14,6 +14,7 @@ from paradnn.costs.totals import WorkGroup
 from paradnn.costs.tuning import Tuned
 from paradnn.hardware.catalogue import PeakSource
 from paradnn.spec.columns import internal_names, public_names
+from paradnn.spec.plugin import Framework
 from paradnn.spec.variant import Key, Variant
 from paradnn.version import __version__
 
@@ -309,6 +310,8 @@ class Record(_Line):
     # Of a plug-in: digests of its code, and of the computation that this variant traced to.
     source_digest: str | None = None
     model_digest: str | None = None
+    # What a plug-in was written in.
+    framework: Framework | None = None
 
     memory_bytes: Count | None = None
     trace_seconds: float | None = None

@@ -1,6 +1,6 @@
 """What a speedup holds besides the hardware: software, setups, noise and warnings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
@@ -23,6 +23,7 @@ def comparison_caveats(comparison: Comparison, baseline: Side, other: Side) -> I
         yield "A table does not say which software made it, so that may differ between the sides."
     for platform in filter(None, (baseline.platform, other.platform)):
         yield from noise_notes(platform)
+    yield from framework_notes(filter(None, (baseline.platform, other.platform)))
     yield from _warnings(comparison.pairs)
     if is_virtual(baseline.table).any() or is_virtual(other.table).any():
         yield "Virtual CPU devices share the same cores: their speedups are no scaling results."
@@ -133,6 +134,11 @@ def _warnings(pairs: pd.DataFrame) -> Iterator[str]:
     if len(counts):
         listed = ", ".join(f"{name} on {counted(n, 'pair')}" for name, n in counts.items())
         yield f"Some paired measurements carry warnings: {listed}."
+
+
+def framework_notes(platforms: Iterable[Platform]) -> list[str]:
+    found = {record.framework for each in platforms for record in each.records.values()}
+    return sorted(each.caveat for each in found if each and each.caveat)
 
 
 def noise_notes(platform: Platform) -> Iterator[str]:

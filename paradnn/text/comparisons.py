@@ -42,6 +42,7 @@ def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield aligned(list(zip(*rows, strict=True)))
     if summary["matched"]:
         yield ""
+        yield from _two_families(summary)
         for end in ("lowest", "highest"):
             axes = dict(summary[end])
             # A plug-in may have a field called speedup.
@@ -63,6 +64,14 @@ def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:
     if "predicted" in summary:
         yield from _predicted_lines(summary["predicted"])
     yield from (f"Note: {warning}" for warning in summary["warnings"])
+
+
+def _two_families(summary: dict[str, Any]) -> Iterator[str]:
+    nouns = {"params_ratio": "parameters", "flops_ratio": "FLOPs", "memory_ratio": "memory"}
+    if known := [f"{times(summary[n])} the {noun}" for n, noun in nouns.items() if summary.get(n)]:
+        yield f"The other has {times(summary['geomean'])} the speed, with {', '.join(known)}."
+    if summary.get("trend"):
+        yield " ".join(summary["trend"])
 
 
 def _predicted_lines(predicted: dict[str, Any]) -> Iterator[str]:

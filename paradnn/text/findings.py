@@ -10,7 +10,7 @@ from paradnn.resources import shipped_sweeps
 from paradnn.store.platforms import Platform
 from paradnn.table.axes import finished
 from paradnn.text import pair_findings as of_pair
-from paradnn.text.caveats import noise_notes, noise_warning
+from paradnn.text.caveats import framework_notes, noise_notes, noise_warning
 from paradnn.text.platform_findings import limit_of, platform_findings
 from paradnn.text.scores import health_sentence, placement_sentences, score_sentences
 from paradnn.text.sharing import sharing_findings
@@ -94,6 +94,7 @@ def _verdict(study: Study) -> Iterator[str]:
             yield from _alone(study, study.platforms[0])
         else:
             yield from _unconnected(study)
+        yield from framework_notes(study.platforms)
 
 
 def _by_score(study: Study) -> Iterator[str]:

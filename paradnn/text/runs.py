@@ -22,6 +22,7 @@ def _run_lines(table: pd.DataFrame) -> Iterator[str]:
     for platform, unmeasured in table.attrs["unmeasured"].items():
         yield from _platform_lines(platform, table[table["platform"] == platform], unmeasured)
         yield from table.attrs["placement"].get(platform, ())
+    yield from table.attrs.get("notes", ())
     yield f"Results: {table.attrs['out']}"
     if table.attrs["report"]:
         yield f"Report:  {table.attrs['report']}"

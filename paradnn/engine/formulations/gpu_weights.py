@@ -1,6 +1,5 @@
 """Eight-bit weights in the layout that NVIDIA's matrix units read."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -26,16 +25,9 @@ def with_transposed_weights(model: Model, target: Target, used: set[str]) -> Mod
     if target.device.platform != "gpu" or not in_8_bits or NAME in target.without:
         return model
     used.add(NAME)
-
-    def initialise() -> tuple[Tree, Tree, Tree]:
-        params, state, inputs = model.initialise()
-        return _turned(params), state, inputs
-
-    return dataclasses.replace(
-        model,
+    return model.with_params(
+        _turned,
         apply=lambda params, state, inputs: model.apply(_turned(params), state, inputs),
-        initialise=initialise,
-        params=jax.eval_shape(_turned, model.params),
         distributions=model.distributions and _turned(model.distributions),
     )
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from paradnn.engine.formulations.rule import Formulation, Target
-from paradnn.families.rnn import CELLS, Recurrent, State
+from paradnn.families.rnn import CELLS, Recurrent, State, project
 
 # It pays once the weights outweigh a position's activations, which it has to store.
 WIDTH_PER_EXAMPLE = 4
@@ -36,44 +36,40 @@ def recurrence(
 
 
 @partial(jax.jit, static_argnums=0)
-def _infer(name: str, projected_input: jax.Array, kernel: jax.Array) -> jax.Array:
-    cell = CELLS[name]
-
+def _infer(
+    name: str, projected_input: jax.Array, kernel: jax.Array, first: State, bias: Any
+) -> Any:
     def advance(state: State, input_now: jax.Array) -> tuple[State, jax.Array]:
         # XLA would fuse the slicing of the sequence into the cell, and then not vectorise it.
-        state = cell.update(state, jax.lax.optimization_barrier(input_now), state[0] @ kernel)
+        copy = jax.lax.optimization_barrier(input_now)
+        state = CELLS[name].update(state, copy, project(state, kernel, bias))
         return state, state[0]
 
-    zeros = jnp.zeros((projected_input.shape[1], len(kernel)), projected_input.dtype)
-    return jax.lax.scan(advance, (zeros,) * cell.states, projected_input)[1]
+    return jax.lax.scan(advance, first, projected_input)[::-1]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _unroll(name: str, projected_input: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _forward(name, projected_input, kernel)[0]
+def _unroll(
+    name: str, projected_input: jax.Array, kernel: jax.Array, first: State, bias: Any
+) -> Any:
+    return _forward(name, projected_input, kernel, first, bias)[0]
 
 
-def _forward(name: str, projected_input: jax.Array, kernel: jax.Array) -> tuple[jax.Array, Any]:
-    cell = CELLS[name]
-
+def _forward(
+    name: str, projected_input: jax.Array, kernel: jax.Array, first: State, bias: Any
+) -> Any:
     def advance(state: State, input_now: jax.Array) -> tuple[State, Any]:
-        recurrent = state[0] @ kernel
-        return cell.update(state, input_now, recurrent), (state, recurrent)
+        recurrent = project(state, kernel, bias)
+        return CELLS[name].update(state, input_now, recurrent), (state, recurrent)
 
-    zeros = jnp.zeros((projected_input.shape[1], len(kernel)), projected_input.dtype)
-    last, kept = jax.lax.scan(advance, (zeros,) * cell.states, projected_input)
-    states, recurrents = kept
-    return jnp.concatenate([states[0][1:], last[0][None]]), (
-        states,
-        projected_input,
-        recurrents,
-        kernel,
-    )
+    last, (states, recurrents) = jax.lax.scan(advance, first, projected_input)
+    outputs = jnp.concatenate([states[0][1:], last[0][None]])
+    return (outputs, last), (states, projected_input, recurrents, kernel, bias)
 
 
-def _backward(name: str, saved: Any, output_grads: jax.Array) -> tuple[jax.Array, jax.Array]:
-    cell = CELLS[name]
-    states, projected_input, recurrents, kernel = saved
+def _backward(name: str, saved: Any, result_grads: Any) -> tuple[Any, ...]:
+    cell, (output_grads, last_grads) = CELLS[name], result_grads
+    states, projected_input, recurrents, kernel, bias = saved
     transposed = kernel.T
 
     def step_back(grads: State, now: Any) -> tuple[State, tuple[jax.Array, ...]]:
@@ -84,12 +80,12 @@ def _backward(name: str, saved: Any, output_grads: jax.Array) -> tuple[jax.Array
         kept = (input_grad, recurrent_grad) if name == "gru" else (recurrent_grad,)
         return (earlier[0] + recurrent_grad @ transposed, *earlier[1:]), kept
 
-    none = tuple(jnp.zeros_like(part[0]) for part in states)
-    grads = jax.lax.scan(
-        step_back, none, (output_grads, states, projected_input, recurrents), reverse=True
-    )[1]
+    first_grads, grads = jax.lax.scan(
+        step_back, last_grads, (output_grads, states, projected_input, recurrents), reverse=True
+    )
     # The batch keeps its own dimension, which devices may have split.
-    return grads[0], jnp.einsum("tbi,tbo->io", states[0], grads[-1])
+    kernel_grad = jnp.einsum("tbi,tbo->io", states[0], grads[-1])
+    return grads[0], kernel_grad, first_grads, None if bias is None else grads[-1].sum((0, 1))
 
 
 _unroll.defvjp(_forward, _backward)

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from paradnn.costs.step import Execution
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.profiling.events import (
     CLOCK_SLACK,
     WINDOW,
@@ -23,7 +24,6 @@ from paradnn.engine.timing.feeding import FedStepper
 from paradnn.engine.timing.measure import Loaded, load
 from paradnn.engine.timing.timer import Rules, Stepper, time_steps
 from paradnn.engine.tracing.counting import Count
-from paradnn.engine.tracing.model import build_model
 from paradnn.protocol import Failure, Job, Measurement, Progress, StepProfile
 from paradnn.scratch import scratch_folder
 from paradnn.store.extras import OperationTime, kind_shares

@@ -13,7 +13,7 @@ from paradnn.engine.step.optimizers import OPTIMIZERS, optimise
 from paradnn.engine.step.pipeline import pipelined
 from paradnn.engine.step.placement import Placement
 from paradnn.engine.step.remat import recomputed
-from paradnn.engine.tracing.model import Model, Tree
+from paradnn.engine.tracing.model import Model, Tree, cross_entropy
 from paradnn.number_formats import number_format
 
 # So small that no model memorises its one batch while it is timed: its gradients would vanish,
@@ -171,11 +171,3 @@ def _merged(learned: Tree, params: Tree) -> Tree:
     return jax.tree.map(
         lambda new, old: old if new is None else new, learned, params, is_leaf=lambda x: x is None
     )
-
-
-def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """The mean softmax cross-entropy, in float32."""
-    logits = logits.astype(jnp.float32)
-    # A comparison, where a gather would cost a scatter and a second array in the gradient.
-    is_label = labels[..., None] == jnp.arange(logits.shape[-1])
-    return jnp.mean(jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(-1))

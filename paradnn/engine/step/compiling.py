@@ -15,13 +15,14 @@ from paradnn.engine.compat import Options, lacks_triton, supported
 from paradnn.engine.formulations import compiler_options, reformulate
 from paradnn.engine.formulations.gpu_weights import with_transposed_weights
 from paradnn.engine.formulations.rule import Target
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.absent_devices import absent_devices
 from paradnn.engine.step.build import TIMING_LEARNING_RATE, Step, build_step
 from paradnn.engine.step.device_loop import looped, steps_per_call
 from paradnn.engine.step.placement import Placement, pick_devices
 from paradnn.engine.step.quantization import quantized
 from paradnn.engine.tracing.counting import Count
-from paradnn.engine.tracing.model import Model, build_model
+from paradnn.engine.tracing.model import Model
 from paradnn.error_text import cause_of
 from paradnn.hardware.catalogue import Chip
 from paradnn.protocol import Job, Progress, StepInfo

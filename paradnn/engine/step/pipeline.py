@@ -3,7 +3,6 @@
 What comes before and after the stack is split by batch, as in data parallelism.
 """
 
-import dataclasses
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
@@ -48,15 +47,10 @@ def pipelined(model: Model, placement: Placement) -> Model:
         with nn.intercept_methods(intercept):
             return model.apply({n: p for n, p in params.items() if n != STAGES}, state, inputs)
 
-    def initialise() -> tuple[Tree, Tree, Tree]:
-        params, state, inputs = model.initialise()
-        return in_stages(params, stages), state, inputs
-
-    shapes = jax.eval_shape(lambda params: in_stages(params, stages), model.params)
     # All layers of a stack are drawn alike.
     distributions = model.distributions and in_stages(model.distributions, stages, itemgetter(0))
-    return dataclasses.replace(
-        model, apply=apply, initialise=initialise, params=shapes, distributions=distributions
+    return model.with_params(
+        lambda params: in_stages(params, stages), apply=apply, distributions=distributions
     )
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from paradnn.engine.tracing.model import Model, Tree, build_model
+from paradnn.engine.frameworks.building import build_model
+from paradnn.engine.tracing.model import Model, Tree
 from paradnn.number_formats import number_format
 from paradnn.protocol import Failure
 from paradnn.spec.families import FAMILIES

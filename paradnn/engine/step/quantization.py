@@ -4,7 +4,6 @@ A weight has one scale, so any view of it is the same view of its 8-bit values. 
 scaled as they come: by row for int8, and as a whole for fp8, which is what cuBLAS takes.
 """
 
-import dataclasses
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -61,10 +60,6 @@ def quantized(model: Model, quantization: str, dense_weights: Collection[int]) -
         deviation = STORAGE[storage][1] / LARGEST_DEVIATIONS
         return Quantized(Normal(deviation**2), Normal(0, mean=normal.variance**0.5 / deviation))
 
-    def initialise() -> tuple[Tree, Tree, Tree]:
-        params, state, inputs = model.initialise()
-        return narrowed(params), state, inputs
-
     def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         closed, shapes = jax.make_jaxpr(model.apply, return_shape=True)(model.params, state, inputs)
         arguments = [*layout.flatten_up_to(params), *jax.tree.leaves((state, inputs))]
@@ -72,13 +67,8 @@ def quantized(model: Model, quantization: str, dense_weights: Collection[int]) -
         outputs, state = jax.tree.unflatten(jax.tree.structure(shapes), results)
         return outputs, state
 
-    return dataclasses.replace(
-        model,
-        apply=apply,
-        initialise=initialise,
-        params=jax.eval_shape(narrowed, model.params),
-        distributions=model.distributions and replaced(drawn, model.distributions),
-    )
+    distributions = model.distributions and replaced(drawn, model.distributions)
+    return model.with_params(narrowed, apply=apply, distributions=distributions)
 
 
 def _plain(value: Any, variable: Any) -> Any:

@@ -36,13 +36,15 @@ def normal(
     return (period if len(period) == size else np.resize(period, size)).reshape(shape)
 
 
-def _value(path: Any, leaf: Any, distribution: Normal | None, limit: int) -> Any:
-    """`path` starts with the part of the step. Only parameters have a `distribution`.
+def _value(path: Any, leaf: Any, distribution: Normal | Any, limit: int) -> Any:
+    """`path` starts with the part of the step. `distribution` may be the value itself.
 
     Integer inputs and labels are drawn below `limit`.
     """
     random = np.random.default_rng(zlib.crc32(jax.tree_util.keystr(path).encode()))
     part, shape, dtype = path[0].key, leaf.shape, leaf.dtype
+    if isinstance(distribution, np.ndarray):
+        return distribution.astype(dtype)
     if distribution is not None:
         values = normal(random, shape, dtype, distribution.deviation(shape))
         return (values + distribution.mean).astype(dtype) if distribution.mean else values
@@ -86,14 +88,13 @@ def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
     classes = (jax.tree.leaves(step.model.outputs)[0].shape or (1,))[-1]
     limits = {"labels": classes, "inputs": _table_rows(step.model) or classes}
     own, distributions = {}, {}
-    if by_family or step.model.distributions is None:
-        names, shapes = ("params", "state", "inputs"), step.carried | step.fixed
+    shapes, initialise = step.carried | step.fixed, step.model.initialise
+    if initialise and (by_family or step.model.distributions is None):
+        names = ("params", "state", "inputs")
         shardings = tuple(jax.tree.map(lambda leaf: leaf.sharding, shapes[name]) for name in names)
-        own = dict(
-            zip(names, jax.jit(step.model.initialise, out_shardings=shardings)(), strict=True)
-        )
+        own = dict(zip(names, jax.jit(initialise, out_shardings=shardings)(), strict=True))
     else:
-        stated = {"params": step.model.distributions}
+        stated = {"params": step.model.distributions, **step.model.host_values()}
         distributions = dict(jax.tree_util.tree_leaves_with_path(stated))
 
     def place(path: Any, leaf: Any) -> jax.Array:

@@ -13,11 +13,11 @@ import numpy as np
 
 from paradnn.costs.tuning import XLA
 from paradnn.engine.formulations.rule import Target
+from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.compiling import Program, compile_program, trace_model
 from paradnn.engine.step.placement import Placement
 from paradnn.engine.step.values import fill
 from paradnn.engine.timing.timer import Stepper
-from paradnn.engine.tracing.model import build_model
 from paradnn.engine.tuning.probes import PROBES
 from paradnn.error_text import shorten
 from paradnn.protocol import REFERENCE, Entrant, Job, TimeCandidates, Trial

@@ -1,19 +1,81 @@
-"""One way to initialise and apply a family, whether it is written in Linen or in NNX."""
+"""Flax modules, in Linen or in NNX."""
 
 import inspect
+import pkgutil
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from paradnn.engine.frameworks.conventions import arguments_of, parameters_of, stated_by
+from paradnn.engine.frameworks.loading import load_plugin
+from paradnn.engine.frameworks.losses import own_loss
+from paradnn.engine.tracing.model import Model, Tree
 from paradnn.families.initialisers import Drawn
+from paradnn.number_formats import number_format
+from paradnn.protocol import Failure
+from paradnn.spec.families import FAMILIES
+from paradnn.spec.plugin import Framework
+from paradnn.spec.variant import Variant
+from paradnn.store.records import Cause
 
-Tree = Any
+
+def adapt(variant: Variant, module_class: Any = None) -> Model:
+    """`module_class` stands in for the variant's family, and is written like a built-in one."""
+    plugin, mode, batch = variant.plugin, variant["mode"], variant["batch_size"]
+    family: Any = module_class or (
+        load_plugin(plugin) if plugin else pkgutil.resolve_name(FAMILIES[variant.family].module)
+    )
+    dtype, arguments = jnp.dtype(number_format(variant["dtype"]).name), arguments_of(variant)
+    if plugin is None or plugin.takes_dtype:
+        arguments["dtype"] = dtype
+    if plugin is None and hasattr(family, "replicas"):
+        arguments["replicas"] = variant.replicas
+    if plugin and plugin.framework == Framework.NNX:
+        adapter: _Linen | _Nnx = _Nnx(family, arguments, mode)
+    else:
+        adapter = _Linen(family(**arguments), mode, random=plugin is not None)
+    module, built_in = adapter.module, variant.built_in
+    # As in Flax's own attention, whole sequences give the cache its size, and a step takes a token.
+    has_decode_inputs = mode == "decode" and hasattr(module, "decode_inputs")
+
+    def initialise() -> tuple[Tree, Tree, Tree, Tree]:
+        inputs_key, model_key = jax.random.split(jax.random.key(0))
+        inputs = step_inputs = _in_dtype(module.inputs(inputs_key, batch), dtype)
+        if has_decode_inputs:
+            step_inputs = _in_dtype(module.decode_inputs(inputs_key, batch), dtype)
+        return *adapter.initialise(model_key, inputs, step_inputs, batch), step_inputs
+
+    outputs, params, state, inputs = jax.eval_shape(initialise)
+    if mode == "decode" and not adapter.has_cache(state):
+        detail = f"{variant.family} has no `cache` collection to decode with. Add one"
+        raise Failure(Cause.INVALID, detail)
+    is_prefill = mode == "infer" and built_in is not None and built_in.has_cache
+    stated = stated_by(module, batch)
+    return Model(
+        apply=adapter.apply,
+        initialise=lambda: initialise()[1:],
+        training=mode == "train",
+        params=params,
+        state=state,
+        inputs=inputs,
+        outputs=outputs,
+        loss=own_loss(module),
+        stated_flops=stated.flops,
+        stated_bytes=stated.bytes,
+        tokens=batch if has_decode_inputs else stated.tokens,
+        writes_cache=mode == "decode" or is_prefill,
+        touched_rows=getattr(module, "touched_rows", None) if built_in else None,
+        distributions=None if plugin else adapter.distributions,
+    )
 
 
-def parameters_of(function: Any) -> list[str]:
-    return list(inspect.signature(function).parameters)
+def _in_dtype(inputs: Tree, dtype: Any) -> Tree:
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x,
+        jax.tree.map(jnp.asarray, inputs),
+    )
 
 
 def _arguments(module: Any, inputs: Tree, mode: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -44,7 +106,7 @@ def _holds_tuples(collection: Tree) -> bool:
     return all(type(leaf) is tuple for leaf in leaves)
 
 
-class LinenAdapter:
+class _Linen:
     """With `random`, the state counts steps, so that dropout draws anew in each."""
 
     distributions: Tree | None = None
@@ -87,7 +149,7 @@ class LinenAdapter:
         return outputs, state | dict(changed) | ({} if steps is None else {"_steps": steps + 1})
 
 
-class NnxAdapter:
+class _Nnx:
     distributions = None
 
     def __init__(self, family: Any, arguments: dict[str, Any], mode: str) -> None:

@@ -1,0 +1,172 @@
+"""A Keras 3 family as a `Model`, on Keras's JAX backend."""
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from paradnn.engine.frameworks import weights
+from paradnn.engine.frameworks.conventions import arguments_of, require_no_decoding, stated_by
+from paradnn.engine.frameworks.loading import load_plugin
+from paradnn.engine.frameworks.losses import loss_of_any_outputs, own_loss
+from paradnn.engine.tracing.model import Model, Tree
+from paradnn.number_formats import number_format
+from paradnn.protocol import Failure
+from paradnn.spec.plugin import KERAS_APPLICATIONS
+from paradnn.spec.variant import Variant
+from paradnn.store.records import Cause
+
+# The weights that batch norm and `Normalization` keep, which are no parameters.
+_STATISTICS = ("moving_mean", "moving_variance", "moving_stddev", "mean", "variance")
+
+
+def adapt(variant: Variant) -> Model:
+    require_no_decoding(variant)
+    assert variant.plugin is not None
+    family, arguments = load_plugin(variant.plugin), arguments_of(variant)
+    if variant.plugin.source.module == KERAS_APPLICATIONS:
+        arguments["weights"] = None
+    dtype, training = number_format(variant["dtype"]).name, variant["mode"] == "train"
+    # Training keeps float32 weights, and inference holds them in its dtype.
+    policy = f"mixed_{dtype}" if training and dtype != "float32" else dtype
+    model = _built(family, tuple(arguments.items()), policy)
+    return as_model(model, jnp.dtype(dtype), training, variant["batch_size"])
+
+
+def _keras() -> Any:
+    import keras
+
+    if (backend := keras.config.backend()) != "jax":
+        detail = f"this process already runs Keras on {backend}. Measure without --in-process"
+        raise Failure(Cause.ERROR, detail)
+    return keras
+
+
+def _weightless(values: Any = None) -> Any:
+    """In this scope Keras allocates no variable, and changes none."""
+    return _keras().StatelessScope(values, initialize_variables=False)
+
+
+@lru_cache(maxsize=2, typed=True)
+def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> Any:
+    keras = _keras()
+    keras.utils.clear_session(free_memory=False)
+    keras.utils.set_random_seed(0)
+    # The work of cuDNN's kernel would be hidden from the count.
+    keras.config.disable_flash_attention()
+    keras.config.set_dtype_policy(policy)
+    with _weightless():
+        model = family(**dict(arguments))
+        if not isinstance(model, keras.Model):
+            detail = f"{family.__name__} gives a {type(model).__name__}, and not a keras.Model"
+            raise Failure(Cause.MODEL_ERROR, detail)
+        if not model.built:
+            inputs = _input_maker(model)(1)
+            model(jax.tree.map(lambda x: keras.KerasTensor(x.shape, x.dtype.name), inputs))
+    return model
+
+
+def _input_maker(model: Any) -> Callable[[int], Tree]:
+    """The model's method `inputs`, or else random values for its symbolic inputs."""
+    inputs = getattr(model, "inputs", None)
+    if callable(inputs):
+        return lambda batch_size: jax.tree.map(np.asarray, inputs(batch_size))
+    if not inputs or any(None in each.shape[1:] for each in inputs):
+        shapes = [each.shape for each in inputs or ()]
+        found = f"its inputs have the shapes {shapes}" if shapes else "its inputs are unknown"
+        remedy = "Give keras.Input every size, or add a method inputs(self, batch_size)"
+        raise Failure(Cause.MODEL_ERROR, f"{found}. {remedy}")
+    tables = [each.shape[0] for each in model.weights if each.name == "embeddings"]
+    # A `Sequential` is built for the inputs that it lists.
+    layout = inputs[0] if isinstance(model, _keras().Sequential) else model.input
+
+    def make(batch_size: int, is_abstract: bool = False) -> Tree:
+        random = np.random.default_rng(0)
+
+        def value(symbol: Any) -> Any:
+            shape = batch_size, *symbol.shape[1:]
+            if "float" in symbol.dtype and not _is_looked_up(symbol, model):
+                return random.standard_normal(shape, np.float32)
+            return random.integers(min(tables, default=2), size=shape, dtype=np.int32)
+
+        return jax.tree.map(value, layout)
+
+    return make
+
+
+def _is_looked_up(symbol: Any, model: Any) -> bool:
+    """`keras.Input` is float32 unless told otherwise, even where it holds an embedding's ids."""
+    embeddings = (each for each in model.layers if isinstance(each, _keras().layers.Embedding))
+    return any(getattr(layer, "input", None) is symbol for layer in embeddings)
+
+
+def as_model(model: Any, dtype: Any, training: bool, batch_size: int) -> Model:
+    def is_parameter(variable: Any) -> bool:
+        is_statistic = variable.name in _STATISTICS or "float" not in variable.dtype
+        return bool(variable.trainable or not is_statistic)
+
+    variables = {f"{place} {each.path}": each for place, each in enumerate(model.variables)}
+    owned = {id(each) for each in (*model.trainable_variables, *model.non_trainable_variables)}
+    params = {n: v for n, v in variables.items() if is_parameter(v) and id(v) in owned}
+    state = {n: v for n, v in variables.items() if not is_parameter(v)}
+    trained, make_inputs = {id(each) for each in model.trainable_variables}, _input_maker(model)
+
+    def apply(param_values: Tree, state_values: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        values = [
+            (variable, value if id(variable) in trained else jax.lax.stop_gradient(value))
+            for name, value in (param_values | state_values).items()
+            for variable in [variables[name]]
+        ]
+        with _weightless(values) as scope, jax.named_scope("Model"):
+            outputs = model(inputs, training=training)
+        return outputs, {name: scope.get_current_value(each) for name, each in state.items()}
+
+    def initial(variable: Any) -> Any:
+        with _weightless():
+            return np.asarray(variable.value)
+
+    def distribution(variable: Any) -> Any:
+        if variable.ndim < 2:
+            return weights.for_vector(initial(variable))
+        return weights.for_matrix(_inputs_per_output(variable))
+
+    def in_dtype(x: Any) -> jax.ShapeDtypeStruct:
+        own = dtype if x.dtype.kind == "f" else jax.dtypes.canonicalize_dtype(x.dtype)
+        return jax.ShapeDtypeStruct(x.shape, own)
+
+    shapes = [
+        {name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in part.items()}
+        for part in (params, state)
+    ]
+    inputs, stated = jax.tree.map(in_dtype, make_inputs(batch_size)), stated_by(model, batch_size)
+    return Model(
+        apply=apply,
+        training=training,
+        params=shapes[0],
+        state=shapes[1],
+        inputs=inputs,
+        outputs=jax.eval_shape(apply, *shapes, inputs)[0],
+        loss=own_loss(model)
+        if inspect.ismethod(getattr(model, "loss", None))
+        else loss_of_any_outputs,
+        distributions={name: distribution(each) for name, each in params.items()},
+        host_values=lambda: {
+            "state": {name: initial(each) for name, each in state.items()},
+            "inputs": make_inputs(batch_size),
+        },
+        stated_flops=stated.flops,
+        stated_bytes=stated.bytes,
+        tokens=stated.tokens,
+    )
+
+
+def _inputs_per_output(variable: Any) -> int:
+    if variable.name == "embeddings":
+        return int(variable.shape[-1])
+    is_depthwise = variable.ndim > 2 and variable.shape[-1] == 1
+    return math.prod(variable.shape[: -2 if is_depthwise else -1])

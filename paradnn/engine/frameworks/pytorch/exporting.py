@@ -1,0 +1,238 @@
+"""From a PyTorch family to a `Graph`, through `torch.export`. It runs in PyTorch's own process."""
+
+import inspect
+import logging
+import operator
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from paradnn.engine.failures import user_frame
+from paradnn.engine.frameworks.conventions import loss_arguments, stated_by
+from paradnn.engine.frameworks.loading import load_plugin
+from paradnn.engine.frameworks.pytorch.graph import Call, Graph, Name, TensorType
+from paradnn.engine.frameworks.pytorch.weightless import placeholder, without_weights
+from paradnn.protocol import Failure
+from paradnn.spec.plugin import Plugin
+from paradnn.store.records import Cause
+
+# Options that say where or how a tensor is stored. A result's dtype is known without its option.
+_STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+
+# With that path, PyTorch's own transformer layers are one opaque operation in inference.
+torch.backends.mha.set_fastpath_enabled(False)
+logging.getLogger("torch").setLevel(logging.CRITICAL)
+
+
+@torch.library.custom_op("paradnn::stop_gradient", mutates_args=())
+def _stop_gradient(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+_stop_gradient.register_fake(torch.empty_like)
+
+
+class _Step(nn.Module):
+    """The model's floating-point outputs, and last its own loss if it is trained by one."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.has_loss = model.training and inspect.ismethod(getattr(model, "loss", None))
+
+    def forward(self, inputs: Any) -> list[torch.Tensor]:
+        parameters = inspect.signature(self.model.forward).parameters
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        if isinstance(inputs, dict) and (takes_any or inputs.keys() <= parameters.keys()):
+            outputs = self.model(**inputs)
+        else:
+            outputs = self.model(*(inputs if type(inputs) in (tuple, list) else [inputs]))
+        tensors = _tensors(outputs)
+        if not tensors:
+            raise Failure(Cause.MODEL_ERROR, "forward returns no tensor. Return its outputs")
+        if not self.has_loss:
+            return [each for each in tensors if each.is_floating_point()] or tensors
+        *rows, classes = tensors[0].shape or (1,)
+        labels = torch.arange(tensors[0].numel() // classes).reshape(rows) % classes
+        loss = self.model.loss(outputs, *loss_arguments(self.model.loss, inputs, labels))
+        return [tensors[0], loss.mean()]
+
+
+def _tensors(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _build(plugin: Plugin, arguments: dict[str, Any]) -> Any:
+    return _cached_module(load_plugin(plugin), tuple(arguments.items()))
+
+
+@lru_cache(maxsize=1, typed=True)
+def _cached_module(family: Any, arguments: tuple[tuple[str, Any], ...]) -> Any:
+    given = dict(arguments)
+    dtype = inspect.signature(family.__init__).parameters.get("dtype")
+    if dtype and dtype.default is dtype.empty:
+        given["dtype"] = torch.float32
+    return without_weights(lambda: family(**given))
+
+
+def input_values(plugin: Plugin, arguments: dict[str, Any], batch_size: int) -> list[Any]:
+    torch.manual_seed(0)
+    return [_array(each) for each in _tensors(_build(plugin, arguments).inputs(batch_size))]
+
+
+def export_family(
+    plugin: Plugin,
+    arguments: dict[str, Any],
+    training: bool,
+    batch_size: int,
+    known: Collection[str],
+) -> Graph:
+    return export(_build(plugin, arguments).train(training), batch_size, known)
+
+
+def export(module: Any, batch_size: int, known: Collection[str]) -> Graph:
+    """PyTorch breaks down what it can of the operations that are not `known`."""
+    step = _Step(module)
+    try:
+        program = torch.export.export(step, (_example(module, batch_size),), strict=False)
+    except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as error:
+        place = user_frame(error)
+        where = f", at `{place.line}` in {place.name}" if place else ""
+        detail = f"what it does depends on a tensor's values{where}. Use torch.where, or a mask"
+        raise Failure(Cause.MODEL_ERROR, detail) from None
+    _mark_stopped_gradients(program.graph_module)
+    table = torch.export.default_decompositions().materialize()
+    program = program.run_decompositions(
+        {operation: rule for operation, rule in table.items() if not _is_among(operation, known)}
+    )
+    return _plain_graph(program, step, batch_size, known)
+
+
+def _example(module: Any, batch_size: int) -> Any:
+    """The inputs, without memory for them where the family's code allows that."""
+    try:
+        with torch.device("meta"):
+            inputs = module.inputs(batch_size)
+    except (RuntimeError, NotImplementedError):
+        inputs = module.inputs(batch_size)
+    return pytree.tree_map_only(torch.Tensor, placeholder, inputs)
+
+
+def _mark_stopped_gradients(module: Any) -> None:
+    """Breaking operations down loses `detach` and `no_grad`, so they become an operation."""
+    marker, graph = torch.ops.paradnn.stop_gradient.default, module.graph
+    for node in list(graph.nodes):
+        if node.target is torch.ops.aten.detach.default:
+            node.target = marker
+        elif node.target is torch.ops.higher_order.wrap_with_set_grad_enabled and not node.args[0]:
+            for result in list(node.users):
+                with graph.inserting_after(result):
+                    stopped = graph.call_function(marker, (result,))
+                stopped.meta = dict(result.meta)
+                result.replace_all_uses_with(stopped, lambda user, own=stopped: user is not own)
+    module.recompile()
+
+
+def _name_of(operation: Any) -> str:
+    return str(operation).removeprefix("aten.").removesuffix(".default")
+
+
+def _is_among(operation: Any, known: Collection[str]) -> bool:
+    name = _name_of(operation)
+    return name in known or f"{name.partition('.')[0]}.*" in known
+
+
+def _plain_graph(program: Any, step: _Step, batch_size: int, known: Collection[str]) -> Graph:
+    signature, nodes = program.graph_signature, {node.name: node for node in program.graph.nodes}
+    owned = dict(step.named_parameters(remove_duplicate=False))
+    owned |= dict(step.named_buffers(remove_duplicate=False)) | program.constants
+    # Tied weights are one parameter, under the first of their names.
+    first_names = {id(tensor): Name(path) for path, tensor in reversed(owned.items())}
+    names = {node: Name(node.name) for node in nodes.values()}
+    inputs, parameters, frozen, buffers, vectors = {}, {}, set(), {}, {}
+    for spec in signature.input_specs:
+        node = nodes[spec.arg.name]
+        if spec.kind == InputKind.USER_INPUT:
+            if isinstance(node.meta["val"], torch.Tensor):
+                inputs[names[node]] = _type_of(node.meta["val"])
+            continue
+        tensor = owned[spec.target]
+        name = names[node] = first_names[id(tensor)]
+        if spec.kind != InputKind.PARAMETER:
+            buffers[name] = _array(tensor)
+            continue
+        parameters[name] = _type_of(tensor)
+        if tensor.ndim < 2:
+            vectors[name] = _array(tensor)
+        if not tensor.requires_grad:
+            frozen.add(name)
+    calls = list(_calls(program.graph, names, known))
+    outputs, updates = [], {}
+    for spec in signature.output_specs:
+        if spec.kind == OutputKind.USER_OUTPUT:
+            outputs.append(names[nodes[spec.arg.name]])
+        elif spec.kind == OutputKind.BUFFER_MUTATION:
+            updates[first_names[id(owned[spec.target])]] = names[nodes[spec.arg.name]]
+    loss = outputs.pop() if step.has_loss else None
+    stated = stated_by(step.model, batch_size)
+    return Graph(
+        calls, inputs, parameters, frozen, buffers, vectors, outputs, loss, updates, stated
+    )
+
+
+def _calls(graph: Any, names: dict[Any, Name], known: Collection[str]) -> Iterator[Call]:
+    """It adds to `names` those of the parts of a result."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        if isinstance(value, torch.fx.Node):
+            return names[value]
+        return value if isinstance(value, bool | int | float | str | None) else str(value)
+
+    for node in graph.nodes:
+        if node.op != "call_function" or not node.users:
+            continue
+        if node.target is operator.getitem:
+            names[node] = Name(f"{node.args[0].name}[{node.args[1]}]")
+            continue
+        module, value = _module_of(node), node.meta.get("val")
+        parts = value if isinstance(value, list | tuple) else [value]
+        if not _is_among(node.target, known):
+            detail = f"{module} uses {node.target}, which paradnn cannot translate to JAX"
+            raise Failure(Cause.MODEL_ERROR, f"{detail}. Write that step with other operations")
+        if not all(type(size) is int for part in _tensors(parts) for size in part.shape):
+            detail = f"{module} uses {node.target}, whose shape depends on a tensor's values"
+            raise Failure(Cause.MODEL_ERROR, f"{detail}. Use torch.where, or a mask")
+        arguments, options = {}, {}
+        for place, each in enumerate(node.target._schema.arguments):
+            given = node.kwargs.get(each.name, each.default_value)
+            if not each.kwarg_only:
+                arguments[each.name] = plain(node.args[place] if place < len(node.args) else given)
+            elif each.name not in _STORAGE_OPTIONS and given != each.default_value:
+                options[each.name] = plain(given)
+        results = {
+            Name(f"{node.name}[{place}]" if parts is value else node.name): _type_of(part)
+            for place, part in enumerate(parts)
+            if part is not None
+        }
+        yield Call(_name_of(node.target), arguments, options, results, module)
+
+
+def _module_of(node: Any) -> str:
+    path, kind = list((node.meta.get("nn_module_stack") or {"": ("", "")}).values())[-1]
+    path = path.removeprefix("model").lstrip(".") or "the model"
+    return f"{path} ({str(kind).rpartition('.')[2]})"
+
+
+def _type_of(tensor: torch.Tensor) -> TensorType:
+    return TensorType(tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."))
+
+
+def _array(tensor: torch.Tensor) -> Any:
+    return (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()

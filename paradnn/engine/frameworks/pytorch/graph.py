@@ -1,0 +1,53 @@
+"""An exported model in plain Python and NumPy, so that reading it takes no PyTorch."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from paradnn.engine.frameworks.conventions import Stated
+
+
+@dataclass(frozen=True)
+class Name:
+    """Stands for a tensor among the arguments of a call."""
+
+    text: str
+
+
+class TensorType(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def is_floating(self) -> bool:
+        return "float" in self.dtype
+
+
+class Call(NamedTuple):
+    """One of PyTorch's ATen operations. The arguments have the names and order of its schema."""
+
+    # Such as `add.Tensor`.
+    operation: str
+    arguments: dict[str, Any]
+    # Those that can only be given by name, where they are not at their defaults.
+    options: dict[str, Any]
+    # A name and type for each result.
+    results: dict[Name, TensorType]
+    # The module that makes the call, such as `encoder.layers.0 (Block)`.
+    module: str
+
+
+class Graph(NamedTuple):
+    calls: list[Call]
+    inputs: dict[Name, TensorType]
+    # Parameters and buffers have the names that the model gives them.
+    parameters: dict[Name, TensorType]
+    frozen: set[Name]
+    # The values of the buffers, and of the parameters that have under two dimensions.
+    buffers: dict[Name, Any]
+    vectors: dict[Name, Any]
+    outputs: list[Name]
+    # The result of the family's own `loss`, if it has one.
+    loss: Name | None
+    # The buffers that a call changes, each with its new value.
+    updates: dict[Name, Name]
+    stated: Stated

@@ -1,0 +1,95 @@
+"""`--model` and `--axis`: a sweep of one model, without a file."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from paradnn.errors import InputError, suggest
+from paradnn.spec.families import FAMILIES
+from paradnn.spec.model_config import HUB_ID, fits_llm
+from paradnn.spec.open_models import OPEN_MODELS
+from paradnn.spec.plugin import HUGGINGFACE, KERAS_APPLICATIONS, Describe, installed_families
+from paradnn.spec.sweep import Sweep, read_grid
+
+# Without a batch size, a run climbs these for as long as the rate rises.
+BATCH_SIZES = [1, 4, 16, 64, 256, 1024]
+LLM_LENGTH = 512
+
+
+def axis_values(text: str) -> list[Any]:
+    """The values of `--axis NAME=64,128`. What is no number or truth value is text."""
+
+    def value(word: str) -> Any:
+        try:
+            parsed = json.loads(word)
+        except (ValueError, RecursionError):
+            return word
+        return parsed if isinstance(parsed, bool | int | float | str) else word
+
+    return [value(word.strip()) for word in text.split(",")]
+
+
+def read_model(model: Any, axes: Mapping[str, Any], describe: Describe) -> Sweep:
+    """`model` is whatever a grid's `family` or `config` can be."""
+    if "family" in axes:
+        raise InputError("--axis: the family is no axis. Name it with --model.")
+    table = _named(model)
+    assumed: dict[str, Any] = {"length": LLM_LENGTH} if table["family"] == "llm" else {}
+    if not axes.keys() & {"batch_size", "paradnn.batch_size"}:
+        assumed["batch_size"] = BATCH_SIZES
+    name = _short_name(model)
+    try:
+        sweep = read_grid(name, table | assumed | dict(axes), f"--model {name}", describe)
+    except InputError as error:
+        message = re.sub(r"Give each a value.*", "Give each as --axis NAME=VALUE.", str(error))
+        raise InputError(message) from None
+    first, notices = sweep.grids[0], list(sweep.notices)
+    defaults = [
+        f"{axis}={first.values[axis][0]}"
+        for axis in ("mode", "length")
+        if axis in first.values and axis not in axes
+    ]
+    if "batch_size" in assumed:
+        defaults.append(f"batch sizes from 1 to {BATCH_SIZES[-1]}")
+        sweep = replace(sweep, grids=tuple(replace(grid, ladder=name) for grid in sweep.grids))
+    if defaults:
+        notices.append(f"Assuming {', '.join(defaults)}. Set others with --axis NAME=VALUE.")
+    return replace(sweep, notices=tuple(notices))
+
+
+def _named(model: Any) -> dict[str, Any]:
+    """The lines of a grid that name it."""
+    if not isinstance(model, str | os.PathLike):
+        return {"family": model}
+    text = str(model).strip()
+    families = [*FAMILIES, HUGGINGFACE, *map(str.lower, installed_families())]
+    if text.lower() in families:
+        return {"family": text}
+    if text.lower().endswith(".py"):
+        raise InputError(f"--model: {text} names no class or function. Write it as {text}:Net.")
+    if not os.path.exists(text):
+        if ":" in text or text.startswith(f"{KERAS_APPLICATIONS}."):
+            return {"family": text}
+        is_config = text.lower() in OPEN_MODELS or HUB_ID.fullmatch(text) or "/" in text
+        if not (is_config or text.lower().endswith(".json")):
+            raise InputError(
+                f"--model: unknown model {text!r}. {suggest(text, [*families, *OPEN_MODELS])} "
+                "Or give a hub id such as OWNER/MODEL, a config.json, or your own as net.py:Net."
+            )
+    try:
+        return {"family": "llm" if fits_llm(text, Path()) else HUGGINGFACE, "config": text}
+    except InputError as error:
+        raise InputError(f"--model: {error}") from None
+
+
+def _short_name(model: Any) -> str:
+    """For the run's folder."""
+    text = str(getattr(model, "__name__", "") or model).strip()
+    path = Path(text.rpartition(":")[2])
+    if path.suffix.lower() == ".json":
+        path = path.resolve().parent if path.stem == "config" else path.with_suffix("")
+    return re.sub(r"[^\w.-]+", "-", path.name).strip(".-") or "model"
