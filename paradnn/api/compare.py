@@ -32,9 +32,10 @@ def compare(
     `attrs["summary"]` holds the `verdict`, statistics, warnings, and the `regressions` that
     fail `--gate`. `where` maps a column to a value for both sides, or to a pair of values, one for
     each. `prices` are dollars per hour, by platform name, `baseline` or `other`. Pairs may differ
-    in the axes of `ignore`. With `family` among those, they pair on the axes that both have, and get
-    the other's `params_ratio`, `flops_ratio` and `memory_ratio` over the baseline. With `predict`, the summary's `predicted` has the speedup on the
-    variants that only one side tried, with the opposite side's times predicted.
+    in the axes of `ignore`. With `family` among those, they pair on the axes that both have, and
+    get the other's `params_ratio`, `flops_ratio` and `memory_ratio` over the baseline. With
+    `predict`, the summary's `predicted` has the speedup on the variants that only one side tried,
+    with the opposite side's times predicted.
     """
     results = [
         side if isinstance(side, pd.DataFrame) else open_runs([side]) for side in (baseline, other)

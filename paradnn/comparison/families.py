@@ -1,4 +1,4 @@
-"""Two families side by side on one platform: the axis that tells them apart, and where they cross."""
+"""Two families on one platform: the axis that tells them apart, and where they cross."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from paradnn.comparison.pairing import WITHIN_NOISE, pair
-from paradnn.comparison.sides import Side, paired_axes
+from paradnn.comparison.sides import SIDES, Side, paired_axes
 from paradnn.spec.axes import COMMON_AXES, Value
 from paradnn.table.axes import as_text, axes_of, finished, is_numeric, numbers
 from paradnn.table.encoding import plain_rows
 
 # The columns that `with_ratios` adds, each with the column that it is the ratio of.
 RATIOS = {"params_ratio": "params", "flops_ratio": "flops", "memory_ratio": "memory_bytes"}
+# A side may have several of each, even where they are not paired on.
+_SETUP = [f"{side}_{name}" for side in SIDES for name in ("family", "dtype", "devices")]
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,7 @@ def strongest_trend(pairs: pd.DataFrame, axes: list[str]) -> Trend | None:
     lines = {}
     for axis in axes:
         if is_numeric(pairs[axis]) and (numbers(pairs[axis]) > 0).all():
-            held = [each for each in axes if each != axis]
-            held += [
-                f"{side}_{n}"
-                for side in ("baseline", "other")
-                for n in _SETUP
-                if f"{side}_{n}" in pairs
-            ]
+            held = [each for each in (*axes, *_SETUP) if each != axis and each in pairs]
             groups = pairs.groupby([as_text(pairs[each]) for each in held])
             lines[axis] = [line for _, line in groups if len(line) > 1]
     moves = {axis: np.mean(list(map(spread, found))) for axis, found in lines.items() if found}
@@ -85,9 +81,6 @@ def strongest_trend(pairs: pd.DataFrame, axes: list[str]) -> Trend | None:
     line = max(lines[axis], key=lambda each: (len(each), spread(each))).sort_values(axis)
     (fixed,) = plain_rows(line.iloc[:1][[each for each in axes if each != axis]])
     return Trend(axis, with_ratios(line), fixed, list(_crossings(line, axis)))
-
-
-_SETUP = ("family", "dtype", "devices")
 
 
 def _crossings(line: pd.DataFrame, axis: str) -> Iterator[Crossing]:

@@ -27,8 +27,8 @@ class Cache(NamedTuple):
 def chunked_scan(x: jax.Array, log_decay: jax.Array, b: jax.Array, c: jax.Array) -> Any:
     """The outputs `state @ c` of `state = decay * state + outer(x, b)`, and the last state.
 
-    `x` is (batch, length, heads, head_dim), `log_decay` lacks the last of those, and `b` and `c` are
-    (batch, length, state_size). Within a chunk it is matmuls, and only the chunks are scanned.
+    `x` is (batch, length, heads, head_dim), `log_decay` lacks the last of those, and `b` and `c`
+    are (batch, length, state_size). Within a chunk it is matmuls, and only the chunks are scanned.
     """
     length, dtype = x.shape[1], x.dtype
     size = min(CHUNK, length)

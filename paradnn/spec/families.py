@@ -47,7 +47,7 @@ def _why_transformer_is_invalid(axes: Mapping[str, Any]) -> str | None:
 
 def _why_vit_is_invalid(axes: Mapping[str, Any]) -> str | None:
     if axes["image_size"] % axes["patch_size"]:
-        return f"an image of {axes['image_size']} is no whole number of {axes['patch_size']}-pixel patches"
+        return f"patch_size {axes['patch_size']} does not divide image_size {axes['image_size']}"
     return _why_transformer_is_invalid(axes)
 
 

@@ -1,1 +1,1 @@
-"""One adapter for each framework. It turns a family into a `Model`, which is all that others see."""
+"""One adapter for each framework. It gives a `Model`, which is all that other code sees."""

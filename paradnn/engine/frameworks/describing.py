@@ -75,7 +75,7 @@ def _framework(family: Any, name: str) -> Framework:
 
 def _fields(family: Any, framework: Framework) -> dict[str, tuple[Any, Any]]:
     """Each argument's annotation and default."""
-    function = family.__init__ if isinstance(family, type) else family
+    function = family.__init__ if isinstance(family, type) else family  # type: ignore[misc]
     try:
         hints = typing.get_type_hints(family if framework == Framework.LINEN else function)
     except (NameError, TypeError):

@@ -17,6 +17,7 @@ DEFAULT_TOKENS = 512
 DEFAULT_SAMPLES = 80_000
 DEFAULT_IMAGE_SIZE = 224
 _LIMITS = ("max_target_positions", "max_position_embeddings")
+_KERNELS = ("attn_implementation", "_attn_implementation", "experts_implementation")
 
 transformers.logging.set_verbosity_error()
 
@@ -85,13 +86,10 @@ def _settings(source: Source) -> Any:
     return settings
 
 
-_KERNELS = ("attn_implementation", "_attn_implementation", "experts_implementation")
-
-
 def _model_class(settings: Any) -> Any:
     """The base model, unless `architectures` names a head."""
     for name in settings.architectures or ():
-        found = getattr(transformers, str(name), None)
+        found: Any = getattr(transformers, str(name), None)
         is_model = isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)
         if is_model and isinstance(settings, found.config_class):
             return found

@@ -53,7 +53,7 @@ def _constants(graph: Graph) -> dict[Name, Any]:
     """The buffers that hold indices or masks. Any others are state."""
 
     def is_constant(value: Any) -> bool:
-        return value.dtype.kind != "f" or (value.ndim > 1 and len(np.unique(value)) == 2)
+        return value.dtype.kind not in "fc" or (value.ndim > 1 and len(np.unique(value)) == 2)
 
     unchanged = (item for item in graph.buffers.items() if item[0] not in graph.updates)
     return {name: value for name, value in unchanged if is_constant(value)}

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import operator
+import warnings
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
@@ -98,8 +99,15 @@ def export_family(
 def export(module: Any, batch_size: int, known: Collection[str]) -> Graph:
     """PyTorch breaks down what it can of the operations that are not `known`."""
     step = _Step(module)
+    # Exporting warns of PyTorch's own deprecations, which a user can do nothing about.
+    with warnings.catch_warnings(action="ignore"):
+        program = _exported(step, batch_size, known)
+    return _plain_graph(program, step, batch_size, known)
+
+
+def _exported(step: _Step, batch_size: int, known: Collection[str]) -> Any:
     try:
-        program = torch.export.export(step, (_example(module, batch_size),), strict=False)
+        program = torch.export.export(step, (_example(step.model, batch_size),), strict=False)
     except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as error:
         place = user_frame(error)
         where = f", at `{place.line}` in {place.name}" if place else ""
@@ -107,10 +115,9 @@ def export(module: Any, batch_size: int, known: Collection[str]) -> Graph:
         raise Failure(Cause.MODEL_ERROR, detail) from None
     _mark_stopped_gradients(program.graph_module)
     table = torch.export.default_decompositions().materialize()
-    program = program.run_decompositions(
+    return program.run_decompositions(
         {operation: rule for operation, rule in table.items() if not _is_among(operation, known)}
     )
-    return _plain_graph(program, step, batch_size, known)
 
 
 def _example(module: Any, batch_size: int) -> Any:

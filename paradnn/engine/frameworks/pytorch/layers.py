@@ -5,6 +5,7 @@ each backend's kernels. Images have their channels last.
 """
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -132,15 +133,42 @@ def _average_pool(
     return sums / (divisor or counts.astype(x.dtype))
 
 
-def _adaptive_average_pool(x: Any, sides: list[int]) -> Any:
+def _adaptive_pool(reduce: Function, x: Any, sides: list[int]) -> Any:
     for axis, side in enumerate(sides, 1):
         old = x.shape[axis]
         if old % side == 0:
-            x = x.reshape(*x.shape[:axis], side, -1, *x.shape[axis + 1 :]).mean(axis + 1)
+            x = reduce(x.reshape(*x.shape[:axis], side, -1, *x.shape[axis + 1 :]), axis + 1)
         else:
             bounds = ((n * old // side, -(-(n + 1) * old // side)) for n in range(side))
-            means = [lax.slice_in_dim(x, *ends, axis=axis).mean(axis) for ends in bounds]
-            x = jnp.stack(means, axis)
+            parts = [reduce(lax.slice_in_dim(x, *ends, axis=axis), axis) for ends in bounds]
+            x = jnp.stack(parts, axis)
+    return x
+
+
+def _resized_axes(x: Any, sides: Any, factors: Any) -> Iterator[tuple[int, int, int, float]]:
+    """Each axis, its old and new side, and the old positions for each new one."""
+    for axis, old in enumerate(x.shape[1:-1], 1):
+        if sides:
+            yield axis, old, sides[axis - 1], old / sides[axis - 1]
+        else:
+            yield axis, old, int(old * factors[axis - 1]), 1 / factors[axis - 1]
+
+
+def _resize_nearest(x: Any, sides: Any, factors: Any) -> Any:
+    for axis, old, new, step in _resized_axes(x, sides, factors):
+        places = (np.arange(new, dtype=np.float32) * np.float32(step)).astype(int).clip(0, old - 1)
+        is_repeated = np.array_equal(places, np.arange(old).repeat(new // old))
+        x = x.repeat(new // old, axis) if is_repeated else x.take(places, axis)
+    return x
+
+
+def _resize_linear(x: Any, sides: Any, align_corners: bool, factors: Any) -> Any:
+    for axis, old, new, step in _resized_axes(x, sides, factors):
+        centres = ((np.arange(new) + 0.5) * step - 0.5).clip(0, old - 1)
+        places = np.linspace(0, old - 1, new) if align_corners else centres
+        below, above = (x.take(rounded(places).astype(int), axis) for rounded in (np.floor, np.ceil))
+        share = (places % 1).reshape(-1, *[1] * (x.ndim - 1 - axis)).astype(x.dtype)
+        x = below + share * (above - below)
     return x
 
 
@@ -162,9 +190,9 @@ def _batch_norm(
 
 
 def _batch_norm_in_training(x: Any, *arguments: Any) -> Any:
-    *arrays, _, rate, eps = arguments
-    statistics = arrays[2:] or [jnp.zeros(x.shape[-1])] * 2
-    return _batch_norm(True, x, *arrays[:2], *statistics, rate, eps)
+    scale, bias, *statistics, _, rate, eps = arguments
+    mean, variance = statistics or [jnp.zeros(x.shape[-1])] * 2
+    return _batch_norm(True, x, scale, bias, mean, variance, rate, eps)
 
 
 def _normalised(x: Any, axes: Any, eps: float, centres: bool = True) -> Any:
@@ -200,9 +228,9 @@ def _attention(
 ) -> Any:
     """Arrays are (..., length, heads, head_dim). Our kernels have no dropout, so none is done."""
     if query.ndim == 2:
-        parts = (each[:, None] for each in (query, key, value))
-        return _attention(*parts, mask, dropout, is_causal, scale)[:, 0]
-    *batch, length, heads, head_dim = query.shape
+        query, key, value = (each[:, None] for each in (query, key, value))
+        return _attention(query, key, value, mask, dropout, is_causal, scale)[:, 0]
+    length, heads, head_dim = query.shape[-3:]
     if scale is not None and not math.isclose(scale, head_dim**-0.5):
         query = query * (scale * head_dim**0.5)
     is_plain = mask is None and key.shape == value.shape and key.shape[:-3] == query.shape[:-3]
@@ -215,9 +243,9 @@ def _attention(
         key, value = (each.repeat(heads // each.shape[-2], -2) for each in (key, value))
     scores = jnp.einsum("...qhd,...khd->...hqk", query * head_dim**-0.5, key).astype(jnp.float32)
     if is_causal:
-        mask = jnp.tri(*scores.shape[-2:], dtype=bool)
+        mask = jnp.tri(length, key.shape[-3], dtype=bool)
     if mask is not None:
-        lowest = jnp.finfo(jnp.float32).min
+        lowest = np.finfo(np.float32).min
         scores = jnp.where(mask, scores, lowest) if mask.dtype == bool else scores + mask
     return jnp.einsum("...hqk,...khd->...qhd", nn.softmax(scores).astype(value.dtype), value)
 
@@ -248,9 +276,9 @@ def _recurrent(
                 input_bias, bias = input_bias + bias, None
             projected = _linear(x[::-1] if backwards else x, input_kernel, input_bias)
             state = tuple(part[layer * directions + backwards] for part in first)
-            y, state = Recurrent(cell).apply({}, projected, kernel, state, bias, method="unroll")
+            y, final = Recurrent(cell).apply({}, projected, kernel, state, bias, method="unroll")
             outputs.append(y[::-1] if backwards else y)
-            last.append(state)
+            last.append(final)
         x = jnp.concatenate(outputs, -1)
     return x.swapaxes(0, 1) if batch_first else x, *map(jnp.stack, zip(*last, strict=True))
 
@@ -269,13 +297,20 @@ LAYERS = {
         f"{name}.input": Layer(partial(_recurrent, cell), {"params": _outputs_last})
         for name, cell in _CELLS.items()
     },
-    **dict.fromkeys(("max_pool2d", "max_pool3d"), Layer(_max_pool, _IMAGE, False)),
-    **dict.fromkeys(("max_pool2d_with_indices",), Layer(_max_pool, _IMAGE, False)),
+    **dict.fromkeys(
+        ("max_pool2d", "max_pool3d", "max_pool2d_with_indices"), Layer(_max_pool, _IMAGE, False)
+    ),
     **dict.fromkeys(("avg_pool2d", "avg_pool3d"), Layer(_average_pool, _IMAGE, False)),
     **dict.fromkeys(
         ("adaptive_avg_pool2d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
-        Layer(_adaptive_average_pool, _IMAGE, False),
+        Layer(partial(_adaptive_pool, jnp.mean), _IMAGE, False),
     ),
+    "adaptive_max_pool2d": Layer(partial(_adaptive_pool, jnp.max), _IMAGE, False),
+    **{f"upsample_nearest{n}d.vec": Layer(_resize_nearest, _IMAGE, False) for n in (1, 2, 3)},
+    **{
+        f"upsample_{name}.vec": Layer(_resize_linear, _IMAGE, False)
+        for name in ("linear1d", "bilinear2d", "trilinear3d")
+    },
     "_native_batch_norm_legit_no_training": Layer(partial(_batch_norm, False), _IMAGE, False),
     **dict.fromkeys(
         ("_native_batch_norm_legit_functional", "_native_batch_norm_legit.no_stats"),

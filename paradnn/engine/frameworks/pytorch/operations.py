@@ -83,7 +83,7 @@ def _dims(x: Any, dim: Any) -> Any:
     return None if dim == [] or not x.ndim else dim
 
 
-def _variance(x: Any, dim: Any, correction: float = 1, keepdim: bool = False) -> Any:
+def _variance(x: Any, dim: Any, correction: int = 1, keepdim: bool = False) -> Any:
     return jnp.var(x, _dims(x, dim), ddof=correction, keepdims=keepdim)
 
 
@@ -107,7 +107,7 @@ def _concatenate(parts: list[Any], dim: int) -> Any:
 
 def _pad(x: Any, pad: list[int], value: float) -> Any:
     """`pad` has both ends of each dimension, from the last on."""
-    edges = [(*pad[place : place + 2], 0) for place in range(0, len(pad), 2)][::-1]
+    edges = [(pad[place], pad[place + 1], 0) for place in range(0, len(pad), 2)][::-1]
     return lax.pad(x, jnp.asarray(value, x.dtype), [(0, 0, 0)] * (x.ndim - len(edges)) + edges)
 
 
@@ -205,6 +205,10 @@ OTHERS: dict[str, Function] = {
     "roll": _roll,
     "repeat": jnp.tile,
     "unfold": _unfold,
+    # Rotary position embeddings are often written with complex numbers.
+    "view_as_complex": lambda x: x[..., 0] + 1j * x[..., 1].astype(jnp.float32),
+    "view_as_real": lambda x: jnp.stack([x.real, x.imag], -1),
+    "polar": lambda radius, angle: radius * jnp.exp(1j * angle.astype(jnp.float32)),
 }
 
 
