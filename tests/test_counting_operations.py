@@ -19,15 +19,14 @@ from paradnn.protocol import Failure
 def count(function, weights, inputs, mode="train", stated=None, loss=None, dtype="float32"):
     shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in (weights, inputs)]
     model = Model(
-        lambda w, _, x: (function(w, x), {}),
-        None,
-        mode == "train",
-        shapes[0],
-        {},
-        shapes[1],
-        shapes[1],
-        loss,
-        stated,
+        apply=lambda w, _, x: (function(w, x), {}),
+        training=mode == "train",
+        params=shapes[0],
+        state={},
+        inputs=shapes[1],
+        outputs=shapes[1],
+        loss=loss,
+        stated_flops=stated,
     )
     info = count_costs(variant("fc", 1, 1, 1, 1, 1, mode=mode, dtype=dtype), model)
     return vars(info.costs) | {"note": info.note}

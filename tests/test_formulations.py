@@ -107,7 +107,7 @@ def outputs_and_gradients(layer, shape, dtype="float32", winners=None, mode="tra
         def apply(params, state, x):
             return layer.apply({"params": params, **state}, x, mutable=list(state))
 
-        return Model(apply, *[None] * 8)
+        return Model(apply=apply, training=None, params=None, state=None, inputs=None, outputs=None)
 
     def everything(model, x):
         def loss(params, x):

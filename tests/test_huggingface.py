@@ -53,6 +53,9 @@ def built(kind, training):
     with torch.no_grad():
         for weight in module.parameters():
             weight += 0.1 * torch.randn_like(weight)
+    if kind == "wav2vec2":
+        # It would work out the gradient of the waveform, which nothing needs.
+        module.transformers.wav2vec2.feature_extractor._requires_grad = False
     return module.train(training)
 
 

@@ -49,9 +49,12 @@ def function_model(function, weights, inputs):
     w, x = (random.normal(size=shape).astype("float32") for shape in (weights, inputs))
     # Rows of very different sizes show whether each has a scale of its own, in the right place.
     x *= np.exp(random.normal(size=(*inputs[:-1], 1)), dtype="float32")
-    shapes = jax.eval_shape(lambda: (w, {}, x, function(w, x)))
+    shapes = jax.eval_shape(lambda: dict(params=w, state={}, inputs=x, outputs=function(w, x)))
     return Model(
-        lambda w, _, x: (function(w, x), {}), lambda: (w, {}, x), False, *shapes, None, None
+        apply=lambda w, _, x: (function(w, x), {}),
+        initialise=lambda: (w, {}, x),
+        training=False,
+        **shapes,
     )
 
 

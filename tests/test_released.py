@@ -31,7 +31,12 @@ for verb in ("predict", "recommend"):
 def test_every_released_verb_and_flag_is_unchanged_and_no_new_flag_is_required(release):
     present = interface.commands()
     for verb, flags in RELEASES[release]["commands"].items():
-        assert {flag: present[verb].get(flag) for flag in flags} == flags
+        for flag, (default, required, is_switch) in flags.items():
+            # What was required may become optional.
+            assert present[verb][flag] in (
+                [default, required, is_switch],
+                [default, False, is_switch],
+            )
         added = present[verb].keys() - flags.keys()
         assert [flag for flag in added if present[verb][flag][1]] == []
 
@@ -40,7 +45,11 @@ def test_every_released_verb_and_flag_is_unchanged_and_no_new_flag_is_required(r
 def test_every_released_call_still_binds(release):
     functions = interface.functions()
     for name, released in RELEASES[release]["functions"].items():
-        present = functions[name]
+        required = [each[0] for each in released if each[2] is None]
+        # What was required may get a default.
+        present = [
+            [n, kind, None if n in required else given] for n, kind, given in functions[name]
+        ]
         positional = [each for each in released if each[1] != "KEYWORD_ONLY"]
         assert present[: len(positional)] == positional, name
         assert [each for each in released if each not in present] == [], name

@@ -117,7 +117,7 @@ def test_an_edited_plug_in_is_told_the_way_out_of_its_mirror(fake, monkeypatch):
 
     def edit(digest):
         monkeypatch.setattr(
-            cpu_tasks, "describe_plugin", lambda s, _: Plugin(s, {}, True, {}, digest)
+            cpu_tasks, "describe_plugin", lambda s, seconds: Plugin(s, {}, True, {}, digest)
         )
 
     def other_model(task, seconds):

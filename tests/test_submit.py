@@ -105,7 +105,7 @@ def colab(monkeypatch):
     (program.folder / "sh").symlink_to("/bin/sh")
     (program.folder / "rm").symlink_to("/bin/rm")
     monkeypatch.setattr(following, "FIRST_WAIT_SECONDS", 0.05)
-    monkeypatch.setattr(submitting, "payload", lambda files: str(sorted(files)))
+    monkeypatch.setattr(submitting, "payload", lambda files, extras: str(sorted(files)))
     monkeypatch.setattr(submitting, "report", lambda run, out: out / "index.html")
     return program
 

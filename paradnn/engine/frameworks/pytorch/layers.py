@@ -166,7 +166,9 @@ def _resize_linear(x: Any, sides: Any, align_corners: bool, factors: Any) -> Any
     for axis, old, new, step in _resized_axes(x, sides, factors):
         centres = ((np.arange(new) + 0.5) * step - 0.5).clip(0, old - 1)
         places = np.linspace(0, old - 1, new) if align_corners else centres
-        below, above = (x.take(rounded(places).astype(int), axis) for rounded in (np.floor, np.ceil))
+        below, above = (
+            x.take(rounded(places).astype(int), axis) for rounded in (np.floor, np.ceil)
+        )
         share = (places % 1).reshape(-1, *[1] * (x.ndim - 1 - axis)).astype(x.dtype)
         x = below + share * (above - below)
     return x

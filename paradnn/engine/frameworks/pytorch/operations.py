@@ -128,6 +128,10 @@ ALONG_DIMENSIONS: dict[str, Function] = {
     "max.dim": lambda x, dim, keep: (x.max(dim, keepdims=keep), x.argmax(dim, keepdims=keep)),
     "min.dim": lambda x, dim, keep: (x.min(dim, keepdims=keep), x.argmin(dim, keepdims=keep)),
     "var.correction": _variance,
+    "var_mean.correction": lambda x, dim, correction=1, keepdim=False: (
+        _variance(x, dim, correction, keepdim),
+        x.mean(_dims(x, dim), keepdims=keepdim),
+    ),
     "linalg_vector_norm": _norm,
     "_softmax": lambda x, dim, _: jax.nn.softmax(x, dim),
     "_log_softmax": lambda x, dim, _: jax.nn.log_softmax(x, dim),
@@ -257,5 +261,5 @@ RANDOM: dict[str, Function] = {
 # PyTorch's autocast runs these in float32, since 16 bits would overflow or round too much.
 IN_FLOAT32 = {
     *("pow.*", "exp", "log", "rsqrt", "softplus", "sum.*", "mean.*", "prod.*", "cumsum"),
-    *("var.correction", "linalg_vector_norm", "_softmax", "_log_softmax"),
+    *("var.correction", "var_mean.correction", "linalg_vector_norm", "_softmax", "_log_softmax"),
 }
