@@ -21,7 +21,7 @@ from paradnn.protocol import Job
 from paradnn.workers.cpu_tasks import open_sweep
 
 FOLDER = Path(__file__).with_name("memory")
-PER_GRID = {"fitted": 36, "held-out": 18}
+PER_GRID = {"fitted": 36, "held-out": 18, "unseen": 12}
 # It doubles the compile time, and chooses between kernels that take the same memory.
 NO_TUNING = {"xla_gpu_experimental_enable_fusion_autotuner": False}
 

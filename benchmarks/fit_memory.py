@@ -1,10 +1,11 @@
-"""Fit the memory model's weights to memory/fitted.csv, and judge them on memory/held-out.csv.
+"""Fit the memory model's weights to memory/fitted.csv, and judge them on the other two samples.
 
-compiled_memory.py writes both. This takes about two minutes, most of it to trace the plug-ins.
+compiled_memory.py writes all three. This takes about two minutes, most of it to trace the plug-ins.
 """
 
 import csv
 import json
+from itertools import chain
 
 import numpy as np
 from compiled_memory import FOLDER, sample
@@ -18,6 +19,7 @@ from paradnn.estimation import memory
 from paradnn.estimation.memory_sizes import phases_of
 
 TOLERANCE = 0.15
+JUDGED_ON = ("held-out", "unseen")
 
 
 def compiled_steps(name):
@@ -51,7 +53,7 @@ def fit(steps):
 def held_out_errors():
     """By family, the relative error of each estimate."""
     errors = {}
-    for chip, variant, forward, compiled in compiled_steps("held-out"):
+    for chip, variant, forward, compiled in chain(*map(compiled_steps, JUDGED_ON)):
         estimate = sum(memory.estimate_memory(chip, variant, forward))
         errors.setdefault(variant.family, []).append(estimate / compiled - 1)
     return errors

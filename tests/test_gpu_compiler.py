@@ -50,6 +50,13 @@ MODELS = {
     "dlrm": Variant.of(
         "dlrm", tables=3, rows=10**5, embedding_size=32, lookups=4, layers=2, nodes=256
     ).having(batch_size=64),
+    "vit": Variant.of(
+        "vit", layers=2, width=128, heads=2, patch_size=8, image_size=88, output_size=64
+    ).having(batch_size=8),
+    "unet": Variant.of("unet", levels=2, blocks=1, filters=64, image_size=16, batch_size=8),
+    "ssm": Variant.of(
+        "ssm", layers=2, width=512, state_size=64, length=128, vocab_size=512, batch_size=32
+    ),
     "real": Variant.of("real", model="squeezenet-1.1", batch_size=2),
 }
 LAYOUTS = {"one": {}} | {
@@ -81,7 +88,7 @@ class Case(NamedTuple):
 
     @property
     def is_valid(self):
-        has_dense_layers = self.quantization == "none" or self.model not in ("cnn", "real")
+        has_dense_layers = self.quantization == "none" or self.model not in ("cnn", "real", "unet")
         return has_dense_layers and not why_invalid(self.variant, devices=2)
 
 

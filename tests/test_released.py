@@ -31,11 +31,11 @@ for verb in ("predict", "recommend"):
 def test_every_released_verb_and_flag_is_unchanged_and_no_new_flag_is_required(release):
     present = interface.commands()
     for verb, flags in RELEASES[release]["commands"].items():
-        for flag, (default, required, is_switch) in flags.items():
+        for flag, (default, required, repeats) in flags.items():
             # What was required may become optional.
             assert present[verb][flag] in (
-                [default, required, is_switch],
-                [default, False, is_switch],
+                [default, required, repeats],
+                [default, False, repeats],
             )
         added = present[verb].keys() - flags.keys()
         assert [flag for flag in added if present[verb][flag][1]] == []

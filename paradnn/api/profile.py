@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import pandas as pd
 
@@ -34,8 +35,10 @@ _ADVICE_COLUMNS = dict(
 
 
 def profile(
-    sweep: SweepLike,
+    sweep: SweepLike | None = None,
     *,
+    model: Any = None,
+    axes: Mapping[str, Any] | None = None,
     variant: str | None = None,
     where: Mapping[str, object] | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -47,7 +50,8 @@ def profile(
 ) -> pd.DataFrame:
     """Trace one variant of a sweep, and return each operation's time per step.
 
-    Beside it are the modelled times of its whole kind and its whole layer.
+    Beside it are the modelled times of its whole kind and its whole layer. `model` and `axes` are
+    as for `plan`.
 
     `variant` (the start of an id) or `where` (values of axes) picks it. The profile is stored in
     the run folder `out`. `attrs` hold the `variant`, the `trace` file for Perfetto, and
@@ -60,7 +64,7 @@ def profile(
     """
     check_name(name)
     launch, seconds = plan_launch(device), parse_duration(timeout, "--timeout")
-    grids = open_sweep(sweep, seconds)
+    grids = open_sweep(sweep, seconds, model=model, axes=axes)
     chosen = _choose(list(grids), variant, where or {})
     devices = None if chosen["devices"] == "all" else chosen["devices"]
     folder = (Path("results", grids.name) if out is None else Path(out)) / "profiles"

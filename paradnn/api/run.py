@@ -123,6 +123,7 @@ def run(
         variants=part.of(variants) if part else variants,
         has_ladders=chosen.has_ladders,
         is_study=chosen.is_study,
+        model_flags=chosen.model_flags,
         folder=folder,
         name=name,
         device=device,

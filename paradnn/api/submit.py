@@ -4,9 +4,10 @@ import hashlib
 import math
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from paradnn.api.common import announce, listed
 from paradnn.api.report import report
@@ -35,8 +36,10 @@ _SPELLINGS = {
 
 
 def submit(
-    sweep: SweepLike,
+    sweep: SweepLike | None = None,
     *,
+    model: Any = None,
+    axes: Mapping[str, Any] | None = None,
     to: str | Iterable[str],
     out: str | os.PathLike[str] | None = None,
     budget: str | float | None = None,
@@ -47,11 +50,12 @@ def submit(
     `to` names machines, such as `["kaggle:tpu", "kaggle:t4"]`. Each gets a private job with the
     whole `budget`, their results go into the run folder `out`, and its report's path is returned.
     Calling it again picks up a job that is still going, and continues one that was cut short.
+    `model` and `axes` are as for `plan`.
     """
     targets = _targets(to)
     seconds = math.inf if budget is None else parse_duration(budget, "--budget")
     time_allowed = None if budget is None else f"{seconds:g}s" if budget == seconds else str(budget)
-    grids = open_sweep(sweep)
+    grids = open_sweep(sweep, model=model, axes=axes)
     files = {f"{jobs.CARRIED_SWEEP}/{name}": code for name, code in portable_files(grids).items()}
     file_name = f"{grids.name}.toml"
     extras = {grid.plugin.extra for grid in grids.grids if grid.plugin and grid.plugin.extra}

@@ -12,7 +12,9 @@ LISTED_LAYERS = 12
 
 
 def profile(
-    sweep: options.Sweep,
+    sweep: options.OptionalSweep = None,
+    model: options.Model = None,
+    axis: options.Axes = None,
     variant: Annotated[
         str | None, Option(metavar="ID", help="The variant's id, or the start of it.")
     ] = None,
@@ -38,6 +40,8 @@ def profile(
 
     table = paradnn.profile(
         sweep,
+        model=model,
+        axes=options.axes(axis),
         variant=variant,
         where=options.settings(where, "--where", "nodes=512"),
         out=out,

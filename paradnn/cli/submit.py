@@ -10,7 +10,10 @@ from paradnn.cli import options
 
 
 def submit(
-    sweep: options.Sweep,
+    *,
+    sweep: options.OptionalSweep = None,
+    model: options.Model = None,
+    axis: options.Axes = None,
     to: Annotated[
         list[str],
         Option(
@@ -27,7 +30,9 @@ def submit(
     ] = None,
 ) -> None:
     """Run a sweep on Kaggle or Colab, and bring back the results. The same command resumes."""
-    path = paradnn.submit(sweep, to=to, out=out, budget=budget)
+    path = paradnn.submit(
+        sweep, model=model, axes=options.axes(axis), to=to, out=out, budget=budget
+    )
     if path.suffix == ".ipynb":
         print(
             f"Wrote {path}. Upload it to Colab or Kaggle, choose an accelerator and run all cells."

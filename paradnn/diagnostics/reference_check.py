@@ -98,6 +98,7 @@ def _free_text(platform: Platform) -> Iterator[tuple[str, str | None]]:
     for header in platform.headers:
         yield from (("its name", header.platform), ("its sweep's name", header.sweep))
         yield "its folder's name", header.run
+        yield "its --model", " ".join(header.model_flags)
         yield from (("its file's name", header.imported_from), ("its caveat", header.caveat))
         yield from ((f"the setting {name}", value) for name, value in header.settings.items())
     for key in platform.records:

@@ -93,7 +93,7 @@ class RunLoop:
     def _platform_run(self, worker: Worker) -> PlatformRun:
         request = self._request
         header = describe_worker(worker, request.name, request.sweep, request.settings)
-        header = header.having(has_ladders=request.has_ladders)
+        header = header.having(has_ladders=request.has_ladders, model_flags=request.model_flags)
         kind = resume.kind_of(header, request)
         with self._lock:
             if kind not in self._by_kind:

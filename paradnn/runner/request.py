@@ -61,6 +61,7 @@ class Request:
     has_ladders: bool = False
     # Whether it is a study, which each machine takes the part of that it has the devices for.
     is_study: bool = False
+    model_flags: tuple[str, ...] = ()
     allow_mixed: bool = False
     new_platform: bool = False
     user_peaks: UserPeaks = field(default_factory=UserPeaks)

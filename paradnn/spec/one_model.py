@@ -14,6 +14,7 @@ from paradnn.spec.model_config import HUB_ID, fits_llm
 from paradnn.spec.open_models import OPEN_MODELS
 from paradnn.spec.plugin import HUGGINGFACE, KERAS_APPLICATIONS, Describe, installed_families
 from paradnn.spec.sweep import Sweep, read_grid
+from paradnn.textfile import encodable
 
 # Without a batch size, a run climbs these for as long as the rate rises.
 BATCH_SIZES = [1, 4, 16, 64, 256, 1024]
@@ -58,7 +59,17 @@ def read_model(model: Any, axes: Mapping[str, Any], describe: Describe) -> Sweep
         sweep = replace(sweep, grids=tuple(replace(grid, ladder=name) for grid in sweep.grids))
     if defaults:
         notices.append(f"Assuming {', '.join(defaults)}. Set others with --axis NAME=VALUE.")
-    return replace(sweep, notices=tuple(notices))
+    return replace(sweep, notices=tuple(notices), model_flags=_flags(model, axes))
+
+
+def _flags(model: Any, axes: Mapping[str, Any]) -> tuple[str, ...]:
+    """A class of a notebook, or a range, cannot be typed, and gets a placeholder."""
+    flags = ["--model", str(model) if isinstance(model, str | os.PathLike) else "MODEL"]
+    for axis, given in axes.items():
+        values = given if isinstance(given, list | tuple) else [given]
+        words = (json.dumps(each) if isinstance(each, bool) else str(each) for each in values)
+        flags += ["--axis", f"{axis}={'VALUE' if isinstance(given, Mapping) else ','.join(words)}"]
+    return tuple(map(encodable, flags))
 
 
 def _named(model: Any) -> dict[str, Any]:

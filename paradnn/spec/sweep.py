@@ -84,6 +84,8 @@ class Sweep:
     # Its grids come from comparisons, whose variants are of use only together, and so are measured
     # in the file's order.
     is_study: bool = False
+    # Where it has no file, the `--model` and `--axis` arguments that give it.
+    model_flags: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[Variant]:
         return distinct(itertools.chain.from_iterable(self.grids))

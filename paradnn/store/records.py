@@ -169,6 +169,8 @@ class Header(_Line):
     # The noise floor that an imported export gave.
     stated_noise_floor: Positive | None = None
     sweep: str | None = None
+    # The `--model` and `--axis` arguments that took the place of a sweep.
+    model_flags: tuple[str, ...] = ()
     # Whether each model's batch size was raised until the rate stopped rising.
     has_ladders: bool = False
     device: Device = Device()

@@ -132,8 +132,9 @@ def _in_tokens(record: Record, seconds: float) -> dict[str, float | None]:
     if not record.tokens:
         return {}
     mode, family = record.variant["mode"], record.variant.built_in
-    # In the other built-in families inference keeps no cache, so it is no prefill.
-    is_prefill = mode == "infer" and (family is None or family.has_cache)
+    # Where inference keeps no cache, it is no prefill.
+    may_cache = family.has_cache if family else not record.framework or record.framework.is_flax
+    is_prefill = mode == "infer" and may_cache
     return {
         "tokens_per_second": record.tokens / seconds,
         "time_to_first_token": seconds if is_prefill else None,

@@ -43,7 +43,7 @@ _DECODE_ADVICE = {
 _OTHER_MEMORY_ADVICE = "A narrower dtype, or a device with more bandwidth, would help."
 
 
-def explain_bounds(rated: pd.DataFrame, sweep: str | None) -> Iterator[str]:
+def explain_bounds(rated: pd.DataFrame, sweep: tuple[str, ...]) -> Iterator[str]:
     """One finding for each bound among some finished variants of one family and platform."""
     for bound, rows in sorted(rated.groupby("bound"), key=lambda group: -len(group[1])):
         scope = f" ({counted(len(rows), 'variant')}{_where(rows, rated)})" if len(rated) > 1 else ""
@@ -128,12 +128,10 @@ def _where(rows: pd.DataFrame, rated: pd.DataFrame) -> str:
     return f", typically with {' and '.join(leading)}" if leading else ""
 
 
-def _cause(bound: str, rows: pd.DataFrame, rated: pd.DataFrame, sweep: str | None) -> str:
+def _cause(bound: str, rows: pd.DataFrame, rated: pd.DataFrame, sweep: tuple[str, ...]) -> str:
     witnesses = _witnesses(rows)
     slowest = witnesses.loc[witnesses["step_seconds"].idxmax()]
-    command = shlex.join(
-        ["paradnn", "profile", sweep or "SWEEP", "--variant", slowest["variant_id"][:8]]
-    )
+    command = shlex.join(["paradnn", "profile", *sweep, "--variant", slowest["variant_id"][:8]])
     if not _has_no_cause(bound, witnesses):
         return f"{_most_time(witnesses)}. {_advice(bound, witnesses, command)}"
     if not slowest["imported"]:

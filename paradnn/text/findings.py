@@ -69,12 +69,12 @@ def _about_platform(study: Study, platform: Platform) -> Iterator[str]:
         yield from map(health_sentence, placement.health)
 
 
-def _sweep_of(platform: Platform) -> str | None:
+def _sweep_of(platform: Platform) -> tuple[str, ...]:
     """What to type for the platform's sweep, if it ran just one. A header has only its name."""
-    name, *others = {header.sweep for header in platform.headers}
+    (name, flags), *others = {(header.sweep, header.model_flags) for header in platform.headers}
     if not name or others or name.startswith("like-"):
-        return None
-    return name if name in shipped_sweeps() else f"{name}.toml"
+        return ("SWEEP",)
+    return flags or (name if name in shipped_sweeps() else f"{name}.toml",)
 
 
 def _verdict(study: Study) -> Iterator[str]:

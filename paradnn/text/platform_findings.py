@@ -12,7 +12,7 @@ from paradnn.text.wording import causes, percent
 from paradnn.units import counted, si
 
 
-def platform_findings(rows: pd.DataFrame, sweep: str | None) -> Iterator[str]:
+def platform_findings(rows: pd.DataFrame, sweep: tuple[str, ...]) -> Iterator[str]:
     """`sweep` is what to type for the platform's sweep, in the commands that are suggested."""
     failures = failed(rows)["status"].value_counts().to_dict()
     text = f"{tally(rows)} finished"

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -57,7 +56,7 @@ def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> 
     keras = _keras()
     keras.utils.clear_session(free_memory=False)
     keras.utils.set_random_seed(0)
-    # The work of cuDNN's kernel would be hidden from the count.
+    # The work of cuDNN's kernels, for attention and for LSTMs, would be hidden from the count.
     keras.config.disable_flash_attention()
     keras.config.set_dtype_policy(policy)
     with _weightless():
@@ -66,37 +65,47 @@ def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> 
             detail = f"{family.__name__} gives a {type(model).__name__}, and not a keras.Model"
             raise Failure(Cause.MODEL_ERROR, detail)
         if not model.built:
-            inputs = _input_maker(model)(1)
+            inputs = _input_shapes(model, 1)
             model(jax.tree.map(lambda x: keras.KerasTensor(x.shape, x.dtype.name), inputs))
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.LSTM):
+            layer.use_cudnn = False
     return model
 
 
-def _input_maker(model: Any) -> Callable[[int], Tree]:
-    """The model's method `inputs`, or else random values for its symbolic inputs."""
+def _input_shapes(model: Any, batch_size: int) -> Tree:
+    """Anything with a shape and dtype, from the method `inputs` or else the symbolic inputs."""
     inputs = getattr(model, "inputs", None)
     if callable(inputs):
-        return lambda batch_size: jax.tree.map(np.asarray, inputs(batch_size))
+        return _input_values(model, batch_size)
     if not inputs or any(None in each.shape[1:] for each in inputs):
         shapes = [each.shape for each in inputs or ()]
         found = f"its inputs have the shapes {shapes}" if shapes else "its inputs are unknown"
         remedy = "Give keras.Input every size, or add a method inputs(self, batch_size)"
         raise Failure(Cause.MODEL_ERROR, f"{found}. {remedy}")
+
+    def shape_of(symbol: Any) -> jax.ShapeDtypeStruct:
+        is_floating = "float" in symbol.dtype and not _is_looked_up(symbol, model)
+        dtype = jnp.float32 if is_floating else bool if symbol.dtype == "bool" else jnp.int32
+        return jax.ShapeDtypeStruct((batch_size, *symbol.shape[1:]), dtype)
+
+    is_sequential = isinstance(model, _keras().Sequential)
+    return jax.tree.map(shape_of, inputs[0] if is_sequential else model.input)
+
+
+def _input_values(model: Any, batch_size: int) -> Tree:
+    if callable(getattr(model, "inputs", None)):
+        return jax.tree.map(np.asarray, model.inputs(batch_size))
+    random = np.random.default_rng(0)
     tables = [each.shape[0] for each in model.weights if each.name == "embeddings"]
-    # A `Sequential` is built for the inputs that it lists.
-    layout = inputs[0] if isinstance(model, _keras().Sequential) else model.input
 
-    def make(batch_size: int, is_abstract: bool = False) -> Tree:
-        random = np.random.default_rng(0)
+    def value(like: jax.ShapeDtypeStruct) -> Any:
+        if like.dtype == jnp.float32:
+            return random.standard_normal(like.shape, np.float32)
+        limit = 2 if like.dtype == bool else min(tables, default=2)
+        return random.integers(limit, size=like.shape, dtype=like.dtype)
 
-        def value(symbol: Any) -> Any:
-            shape = batch_size, *symbol.shape[1:]
-            if "float" in symbol.dtype and not _is_looked_up(symbol, model):
-                return random.standard_normal(shape, np.float32)
-            return random.integers(min(tables, default=2), size=shape, dtype=np.int32)
-
-        return jax.tree.map(value, layout)
-
-    return make
+    return jax.tree.map(value, _input_shapes(model, batch_size))
 
 
 def _is_looked_up(symbol: Any, model: Any) -> bool:
@@ -114,7 +123,7 @@ def as_model(model: Any, dtype: Any, training: bool, batch_size: int) -> Model:
     owned = {id(each) for each in (*model.trainable_variables, *model.non_trainable_variables)}
     params = {n: v for n, v in variables.items() if is_parameter(v) and id(v) in owned}
     state = {n: v for n, v in variables.items() if not is_parameter(v)}
-    trained, make_inputs = {id(each) for each in model.trainable_variables}, _input_maker(model)
+    trained = {id(each) for each in model.trainable_variables}
 
     def apply(param_values: Tree, state_values: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         values = [
@@ -143,7 +152,8 @@ def as_model(model: Any, dtype: Any, training: bool, batch_size: int) -> Model:
         {name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in part.items()}
         for part in (params, state)
     ]
-    inputs, stated = jax.tree.map(in_dtype, make_inputs(batch_size)), stated_by(model, batch_size)
+    inputs = jax.tree.map(in_dtype, _input_shapes(model, batch_size))
+    stated, has_loss = stated_by(model, batch_size), inspect.ismethod(getattr(model, "loss", None))
     return Model(
         apply=apply,
         training=training,
@@ -151,13 +161,11 @@ def as_model(model: Any, dtype: Any, training: bool, batch_size: int) -> Model:
         state=shapes[1],
         inputs=inputs,
         outputs=jax.eval_shape(apply, *shapes, inputs)[0],
-        loss=own_loss(model)
-        if inspect.ismethod(getattr(model, "loss", None))
-        else loss_of_any_outputs,
+        loss=own_loss(model) if has_loss else loss_of_any_outputs,
         distributions={name: distribution(each) for name, each in params.items()},
         host_values=lambda: {
             "state": {name: initial(each) for name, each in state.items()},
-            "inputs": make_inputs(batch_size),
+            "inputs": _input_values(model, batch_size),
         },
         stated_flops=stated.flops,
         stated_bytes=stated.bytes,
