@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import cli
 
 import paradnn
+from paradnn.engine.contract import check_family
 from paradnn.engine.frameworks import keras_models
 from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.frameworks.describing import describe
 from paradnn.engine.timing.measure import losses
 from paradnn.engine.tracing.counting import count_costs
-from paradnn.protocol import Failure, Job
+from paradnn.protocol import CheckFamily, Failure, Job
 from paradnn.spec.sweep import read_sweep
 
 CODE = """
@@ -41,7 +41,7 @@ def frozen():
     return keras.Sequential([keras.Input((6,)), first, layers.Dropout(0.5), layers.Dense(5)])
 
 def two_inputs():
-    given = {"a": keras.Input((6,)), "b": keras.Input((2,))}
+    given = {"a": keras.Input((6,), name="a"), "b": keras.Input((2,), name="b")}
     both = layers.concatenate([given["a"], given["b"]])
     return keras.Model(given, [layers.Dense(5)(both), layers.Dense(1)(both)])
 
@@ -131,7 +131,8 @@ def test_outputs_gradients_and_statistics_are_those_of_keras(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", COUNTS)
 def test_it_passes_the_contract(name):
-    assert "FAIL" not in cli("families", "check", f"net.py:{name}").stdout
+    results = check_family(CheckFamily(variant_of(name)))
+    assert all(passed for _, passed, _ in results), results
 
 
 @pytest.mark.parametrize(

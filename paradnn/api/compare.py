@@ -41,7 +41,8 @@ def compare(
         side if isinstance(side, pd.DataFrame) else open_runs([side]) for side in (baseline, other)
     ]
     notices = [notice for side in results if isinstance(side, Results) for notice in side.notices]
-    sides = dict(zip(SIDES, choose_sides(results, where or {}, notices), strict=True))
+    by_family = "family" in listed(ignore)
+    sides = dict(zip(SIDES, choose_sides(results, where or {}, notices, by_family), strict=True))
     ignored = [_ignored_axis(name, sides.values()) for name in listed(ignore)]
     if predict and ignored:
         raise InputError("--predict fills in the very same variants. Leave out it or --ignore.")
@@ -58,7 +59,7 @@ def compare(
         summary["predicted"] = summarise_filled(filled_speedup(*sides.values()))
     unlisted = [f"{side}_{name}" for side in SIDES for name in ALSO_PER_SIDE]
     pairs = comparison.pairs.drop(columns=[*unlisted, "own_axes"]).reset_index(drop=True)
-    pairs = with_ratios(pairs) if "family" in ignored else pairs
+    pairs = with_ratios(pairs) if by_family else pairs
     for side, price in per_hour.items():
         if price:
             rate = pairs[f"{side}_examples_per_second"]

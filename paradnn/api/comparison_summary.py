@@ -19,7 +19,7 @@ from paradnn.table.encoding import plain_rows, plain_values
 from paradnn.text.caveats import comparison_caveats
 from paradnn.text.comparisons import describe_regression
 from paradnn.text.estimates import note_sentences
-from paradnn.text.families import crossing_sentences, held_fixed
+from paradnn.text.families import trend_sentences
 from paradnn.text.speedups import speedup_sentence
 from paradnn.text.tokens import token_speedups
 
@@ -94,10 +94,10 @@ def _two_families(
     found["trend"] = []
     if len(pairs) and (trend := strongest_trend(pairs, paired_axes([*sides.values()], ignore))):
         baseline, other = (trend.pairs[f"{side}_family"].iloc[0] for side in SIDES)
-        names = (baseline, other) if baseline != other else ("The baseline", "the other")
+        names = (baseline, other) if baseline != other else ("the baseline", "the other")
         found["trend"] = [
-            f"The speedup moves most with {trend.axis}. With {held_fixed(trend)}:",
-            *crossing_sentences(trend, *names),
+            f"The speedup moves most with {trend.axis.removesuffix(FIELD_SUFFIX)}.",
+            *trend_sentences(trend, *names),
         ]
     return found
 

@@ -1,6 +1,7 @@
 """Choosing the two sides of a comparison with `--where`, and their prices."""
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
@@ -32,10 +33,17 @@ def _as_table(side: Results | pd.DataFrame) -> pd.DataFrame:
 
 
 def choose_sides(
-    given: Sequence[Results | pd.DataFrame], where: Where, notices: list[str]
+    given: Sequence[Results | pd.DataFrame], where: Where, notices: list[str], by_family: bool
 ) -> tuple[Side, Side]:
-    """One platform from each of two runs, cut down to the rows that `where` asks for."""
+    """One platform from each of two runs, cut down to the rows that `where` asks for.
+
+    With `by_family` the sides are two families, and either may lack an axis that `where` names.
+    """
     whole = [_as_table(side) for side in given]
+    if by_family:
+        where = _two_families(whole, where) | dict(where)
+        either = list(dict.fromkeys([*whole[0], *whole[1]]))
+        whole = [table.reindex(columns=either) for table in whole]
     tables, tried = list(whole), list(whole)
     results = [side.platforms if isinstance(side, Results) else [] for side in given]
     picks: list[list[str]] = [[], []]
@@ -58,6 +66,8 @@ def choose_sides(
                         _column(tried[n], results[n], name).isin(column[matches[n]])
                     ]
                 picks[n] += [f"{name}={values[n]}"] if len(wanted) == 2 else []
+            elif by_family and not held and matches[1 - n].any():
+                continue
             elif len(wanted) == 1 and matches[1 - n].any() and len(held) <= 1 and _is_setup(name):
                 notices.append(f"The {side} has no {name}={values[n]}, and is used as it is.")
             else:
@@ -65,6 +75,23 @@ def choose_sides(
                 raise InputError(f"--where: the {side} has no {name}={values[n]}. {remedy}")
     baseline, other = (_side(SIDES[n], results[n], tried[n], tables[n], picks[n]) for n in (0, 1))
     return baseline, other
+
+
+def _two_families(tables: list[pd.DataFrame], where: Where) -> dict[str, object]:
+    """Which family is which side, where the runs themselves do not tell them apart."""
+    if "family" in where:
+        return {"family": where["family"]}
+    here, there = (table["family"].unique().tolist() for table in tables)
+    families = list(dict.fromkeys([*here, *there]))
+    if len(families) < 2 or not set(here) & set(there):
+        return {}
+    if len(families) == 2 and tables[0].equals(tables[1]):
+        return {"family": families}
+    first, second = (shlex.quote(f"family={name}") for name in (here[0], there[-1]))
+    raise InputError(
+        f"--ignore family: the runs hold {', '.join(families)}. Pick the two to compare, as in "
+        f"--where {first} --where {second}."
+    )
 
 
 def _is_setup(name: str) -> bool:

@@ -21,13 +21,15 @@ _SETUP = [f"{side}_{name}" for side in SIDES for name in ("family", "dtype", "de
 
 @dataclass(frozen=True)
 class Crossing:
-    """Between two measured values of the axis, the faster family changes, beyond the noise."""
+    """Between two measured values of the axis, the faster family changes."""
 
     before: float
     after: float
     # Where the two lines meet, on logarithmic axes.
     at: float
     other_wins_after: bool
+    # Whether both of those differences are beyond the noise.
+    is_clear: bool
 
 
 @dataclass(frozen=True)
@@ -79,19 +81,21 @@ def strongest_trend(pairs: pd.DataFrame, axes: list[str]) -> Trend | None:
         return None
     axis = max(moves, key=moves.__getitem__)
     line = max(lines[axis], key=lambda each: (len(each), spread(each))).sort_values(axis)
-    (fixed,) = plain_rows(line.iloc[:1][[each for each in axes if each != axis]])
+    (fixed,) = plain_rows(line.iloc[:1][[each for each in axes if each != axis]].dropna(axis=1))
     return Trend(axis, with_ratios(line), fixed, list(_crossings(line, axis)))
 
 
 def _crossings(line: pd.DataFrame, axis: str) -> Iterator[Crossing]:
+    """Within the noise the lines may cross many times, so only the two ends count as well."""
     x, y = np.log(numbers(line[axis])), np.log(numbers(line["speedup"]))
-    clear = np.flatnonzero(line["verdict"] != WITHIN_NOISE)
-    for start, end in itertools.pairwise(clear):
+    is_clear = (line["verdict"] != WITHIN_NOISE).to_numpy()
+    for start, end in itertools.pairwise(sorted({0, *np.flatnonzero(is_clear), len(line) - 1})):
         if y[start] * y[end] < 0:
             n = next(n for n in range(start, end) if y[n + 1] * y[start] <= 0)
             at = x[n] + (x[n + 1] - x[n]) * y[n] / (y[n] - y[n + 1])
-            ends = line[axis].iloc[[start, end]].tolist()
-            yield Crossing(ends[0], ends[1], float(np.exp(at)), bool(y[end] > 0))
+            before, after = line[axis].iloc[[start, end]].tolist()
+            clear = bool(is_clear[start] and is_clear[end])
+            yield Crossing(before, after, float(np.exp(at)), bool(y[end] > 0), clear)
 
 
 def family_pairs(series: str, table: pd.DataFrame) -> Iterator[FamilyPair]:

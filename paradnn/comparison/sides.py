@@ -93,12 +93,15 @@ def pairing_keys(baseline: Side, other: Side, ignore: Sequence[str] = ()) -> lis
         for n, side in enumerate(sides if mixed and axis not in ignore else ()):
             marks = as_text(side.table[axis]).where(side.table["family"].isin(mixed), "")
             keys[n] = keys[n] + " " + pd.Index(marks, dtype=object)
-    for name, own in zip(SIDES, keys, strict=True):
+    for name, side, own in zip(SIDES, sides, keys, strict=True):
         if not own.is_unique:
+            alike = side.table[own == own[own.duplicated()][0]]
+            differing = [axis for axis in ("family", *axes_of(alike)) if alike[axis].nunique() > 1]
+            example = f" {differing[0]}={alike[differing[0]].iloc[0]}" if differing else ""
             raise InputError(
                 f"The {name} has several rows that would be one variant"
                 + (f" without {', '.join(ignore)}" if ignore else "")
-                + ". Keep one of each with --where."
+                + f". Keep one of each with --where{example}."
             )
     return keys
 

@@ -10,7 +10,7 @@ from paradnn.figures.chart import Chart
 from paradnn.figures.rooflines import draw_roofs, roofs_of
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.table.axes import axes_of, numbers
-from paradnn.text.families import crossing_sentences, held_fixed
+from paradnn.text.families import trend_sentences
 
 _RATIO_LINES = {
     "time_ratio": ("step time", "-"),
@@ -52,9 +52,8 @@ def draw_family_pair(found: FamilyPair) -> Chart:
     _draw_roofline(roofline, found, palette)
     style.legend(figure, entries)
 
-    sentences = [*crossing_sentences(trend, found.baseline, found.other)]
-    sentences += [f"Both have {held_fixed(trend)}.", *_own_axes(found)]
-    sentences.append("On the roofline, a larger point has a larger " + trend.axis + ".")
+    sentences = [*trend_sentences(trend, found.baseline, found.other), *_own_axes(found)]
+    sentences.append(f"On the roofline, a larger point has a larger {trend.axis}.")
     shown = [trend.axis, *trend.fixed, "baseline_family", "other_family"]
     shown += ["baseline_step_seconds", "other_step_seconds", "speedup", "verdict", *RATIOS]
     return Chart(figure, pairs[shown].assign(series=found.series), " ".join(sentences))
