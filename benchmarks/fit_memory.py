@@ -5,7 +5,6 @@ compiled_memory.py writes all three. This takes about two minutes, most of it to
 
 import csv
 import json
-from itertools import chain
 
 import numpy as np
 from compiled_memory import FOLDER, sample
@@ -19,7 +18,6 @@ from paradnn.estimation import memory
 from paradnn.estimation.memory_sizes import phases_of
 
 TOLERANCE = 0.15
-JUDGED_ON = ("held-out", "unseen")
 
 
 def compiled_steps(name):
@@ -50,10 +48,10 @@ def fit(steps):
     return dict(zip(names, found.round(3).tolist(), strict=True))
 
 
-def held_out_errors():
+def errors_on(name):
     """By family, the relative error of each estimate."""
     errors = {}
-    for chip, variant, forward, compiled in chain(*map(compiled_steps, JUDGED_ON)):
+    for chip, variant, forward, compiled in compiled_steps(name):
         estimate = sum(memory.estimate_memory(chip, variant, forward))
         errors.setdefault(variant.family, []).append(estimate / compiled - 1)
     return errors
@@ -66,7 +64,11 @@ def main():
         "infer": fit([step for step in steps if step[1]["mode"] != "train"]),
     }
     memory.FILE.write_text(json.dumps(weights, indent=1) + "\n")
-    by_family = held_out_errors()
+    for name in ("held-out", "unseen"):
+        print_errors(errors_on(name))
+
+
+def print_errors(by_family):
     by_family["all"] = [error for errors in by_family.values() for error in errors]
     for family, errors in by_family.items():
         sizes = np.abs(errors)

@@ -16,10 +16,12 @@ from paradnn.costs.totals import total_costs
 from paradnn.engine.failures import as_failure
 from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.tracing.counting import Count
+from paradnn.resources import cache_folder
 from paradnn.spec.one_model import axis_values, read_model
 from paradnn.spec.plugin import Framework, Plugin
 from paradnn.spec.portable import portable_files
 from paradnn.spec.variant import Variant
+from paradnn.workers.counting import costs_of
 
 LLAMA = dict(model_type="llama", hidden_size=64, intermediate_size=96, num_hidden_layers=2)
 LLAMA |= dict(num_attention_heads=4, vocab_size=100)
@@ -112,6 +114,15 @@ def test_two_batch_sizes_give_the_costs_of_any_other(of):
     line = by_batch_size(*((batch, traced(of, batch)[1].forward) for batch in (2, 1024)))
     sized, count = traced(of, 48)
     assert total_costs(sized, line(48), Execution()) == count.info().costs
+
+
+@pytest.mark.slow
+def test_a_line_serves_any_devices_and_both_16_bit_types():
+    model = Variant.example("vit").having(dtype="float16", devices=2, parallelism="fsdp")
+    sizes = [model.having(batch_size=size) for size in (2, 6, 4096)]
+    expected = [Count(each, build_model(each)).info().costs for each in sizes]
+    assert costs_of(sizes, pytest.fail) == expected
+    assert len(list(cache_folder().iterdir())) == 2
 
 
 def test_costs_that_are_no_line_are_not_taken_for_one():

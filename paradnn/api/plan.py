@@ -21,7 +21,8 @@ from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
 from paradnn.table.frames import tabulate
 from paradnn.table.names import public_table
-from paradnn.workers.cpu_tasks import costs_of, open_sweep
+from paradnn.workers.counting import costs_of
+from paradnn.workers.cpu_tasks import open_sweep
 
 
 def plan(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,8 @@ from paradnn.table.names import public_table
 from paradnn.table.rows import to_table
 from paradnn.text.estimates import note_sentences
 from paradnn.units import SECONDS_PER_HOUR
-from paradnn.workers.cpu_tasks import costs_of, open_sweep
+from paradnn.workers.counting import counting
+from paradnn.workers.cpu_tasks import open_sweep
 
 _SHOWN = [
     *("step_seconds", "step_seconds_low", "step_seconds_high", "examples_per_second"),
@@ -66,13 +66,9 @@ class Candidates:
             raise RunError(
                 "The runs hold no records to learn from. Measure some with `paradnn run`."
             )
-        predicted, notes = predict_variants(
-            self.table,
-            passes_of(self.results.platforms),
-            question,
-            partial(costs_of, announce=announce, quiet_ids=question.extra_ids),
-            self.chips,
-        )
+        passes = passes_of(self.results.platforms)
+        with counting(announce, question.extra_ids) as costs_of:
+            predicted, notes = predict_variants(self.table, passes, question, costs_of, self.chips)
         sentences = note_sentences(notes)
         for sentence in sentences:
             announce(sentence)

@@ -15,7 +15,7 @@ from paradnn.runner.request import Request
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
 from paradnn.table.rows import to_table
-from paradnn.workers.cpu_tasks import costs_of
+from paradnn.workers.counting import costs_of
 
 # Each turn a family gets this many chosen variants, and one from the space-filling order. That one
 # is blind to the model, so the error on such variants is an honest one.

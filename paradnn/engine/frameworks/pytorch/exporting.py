@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+import torch.fx.config
 from torch import nn
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
@@ -27,6 +28,7 @@ _STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", 
 
 # With that path, PyTorch's own transformer layers are one opaque operation in inference.
 torch.backends.mha.set_fastpath_enabled(False)
+torch.fx.config.do_not_emit_stack_traces = True
 logging.getLogger("torch").setLevel(logging.CRITICAL)
 
 
