@@ -1,4 +1,4 @@
-"""Holding a translated module against PyTorch itself. `benchmarks/frameworks.py` uses it too."""
+"""Holding a translated module against PyTorch itself. `benchmarks/model_zoo.py` uses it too."""
 
 import jax
 import jax.numpy as jnp
