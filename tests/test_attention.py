@@ -36,7 +36,7 @@ TPU = SimpleNamespace(platform="tpu")
         ("gpu", 7.5, "float16", 2048, 64, IN_BLOCKS),
         ("gpu", None, "float16", 16, 64, None),
         ("gpu", 9.0, "float32", 16, 64, None),
-        ("gpu", 9.0, "bfloat16", 15, 64, None),
+        ("gpu", 9.0, "bfloat16", 15, 64, CUDNN),
         ("gpu", 9.0, "bfloat16", 16, 60, None),
         ("gpu", 9.0, "bfloat16", 4096, 256, IN_BLOCKS),
         ("tpu", None, "bfloat16", 256, 64, PALLAS),

@@ -52,8 +52,7 @@ def choose_attention(
         CUDNN: (capability or 0) >= _FIRST_CUDNN_CAPABILITY
         and dtype in ("bfloat16", "float16")
         and head_dim % 8 == 0
-        and head_dim <= _WIDEST_CUDNN_HEAD
-        and all(length % 2 == 0 for length in lengths),
+        and head_dim <= _WIDEST_CUDNN_HEAD,
         PALLAS: backend == "tpu"
         and dtype in ("bfloat16", "float32")
         and all(length % PALLAS_TILE == 0 for length in lengths),

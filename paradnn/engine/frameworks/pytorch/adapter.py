@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,27 +20,25 @@ from paradnn.engine.tracing.model import Model, Tree
 from paradnn.number_formats import number_format
 from paradnn.spec.variant import Variant
 
+KEPT_GRAPHS = 4
 _STEPS = "(steps)"
+_graphs: dict[object, Graph] = {}
 
 
 def adapt(variant: Variant) -> Model:
     require_no_decoding(variant)
     assert variant.plugin is not None
     arguments, training = arguments_of(variant), variant["mode"] == "train"
+    plugin, batch = variant.plugin, variant["batch_size"]
     # One export serves every dtype and device count.
-    key = variant.plugin.digest, repr(arguments), training, variant["batch_size"]
-    graph = _recent(key)
-    if not graph:
-        exported = process.call("export_family", variant.plugin, arguments, *key[2:], KNOWN)
-        graph.append(simplified(exported))
-    inputs = partial(process.call, "input_values", variant.plugin, arguments, variant["batch_size"])
-    return as_model(graph[0], jnp.dtype(number_format(variant["dtype"]).name), training, inputs)
-
-
-@lru_cache(maxsize=4)
-def _recent(key: object) -> list[Graph]:
-    """A place to keep the graph of one of the last few keys."""
-    return []
+    key = plugin.source, plugin.digest, repr(arguments), training, batch
+    if key not in _graphs:
+        exported = process.call("export_family", plugin, arguments, training, batch, KNOWN)
+        _graphs[key] = simplified(exported)
+        if len(_graphs) > KEPT_GRAPHS:
+            del _graphs[next(iter(_graphs))]
+    inputs = partial(process.call, "input_values", plugin, arguments, batch)
+    return as_model(_graphs[key], jnp.dtype(number_format(variant["dtype"]).name), training, inputs)
 
 
 def simplified(graph: Graph) -> Graph:
