@@ -1,7 +1,7 @@
 """How many of timm's architectures and of `keras.applications` work, at their real sizes.
 
 A model works if its training step can be counted and lowered, and it infers what its own framework
-does with the same weights. It needs timm and the extras `torch` and `keras`, and about half an hour.
+does with the same weights. It needs timm and the extras `torch` and `keras`, and up to an hour.
 """
 
 import argparse
@@ -12,10 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-os.environ |= {"JAX_PLATFORMS": "cpu", "KERAS_BACKEND": "jax"}
+os.environ.update(JAX_PLATFORMS="cpu", KERAS_BACKEND="jax")
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
-HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import jax
 import numpy as np
@@ -27,6 +26,7 @@ from paradnn.engine.step.compiling import trace
 from paradnn.protocol import Job
 from paradnn.spec.sweep import read_sweep
 
+HERE = Path(__file__).parent
 ARCHITECTURES = 100
 APPLICATIONS = [
     *("ConvNeXtTiny", "DenseNet121", "DenseNet169", "EfficientNetB0", "EfficientNetB3"),

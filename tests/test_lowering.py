@@ -56,7 +56,8 @@ def test_a_step_lowers(family, mode, quantization, platform, cudnn):
     of = Variant.example(family).having(dtype="bfloat16", mode=mode, quantization=quantization)
     text, used = lowered(of, platform)
     assert "stablehlo.dot_general" in text or "stablehlo.convolution" in text
-    is_fused = family in ("transformer", "llm", "vit", "unet") and mode != "decode" and platform == "cuda"
+    attends = family in ("transformer", "llm", "vit", "unet")
+    is_fused = attends and mode != "decode" and platform == "cuda"
     assert used == ({"cudnn-attention"} if is_fused else set())
     assert [name in text for name in CUDNN_KERNELS] == [is_fused, is_fused and mode == "train"]
 

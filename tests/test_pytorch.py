@@ -37,7 +37,8 @@ class Net(nn.Module):
         super().__init__()
         if width % 2:
             raise ValueError("the width is odd")
-        self.first, self.table = nn.Linear(6, width).requires_grad_(not frozen), nn.Embedding(50, width)
+        self.first = nn.Linear(6, width).requires_grad_(not frozen)
+        self.table = nn.Embedding(50, width)
         self.rest = nn.Sequential(nn.BatchNorm1d(width), nn.Dropout(rate), nn.Linear(width, 5))
 
     def forward(self, x, ids):
@@ -52,8 +53,9 @@ class OwnLoss(Net):
 
 class Images(nn.Sequential):
     def __init__(self):
-        layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 3)]
-        super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5))
+        layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)]
+        layers += [nn.Conv2d(8, 8, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5)]
+        super().__init__(*layers)
 
     def inputs(self, batch_size):
         return torch.randn(batch_size, 3, 12, 12)

@@ -38,7 +38,7 @@ def counting(
 ) -> Iterator[Callable[[Sequence[Variant]], list[Costs]]]:
     """A `costs_of` that keeps one worker for all of its calls.
 
-    The variants of `optional_ids` fail silently, and are not tried if the rest of their model fails.
+    Those of `optional_ids` fail silently, and are not tried if the rest of their model fails.
     """
 
     def count(variants: Sequence[Variant]) -> list[Costs]:
