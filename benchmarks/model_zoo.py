@@ -37,8 +37,7 @@ APPLICATIONS = [
 TOLERANCE = 2e-3
 
 
-def timm_models():
-    """The smallest model of each of timm's files, and then the second smallest of some."""
+def by_size(module):
     import timm
     import torch
 
@@ -49,10 +48,14 @@ def timm_models():
         except (RuntimeError, NotImplementedError):
             return float("inf")
 
-    ranked = [
-        sorted(timm.list_models(module=module, exclude_filters="test_*"), key=size)
-        for module in sorted(timm.list_modules())
-    ]
+    return sorted(timm.list_models(module=module, exclude_filters="test_*"), key=size)
+
+
+def timm_models(pool):
+    """The smallest model of each of timm's files, and then the second smallest of some."""
+    import timm
+
+    ranked = list(pool.map(by_size, sorted(timm.list_modules())))
     return [names[n] for n in (0, 1) for names in ranked if len(names) > n][:ARCHITECTURES]
 
 
@@ -117,9 +120,9 @@ def main():
     parser.add_argument("names", nargs="*", help="Try only these models.")
     options = parser.parse_args()
     attempt = try_timm if options.library == "timm" else try_keras
-    names = options.names or (timm_models() if options.library == "timm" else APPLICATIONS)
     counts = Counter()
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        names = options.names or (timm_models(pool) if attempt is try_timm else APPLICATIONS)
         outcomes = pool.map(outcome, [attempt] * len(names), names)
         for name, (word, detail) in zip(names, outcomes, strict=True):
             counts[word] += 1

@@ -56,6 +56,26 @@ class Subclassed(keras.Model):
     def inputs(self, batch_size):
         return np.random.default_rng(0).normal(size=(batch_size, 5, 8))
 
+def compiled():
+    model = keras.Sequential([keras.Input((6,)), layers.Dense(5)])
+    model.compile(keras.optimizers.Adam(0.1), "mse", metrics=["mae"])
+    return model
+
+def nested():
+    ids, inner = keras.Input((7,)), keras.Sequential([layers.Embedding(20, 8), layers.Flatten()])
+    return keras.Model(ids, layers.Dense(5)(inner(ids)))
+
+class TwoArguments(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.dense = layers.Dense(5)
+
+    def call(self, x, y):
+        return self.dense(x + y)
+
+    def inputs(self, batch_size):
+        return tuple(np.random.default_rng(0).normal(size=(2, batch_size, 6)))
+
 def any_size():
     return keras.Sequential([keras.Input((None, 3)), layers.Dense(5)])
 
@@ -68,6 +88,8 @@ COUNTS = {
     "words": (20 * 8 + 16 * 32 + 32 + 8 * 5 + 5, 7 * 16 * 32 + 8 * 5),
     "frozen": (6 * 8 + 8 + 8 * 5 + 5, 6 * 8 + 8 * 5),
     "two_inputs": (8 * 6 + 6, 8 * 6),
+    "compiled": (6 * 5 + 5, 6 * 5),
+    "TwoArguments": (6 * 5 + 5, 6 * 5),
     "Subclassed": (4 * (8 * 8 + 8), 4 * 5 * 8 * 8 + 2 * 5 * 5 * 8),
 }
 
@@ -93,6 +115,11 @@ def costs(of):
 def test_parameters_and_flops_by_hand(name):
     found, (params, multiply_adds) = costs(variant_of(name, mode="infer")), COUNTS[name]
     assert (found.params, found.flops) == (params, 2 * 4 * multiply_adds)
+
+
+def test_an_embedding_gets_ids_wherever_it_is():
+    ids = build_model(variant_of("nested")).host_values()["inputs"]
+    assert (ids.dtype, ids.min(), ids.max()) == (np.int32, 0, 19)
 
 
 def test_a_frozen_layer_gets_no_gradient_and_dropout_draws_anew():

@@ -8,6 +8,7 @@ import pytest
 from helpers import cli, variant
 from hypothesis import given
 from hypothesis import strategies as st
+from test_plugins import simple
 
 import paradnn
 from paradnn.costs.batches import by_batch_size
@@ -123,6 +124,13 @@ def test_a_line_serves_any_devices_and_both_16_bit_types():
     expected = [Count(each, build_model(each)).info().costs for each in sizes]
     assert costs_of(sizes, pytest.fail) == expected
     assert len(list(cache_folder().iterdir())) == 2
+
+
+@pytest.mark.slow
+def test_a_model_that_pads_its_batch_is_traced_at_each_size():
+    Path("m.py").write_text(simple("nn.Dense(4)(jnp.pad(x, ((0, -len(x) % 8), (0, 0))))"))
+    table = paradnn.plan(model="m.py:Net", axes={"batch_size": [8, 12, 16]}, costs=True)
+    assert table["flops"].tolist() == [2 * 2 * rows * 6 * 4 for rows in (8, 16, 16)]
 
 
 def test_costs_that_are_no_line_are_not_taken_for_one():

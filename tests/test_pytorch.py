@@ -28,9 +28,11 @@ from paradnn.spec.sweep import read_sweep
 pytestmark = pytest.mark.pytorch
 
 CODE = """
+import dataclasses
 import os
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 class Net(nn.Module):
     def __init__(self, width: int = 8, rate: float = 0.0, frozen: bool = False):
@@ -78,6 +80,38 @@ class Selecting(Images):
         y = super().forward(x)
         return y[y > 0]
 
+class Styled(nn.Module):
+    def __init__(self, style: str):
+        super().__init__()
+        self.style, self.a, self.b = style, nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False)
+        if style == "tied":
+            self.a.weight = self.b.weight = nn.Parameter(torch.randn(8, 8))
+        if style == "lazy":
+            self.b = nn.LazyLinear(8, bias=False)
+        if style == "moved":
+            self.a.to("cpu").weight.data = torch.eye(8)
+            nn.init.orthogonal_(self.b.weight)
+            self.register_buffer("unused", torch.ones(8, device=self.b.weight.device))
+
+    def forward(self, x):
+        if self.style == "checkpoint":
+            return checkpoint(self.b, self.a(x), use_reentrant=True)
+        if self.style == "cuda":
+            return self.a(x.cuda())
+        with torch.inference_mode(self.style == "teacher"), torch.autocast("cpu", enabled=False):
+            x = self.a(x).detach() if self.style == "detached" else self.a(x)
+        return Result(self.b(x.clone()))
+
+    def inputs(self, batch_size):
+        return torch.randn(batch_size, 8)
+
+    def flops(self):
+        return "for a purpose of its own"
+
+@dataclasses.dataclass
+class Result:
+    logits: torch.Tensor
+
 class NoInputs(nn.Linear):
     pass
 
@@ -114,6 +148,35 @@ def test_counts_by_hand_with_a_frozen_layer():
 
     assert flops(mode="infer") == 6 * 8 + 8 * 5
     assert (flops(), flops(frozen=True)) == (2 * 6 * 8 + 3 * 8 * 5, 6 * 8 + 3 * 8 * 5)
+
+
+@pytest.mark.parametrize(
+    ("style", "matrices", "matmuls"),
+    [
+        *((style, 2, 2 + 3) for style in ("plain", "lazy", "moved", "checkpoint")),
+        ("tied", 1, 2 + 3),
+        # Only the second layer learns.
+        *((style, 2, 1 + 2) for style in ("teacher", "detached")),
+    ],
+)
+def test_two_layers_count_the_same_however_they_are_written(style, matrices, matmuls):
+    of = variant_of("Styled", style=style)
+    costs = count_costs(of, build_model(of)).costs
+    assert (costs.params, costs.flops) == (matrices * 8 * 8, matmuls * 2 * 8**3)
+
+
+def test_a_model_says_how_it_is_given_less_than_it_takes():
+    fields = dict(model_type="llava", text_config=CONFIGS["llama"] | {"model_type": "llama"})
+    fields["vision_config"] = CONFIGS["clip"]["vision_config"] | {"model_type": "clip_vision_model"}
+    Path("config.json").write_text(json.dumps(fields))
+    (notice,) = read_sweep(
+        {"family": "huggingface", "config": ".", "batch_size": 1}, describe
+    ).notices
+    assert "it is given text only" in notice
+
+
+def test_roberta_has_two_positions_fewer_than_its_table():
+    assert variant_of("roberta")["length"] == 14
 
 
 def test_dropout_draws_anew_and_four_devices_compute_the_same():
@@ -163,6 +226,7 @@ def test_images_keep_their_channels_last_and_no_weight_is_transposed():
         ("Branching", {}, r"depends on a tensor's values, at `return super\(\).forward\(x if"),
         ("Selecting", {}, "depends on a tensor's values"),
         ("NoInputs", {}, r"needs a method inputs\(self, batch_size\)"),
+        ("Styled", {"style": "cuda"}, "leave out its moves to CUDA"),
         ("Net", {"width": 3}, "the width is odd"),
         ("Spy", {}, "it sees ''"),
         ("bert", {"length": 17}, "its length can be from 1 to 16"),

@@ -79,6 +79,8 @@ EXPRESSIONS = [
     "F.pad(x, (1, 2, 0, -1), value=3), x.repeat(2, 1, 1, 2), x[:, :1].expand(2, -1, 3, -1, -1)",
     "x.flatten(1), x.transpose(1, 3).reshape(3, -1), x.mT, x.movedim(1, -1) + 1, x[:1].squeeze()",
     "x.topk(2, 1)[0], x.topk(2, largest=False)[1].float(), x.sort(1, True)[0], x.argsort(2).float()",
+    "x.sort(dim=-1, stable=True)[0], x.mT.sort(dim=2, stable=True)[0], ids.float().histc(4, 0, 3)",
+    "F.embedding_bag(ids, x[0, :, 0]), F.embedding_bag(ids[0], x[0, :, 0], torch.tensor([0, 1]), mode='sum')",
     "x[ids[:, 0] % 3], x[:, ids], x[ids % 3, :, ids], x.index_select(2, ids[0]), x.tril(1), x.triu()",
     "x[..., 0, 0].gather(1, ids), x[..., 0, 0].scatter_add(1, ids, p[..., 0, 0]), x.diagonal(1, 2, 3)",
     "x[..., 0, 0].scatter(1, ids[:, :1], 2), x[..., 0, 0].scatter(1, ids[:, :1], p[:, :1, 0, 0])",

@@ -68,6 +68,8 @@ class Plugin:
     files: Mapping[str, bytes] = field(repr=False)
     digest: str
     framework: Framework = Framework.LINEN
+    # What the user should be told about it.
+    notice: str | None = None
 
     @property
     def extra(self) -> str | None:

@@ -255,6 +255,7 @@ class _Parser:
             if any(each.name == source.name and not each.config for each in self._plugins):
                 raise InputError(f"two different families are called {source.name}. Rename one.")
             self._plugins[source] = self._describe(source)
+            self._notices += filter(None, [self._plugins[source].notice])
         return self._plugins[source]
 
 

@@ -22,7 +22,8 @@ from paradnn.workers.launch import plan_launch
 from paradnn.workers.process import ProcessWorker
 
 # A model is traced at the far batch size, and at the near ones in turn until two give a line.
-NEAR_BATCHES, FAR_BATCH = (1, 2, 8, 64), 1024
+# The near ones are odd, so that a model which pads its batch gives none.
+NEAR_BATCHES, FAR_BATCH = (1, 3, 61), 1024
 _CACHED = TypeAdapter(StepInfo)
 
 

@@ -44,7 +44,7 @@ def stated_by(module: Any, batch_size: int) -> Stated:
         return None
 
     flops = getattr(module, "flops", None)
-    counted = int(flops(batch_size)) if callable(flops) else None
+    counted = int(flops(batch_size)) if callable(flops) and parameters_of(flops) else None
     return Stated(counted, optional("bytes"), optional("tokens"))
 
 

@@ -1,5 +1,6 @@
 """Finding a user's family's framework and axes."""
 
+import hashlib
 import inspect
 import sys
 import traceback
@@ -19,6 +20,7 @@ _SCALARS = (bool, int, float, str)
 _SET_BY_RUNNER = {"self", "dtype", "rngs", "parent", "name"}
 # A sweep and a record cannot do without these names.
 _RESERVED = ("family", "batch_size", "devices")
+_LIBRARIES = ("torch", "transformers", "timm", "keras")
 # Each framework's base class, by its module and name.
 _BASES = {
     Framework.LINEN: ("flax.linen", "Module"),
@@ -54,7 +56,12 @@ def describe(source: Source) -> Plugin:
         if (axis := _axis(source.name, name, *field))
     }
     takes_dtype = "dtype" in fields or not framework.is_flax
-    return Plugin(source, axes, takes_dtype, files, digest, framework)
+    notice = family.notice if source.config is not None else None
+    if not framework.is_flax:
+        # Another release of the framework may build another model from the same code.
+        versions = [getattr(sys.modules.get(name), "__version__", "") for name in _LIBRARIES]
+        digest = hashlib.sha256(repr((digest, versions)).encode()).hexdigest()[:16]
+    return Plugin(source, axes, takes_dtype, files, digest, framework, notice)
 
 
 def _framework(family: Any, name: str) -> Framework:

@@ -18,6 +18,7 @@ DEFAULT_SAMPLES = 80_000
 DEFAULT_IMAGE_SIZE = 224
 _LIMITS = ("max_target_positions", "max_position_embeddings")
 _KERNELS = ("attn_implementation", "_attn_implementation", "experts_implementation")
+_TEXT_ONLY = "it is given text only. Its vision part counts among the parameters, but never runs."
 
 transformers.logging.set_verbosity_error()
 
@@ -27,10 +28,14 @@ def family_of(source: Source) -> type:
     settings = _settings(source)
     model_class = _model_class(settings)
     makers = _input_makers(model_class, settings, source)
-    limit = _longest(settings)
+    limit = _longest(model_class, settings)
     default = DEFAULT_SAMPLES if "input_values" in makers else min(limit or 2**31, DEFAULT_TOKENS)
 
+    skips_images = hasattr(settings, "vision_config") and "pixel_values" not in makers
+
     class WithLength(torch.nn.Module):
+        notice = f"{source.config_name}: {_TEXT_ONLY}" if skips_images else None
+
         def __init__(self, config: str = str(source.config_name), length: int = default) -> None:
             super().__init__()
             if length < 1 or (limit and "input_values" not in makers and length > limit):
@@ -39,7 +44,7 @@ def family_of(source: Source) -> type:
 
         def train(self, mode: bool = True) -> Any:
             super().train(mode)
-            # Skipping layers at random would make no two steps alike.
+            # Skipping layers at random would make no two steps alike. The layers themselves train.
             for module in self.transformers.modules():
                 if hasattr(module, "layers") and any("layerdrop" in n for n in vars(settings)):
                     module.training = False
@@ -83,6 +88,10 @@ def _settings(source: Source) -> Any:
         for name in ("use_cache", "apply_spec_augment"):
             if hasattr(part, name):
                 setattr(part, name, False)
+    # A decoder that classifies a batch looks for the end of each sequence.
+    is_classifier = any("SequenceClassification" in str(n) for n in settings.architectures or ())
+    if is_classifier and getattr(settings, "pad_token_id", None) is None:
+        settings.pad_token_id = 0
     return settings
 
 
@@ -102,13 +111,17 @@ def _model_class(settings: Any) -> Any:
     )
 
 
-def _longest(settings: Any) -> int | None:
+def _longest(model_class: Any, settings: Any) -> int | None:
     text = settings.get_text_config()
     limit = next((getattr(text, name) for name in _LIMITS if hasattr(text, name)), None)
     if not isinstance(limit, int) or limit < 1:
         return None
-    # RoBERTa and its kin count positions from after the padding token's id, and so have 514.
-    return limit - 2 if limit % 128 == 2 and getattr(text, "pad_token_id", None) == 1 else limit
+    # RoBERTa and its kin count positions from after the padding token's id.
+    with torch.device("meta"):
+        modules = model_class(settings).named_modules()
+    tables = (each for name, each in modules if name.endswith(".position_embeddings"))
+    padding = getattr(next(tables, None), "padding_idx", None)
+    return limit if padding is None else int(limit - padding - 1)
 
 
 def _input_makers(model_class: Any, settings: Any, source: Source) -> dict[str, Callable[..., Any]]:
@@ -121,7 +134,8 @@ def _input_makers(model_class: Any, settings: Any, source: Source) -> dict[str, 
     def images(batch: int, length: int) -> Any:
         size = getattr(vision, "image_size", None) or DEFAULT_IMAGE_SIZE
         sides = (size, size) if isinstance(size, int) else size
-        return torch.randn(batch, getattr(vision, "num_channels", 3), *sides)
+        frames = [vision.num_frames] if hasattr(vision, "num_frames") else []
+        return torch.randn(batch, *frames, getattr(vision, "num_channels", 3), *sides)
 
     def spectrograms(batch: int, length: int) -> Any:
         # Whisper's convolutions halve the frames.

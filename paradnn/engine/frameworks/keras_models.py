@@ -4,6 +4,7 @@ import inspect
 import math
 from functools import lru_cache
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -51,6 +52,31 @@ def _weightless(values: Any = None) -> Any:
     return _keras().StatelessScope(values, initialize_variables=False)
 
 
+def _deferring_values() -> Any:
+    """That scope refuses a variable that is given its value, such as an optimizer's rate."""
+    variable = _keras().Variable
+    original = variable.__init__
+
+    def deferred(self: Any, initializer: Any, shape: Any = None, *args: Any, **options: Any) -> Any:
+        if callable(initializer) or isinstance(initializer, str):
+            return original(self, initializer, shape, *args, **options)
+        value = jnp.asarray(initializer)
+        options = options if args else {"dtype": value.dtype.name} | options
+        return original(self, lambda _, dtype: value.astype(dtype), value.shape, *args, **options)
+
+    return patch.object(variable, "__init__", deferred)
+
+
+def _call(model: Any, inputs: Tree, **options: Any) -> Tree:
+    """A tuple is several arguments if `call` needs several."""
+    parameters = list(inspect.signature(model.call).parameters.values())[1:]
+    needs_more = any(
+        each.default is each.empty and each.kind == each.POSITIONAL_OR_KEYWORD
+        for each in parameters
+    )
+    return model(*inputs, **options) if needs_more else model(inputs, **options)
+
+
 @lru_cache(maxsize=2, typed=True)
 def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> Any:
     keras = _keras()
@@ -59,14 +85,14 @@ def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> 
     # The work of cuDNN's kernels, for attention and for LSTMs, would be hidden from the count.
     keras.config.disable_flash_attention()
     keras.config.set_dtype_policy(policy)
-    with _weightless():
+    with _weightless(), _deferring_values():
         model = family(**dict(arguments))
         if not isinstance(model, keras.Model):
             detail = f"{family.__name__} gives a {type(model).__name__}, and not a keras.Model"
             raise Failure(Cause.MODEL_ERROR, detail)
         if not model.built:
             inputs = _input_shapes(model, 1)
-            model(jax.tree.map(lambda x: keras.KerasTensor(x.shape, x.dtype.name), inputs))
+            _call(model, jax.tree.map(lambda x: keras.KerasTensor(x.shape, x.dtype.name), inputs))
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.LSTM):
             layer.use_cudnn = False
@@ -85,7 +111,7 @@ def _input_shapes(model: Any, batch_size: int) -> Tree:
         raise Failure(Cause.MODEL_ERROR, f"{found}. {remedy}")
 
     def shape_of(symbol: Any) -> jax.ShapeDtypeStruct:
-        is_floating = "float" in symbol.dtype and not _is_looked_up(symbol, model)
+        is_floating = "float" in symbol.dtype and not _is_looked_up(symbol)
         dtype = jnp.float32 if is_floating else bool if symbol.dtype == "bool" else jnp.int32
         return jax.ShapeDtypeStruct((batch_size, *symbol.shape[1:]), dtype)
 
@@ -108,10 +134,11 @@ def _input_values(model: Any, batch_size: int) -> Tree:
     return jax.tree.map(value, _input_shapes(model, batch_size))
 
 
-def _is_looked_up(symbol: Any, model: Any) -> bool:
+def _is_looked_up(symbol: Any) -> bool:
     """`keras.Input` is float32 unless told otherwise, even where it holds an embedding's ids."""
-    embeddings = (each for each in model.layers if isinstance(each, _keras().layers.Embedding))
-    return any(getattr(layer, "input", None) is symbol for layer in embeddings)
+    readers = (node.operation for node in symbol._keras_history.operation._outbound_nodes)
+    first_weights = [each.weights[0] for each in readers if getattr(each, "weights", None)]
+    return any(weight.name == "embeddings" for weight in first_weights)
 
 
 def as_model(model: Any, dtype: Any, training: bool, batch_size: int) -> Model:
@@ -132,7 +159,7 @@ def as_model(model: Any, dtype: Any, training: bool, batch_size: int) -> Model:
             for variable in [variables[name]]
         ]
         with _weightless(values) as scope, jax.named_scope("Model"):
-            outputs = model(inputs, training=training)
+            outputs = _call(model, inputs, training=training)
         return outputs, {name: scope.get_current_value(each) for name, each in state.items()}
 
     def initial(variable: Any) -> Any:

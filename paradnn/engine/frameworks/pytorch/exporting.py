@@ -1,12 +1,16 @@
 """From a PyTorch family to a `Graph`, through `torch.export`. It runs in PyTorch's own process."""
 
+import dataclasses
 import inspect
+import io
 import logging
 import operator
 import warnings
 from collections.abc import Collection, Iterator
+from contextlib import redirect_stderr
 from functools import lru_cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.fx.config
@@ -17,6 +21,7 @@ from torch.utils import _pytree as pytree
 from paradnn.engine.failures import user_frame
 from paradnn.engine.frameworks.conventions import loss_arguments, stated_by
 from paradnn.engine.frameworks.loading import load_plugin
+from paradnn.engine.frameworks.pytorch.gradients import mark_stopped_gradients, plain_gradient_modes
 from paradnn.engine.frameworks.pytorch.graph import Call, Graph, Name, TensorType
 from paradnn.engine.frameworks.pytorch.weightless import placeholder, without_weights
 from paradnn.protocol import Failure
@@ -30,14 +35,6 @@ _STORAGE_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format", 
 torch.backends.mha.set_fastpath_enabled(False)
 torch.fx.config.do_not_emit_stack_traces = True
 logging.getLogger("torch").setLevel(logging.CRITICAL)
-
-
-@torch.library.custom_op("paradnn::stop_gradient", mutates_args=())
-def _stop_gradient(x: torch.Tensor) -> torch.Tensor:
-    return x.clone()
-
-
-_stop_gradient.register_fake(torch.empty_like)
 
 
 class _Step(nn.Module):
@@ -67,7 +64,13 @@ class _Step(nn.Module):
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    found = []
+    for leaf in pytree.tree_leaves(tree):
+        if dataclasses.is_dataclass(leaf):
+            found += _tensors([getattr(leaf, field.name) for field in dataclasses.fields(leaf)])
+        elif isinstance(leaf, torch.Tensor):
+            found.append(leaf)
+    return found
 
 
 def _build(plugin: Plugin, arguments: dict[str, Any]) -> Any:
@@ -80,7 +83,10 @@ def _cached_module(family: Any, arguments: tuple[tuple[str, Any], ...]) -> Any:
     dtype = inspect.signature(family.__init__).parameters.get("dtype")
     if dtype and dtype.default is dtype.empty:
         given["dtype"] = torch.float32
-    return without_weights(lambda: family(**given))
+    module = without_weights(lambda: family(**given))
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        _Step(module.eval())(module.inputs(2))
+    return module
 
 
 def input_values(plugin: Plugin, arguments: dict[str, Any], batch_size: int) -> list[Any]:
@@ -101,25 +107,40 @@ def export_family(
 def export(module: Any, batch_size: int, known: Collection[str]) -> Graph:
     """PyTorch breaks down what it can of the operations that are not `known`."""
     step = _Step(module)
-    # Exporting warns of PyTorch's own deprecations, which a user can do nothing about.
-    with warnings.catch_warnings(action="ignore"):
-        program = _exported(step, batch_size, known)
+    with (
+        # Exporting warns of PyTorch's own deprecations, and prints the whole graph if it fails.
+        warnings.catch_warnings(action="ignore"),
+        redirect_stderr(io.StringIO()),
+        plain_gradient_modes(),
+        # It would branch on the mask's values. `masks.py` finds causal masks instead.
+        patch.object(nn.modules.transformer, "_detect_is_causal_mask", _is_said_to_be_causal),
+    ):
+        program = _exported(step, batch_size)
+        mark_stopped_gradients(program.graph_module)
+        table = torch.export.default_decompositions().materialize()
+        program = program.run_decompositions(
+            {each: rule for each, rule in table.items() if not _is_among(each, known)}
+        )
     return _plain_graph(program, step, batch_size, known)
 
 
-def _exported(step: _Step, batch_size: int, known: Collection[str]) -> Any:
+def _is_said_to_be_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+    return bool(is_causal)
+
+
+def _exported(step: _Step, batch_size: int) -> Any:
     try:
-        program = torch.export.export(step, (_example(step.model, batch_size),), strict=False)
-    except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as error:
-        place = user_frame(error)
-        where = f", at `{place.line}` in {place.name}" if place else ""
-        detail = f"what it does depends on a tensor's values{where}. Use torch.where, or a mask"
+        return torch.export.export(step, (_example(step.model, batch_size),), strict=False)
+    except (RuntimeError, AssertionError) as error:
+        place, reason = user_frame(error), str(error).partition("\n")[0]
+        where = f" at `{place.line}` in {place.name}" if place else ""
+        if isinstance(error, torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode):
+            detail = (
+                f"what it does depends on a tensor's values,{where}. Use torch.where, or a mask"
+            )
+        else:
+            detail = f"torch.export fails{where}: {reason}"
         raise Failure(Cause.MODEL_ERROR, detail) from None
-    _mark_stopped_gradients(program.graph_module)
-    table = torch.export.default_decompositions().materialize()
-    return program.run_decompositions(
-        {operation: rule for operation, rule in table.items() if not _is_among(operation, known)}
-    )
 
 
 def _example(module: Any, batch_size: int) -> Any:
@@ -130,21 +151,6 @@ def _example(module: Any, batch_size: int) -> Any:
     except (RuntimeError, NotImplementedError):
         inputs = module.inputs(batch_size)
     return pytree.tree_map_only(torch.Tensor, placeholder, inputs)
-
-
-def _mark_stopped_gradients(module: Any) -> None:
-    """Breaking operations down loses `detach` and `no_grad`, so they become an operation."""
-    marker, graph = torch.ops.paradnn.stop_gradient.default, module.graph
-    for node in list(graph.nodes):
-        if node.target is torch.ops.aten.detach.default:
-            node.target = marker
-        elif node.target is torch.ops.higher_order.wrap_with_set_grad_enabled and not node.args[0]:
-            for result in list(node.users):
-                with graph.inserting_after(result):
-                    stopped = graph.call_function(marker, (result,))
-                stopped.meta = dict(result.meta)
-                result.replace_all_uses_with(stopped, lambda user, own=stopped: user is not own)
-    module.recompile()
 
 
 def _name_of(operation: Any) -> str:

@@ -52,6 +52,11 @@ def _add_matmul(bias: Any, x: Any, y: Any, beta: float = 1, alpha: float = 1) ->
     return x @ y + bias if beta == alpha == 1 else alpha * (x @ y) + (beta * bias if beta else 0)
 
 
+def _grouped_matmul(rows: Any, matrices: Any, ends: Any, *_: Any) -> Any:
+    """A mixture of experts' rows, sorted by their expert."""
+    return lax.ragged_dot(rows, matrices, jnp.diff(ends, prepend=0))
+
+
 def _for_each(values: list[int], count: int) -> list[int]:
     """One number stands for all of an image's dimensions."""
     return values * count if len(values) == 1 else values
@@ -293,6 +298,7 @@ LAYERS = {
     **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), Layer(jnp.matmul)),
     **dict.fromkeys(("addmm", "baddbmm"), Layer(_add_matmul)),
     "einsum": Layer(lambda formula, operands, path=None: jnp.einsum(formula, *operands)),
+    **dict.fromkeys(("_grouped_mm", "transformers.grouped_mm_fallback"), Layer(_grouped_matmul)),
     "convolution": Layer(_convolution, _IMAGE | {"weight": _outputs_last}),
     ATTENTION: Layer(_attention, dict.fromkeys(("query", "key", "value"), _heads_after_positions)),
     **{

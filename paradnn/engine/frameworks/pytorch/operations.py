@@ -143,7 +143,6 @@ ALONG_DIMENSIONS: dict[str, Function] = {
     "constant_pad_nd": _pad,
     "flip": jnp.flip,
     "topk": _top,
-    "sort.*": _sort,
 }
 
 
@@ -188,6 +187,25 @@ def _embedding(table: Any, ids: Any, padding: int, *_: Any) -> Any:
     return jnp.where((ids == padding)[..., None], lax.stop_gradient(rows), rows)
 
 
+def _embedding_bag(
+    table: Any, ids: Any, starts: Any, _: Any, mode: int, __: Any, weights: Any, *options: Any
+) -> Any:
+    """The modes are the sum, the mean and the maximum."""
+    if mode == 2 or any(each is not False and each is not None for each in options):
+        raise NotImplementedError("with a maximum, a last offset or padding")
+    rows = table[ids] if weights is None else table[ids] * weights[:, None]
+    bags = (
+        jnp.searchsorted(
+            starts,
+            jnp.arange(len(ids)),
+            "right",
+        )
+        - 1
+    )
+    sums = jax.ops.segment_sum(rows, bags, len(starts), indices_are_sorted=True)
+    return sums / jnp.diff(starts, append=len(ids)).clip(1)[:, None] if mode else sums
+
+
 OTHERS: dict[str, Function] = {
     "max": jnp.max,
     "min": jnp.min,
@@ -209,6 +227,9 @@ OTHERS: dict[str, Function] = {
     "roll": _roll,
     "repeat": jnp.tile,
     "unfold": _unfold,
+    "sort.*": _sort,
+    "histc": lambda x, bins, low, high: jnp.histogram(x * 1.0, bins, (low, high))[0],
+    "embedding_bag.*": _embedding_bag,
     # Rotary position embeddings are often written with complex numbers.
     "view_as_complex": lambda x: x[..., 0] + 1j * x[..., 1].astype(jnp.float32),
     "view_as_real": lambda x: jnp.stack([x.real, x.imag], -1),

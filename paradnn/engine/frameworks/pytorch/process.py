@@ -6,6 +6,7 @@ It sees no accelerator. Its own CUDA libraries and its threads also stay out of 
 import atexit
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -59,6 +60,9 @@ def _serve(connection: Connection) -> None:
             result = pkgutil.resolve_name(f"{__package__}.exporting:{function}")(*arguments)
         except Exception as error:
             result = as_failure(error)
+            if re.search(r"(with|for|No) CUDA|NVIDIA driver", result.detail, re.IGNORECASE):
+                remedy = "paradnn places the model itself, so leave out its moves to CUDA"
+                result = Failure(Cause.MODEL_ERROR, f"{result.detail}. {remedy}")
         connection.send(result)
 
 
