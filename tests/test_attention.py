@@ -4,6 +4,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import stored, target_for, variant
@@ -12,13 +13,14 @@ import paradnn
 from paradnn.costs.attention import CUDNN, IN_BLOCKS, PALLAS, choose_attention
 from paradnn.costs.totals import Costs
 from paradnn.engine.formulations import reformulate
-from paradnn.engine.formulations.attention import attend_by_pallas
+from paradnn.engine.formulations.attention import attend_by_pallas, attend_padded
 from paradnn.engine.formulations.blocked_attention import attend_in_blocks
 from paradnn.engine.formulations.gpu_weights import with_transposed_weights
 from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.step.quantization import quantized
 from paradnn.engine.tracing.counting import Count
+from paradnn.families.layers import Attention
 from paradnn.protocol import Failure, Job, StepInfo
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause
@@ -135,6 +137,18 @@ def test_each_replica_routes_its_own_tokens():
 
 GRID = dict(family="transformer", layers=[1, 2, 3], width=16, heads=2, length=8, vocab_size=8)
 GRID |= dict(batch_size=2)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_padding_an_odd_length_changes_nothing(causal):
+    arrays = np.random.default_rng(0).standard_normal((3, 2, 5, 2, 8), "float32")
+
+    def results(attend):
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sin(attend(*x)).sum()))(arrays)
+
+    padded = results(partial(attend_padded, causal, kernel="xla"))
+    for ours, plain in zip(padded, results(partial(Attention(causal).apply, {})), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-5)
 
 
 def break_kernel(fake, cause, even_without=False):

@@ -79,6 +79,11 @@ def test_a_tpu_step_has_the_pallas_kernel(axes):
     assert "tpu_custom_call" in text
 
 
+def test_cudnn_takes_an_odd_length_on_several_devices(cudnn):
+    text, _ = lowered(Variant.example("vit").having(dtype="bfloat16", devices=2), "cuda")
+    assert all(name in text for name in CUDNN_KERNELS)
+
+
 def test_a_tpu_decodes_without_a_scatter_or_a_gather_of_matrices():
     of = Variant.example("llm").having(dtype="bfloat16", mode="decode", batch_size=1)
     text, used = lowered(of, "tpu")

@@ -200,7 +200,7 @@ def test_quantization_finds_its_dense_layers(name):
 def test_attention_reaches_the_fused_kernel(name, monkeypatch):
     causal = []
 
-    def kernel(query, key, value, is_causal, implementation):
+    def kernel(query, key, value, is_causal, **_):
         causal.append(is_causal)
         return query
 

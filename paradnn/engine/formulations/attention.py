@@ -49,6 +49,8 @@ def attention(
     )
     if name == CUDNN and target.is_absent:
         return Formulation(name, partial(attend_in_blocks, causal, STAND_IN_BLOCK))
+    if name == CUDNN and any(length % 2 for length in lengths):
+        return Formulation(name, target.placement.on_each_device(partial(attend_padded, causal)))
     if name == CUDNN:
         kernel = partial(jax.nn.dot_product_attention, is_causal=causal, implementation="cudnn")
         return Formulation(name, kernel)
@@ -57,6 +59,25 @@ def attention(
     if name == IN_BLOCKS:
         return Formulation(name, partial(attend_in_blocks, causal, BLOCK))
     return None
+
+
+def attend_padded(
+    causal: bool, query: jax.Array, key: jax.Array, value: jax.Array, kernel: Any = "cudnn"
+) -> jax.Array:
+    """JAX trains with cuDNN's kernel only at even lengths, and a ViT has 197 positions."""
+    queries, keys, values = (
+        jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in (query, key, value)
+    )
+    attended = jax.nn.dot_product_attention(
+        queries,
+        keys,
+        values,
+        is_causal=causal,
+        query_seq_lengths=jnp.full(len(query), query.shape[1], jnp.int32),
+        key_value_seq_lengths=jnp.full(len(key), key.shape[1], jnp.int32),
+        implementation=kernel,
+    )
+    return attended[:, : query.shape[1]]
 
 
 def attend_by_pallas(
