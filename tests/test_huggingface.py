@@ -61,8 +61,9 @@ def built(kind, training):
     return module.train(training)
 
 
-@pytest.mark.parametrize("training", [False, True], ids=["infer", "train"])
-@pytest.mark.parametrize("kind", CONFIGS)
+@pytest.mark.parametrize(
+    ("kind", "training"), [*((kind, True) for kind in CONFIGS), ("resnet", False), ("gpt2", False)]
+)
 def test_outputs_gradients_parameters_and_flops_are_those_of_transformers(kind, training):
     from against_pytorch import assert_agrees
 

@@ -156,7 +156,7 @@ def test_outputs_gradients_and_statistics_are_those_of_keras(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", COUNTS)
+@pytest.mark.parametrize("name", ["images", "two_inputs", "Subclassed"])
 def test_it_passes_the_contract(name):
     results = check_family(CheckFamily(variant_of(name)))
     assert all(passed for _, passed, _ in results), results

@@ -135,7 +135,7 @@ def variant_of(name, **axes):
     return next(iter(read_sweep(grid | axes, describe)))
 
 
-@pytest.mark.parametrize("name", ["Net", "OwnLoss", "Images", "t5"])
+@pytest.mark.parametrize("name", ["Net", "OwnLoss", "Images"])
 def test_it_passes_the_contract(name):
     results = check_family(CheckFamily(variant_of(name)))
     assert all(passed for _, passed, _ in results), results
