@@ -193,9 +193,9 @@ def test_weights_and_caches_are_updated_in_place(case):
     assert len(text.aliased_arguments()) == len(carried)
     trees = program.step.carried | program.step.fixed
     large = []
-    if case.mode == "decode":
-        # The last three inputs of ssm's convolution are small, and do move.
-        large = [leaf for leaf in jax.tree.leaves(trees["state"]) if leaf.ndim > 3]
+    # Every element of an ssm's state changes in each step.
+    if case.mode == "decode" and case.model != "ssm":
+        large = [leaf for leaf in jax.tree.leaves(trees["state"]) if leaf.ndim]
     if case.model == "dlrm":
         large = [trees["params"]["table_0"]]
     for leaf in large:

@@ -42,8 +42,6 @@ def choose_sides(
     whole = [_as_table(side) for side in given]
     if by_family:
         where = _two_families(whole, where) | dict(where)
-        either = list(dict.fromkeys([*whole[0], *whole[1]]))
-        whole = [table.reindex(columns=either) for table in whole]
     tables, tried = list(whole), list(whole)
     results = [side.platforms if isinstance(side, Results) else [] for side in given]
     picks: list[list[str]] = [[], []]
@@ -51,7 +49,9 @@ def choose_sides(
         wanted = list(asked) if isinstance(asked, list | tuple) else [asked]
         if len(wanted) not in (1, 2):
             raise InputError(f"--where {name}: give it once for both sides, or once for each.")
-        columns = [_column(table, side, name) for table, side in zip(tables, results, strict=True)]
+        either = list(dict.fromkeys([*whole[0], *whole[1]]))
+        seen = [table.reindex(columns=either) for table in tables] if by_family else tables
+        columns = [_column(table, side, name) for table, side in zip(seen, results, strict=True)]
         values = [wanted[0], wanted[-1]]
         matches = [
             column.map(canonical) == canonical(value)
