@@ -62,6 +62,13 @@ class Images(nn.Sequential):
     def inputs(self, batch_size):
         return torch.randn(batch_size, 3, 12, 12)
 
+class Standardised(Images):
+    def forward(self, x):
+        kernel, scale = self[0].weight, self[0].bias
+        rows = kernel.reshape(1, 8, -1)
+        normed = nn.functional.batch_norm(rows, None, None, scale, training=True)
+        return nn.functional.conv2d(x, normed.reshape_as(kernel)).flatten(1)
+
 class Spectrum(nn.Module):
     def forward(self, x):
         return torch.fft.rfft(x).abs()
@@ -139,6 +146,10 @@ def variant_of(name, **axes):
 def test_it_passes_the_contract(name):
     results = check_family(CheckFamily(variant_of(name)))
     assert all(passed for _, passed, _ in results), results
+
+
+def test_a_batch_norm_of_weights_trains_in_16_bits():
+    assert np.isfinite(losses(Job(variant_of("Standardised", dtype="bfloat16")), 2, 0.01)).all()
 
 
 def test_counts_by_hand_with_a_frozen_layer():

@@ -26,7 +26,8 @@ def batch_norm(
         params = module.variables.get("params", {})
         scale = params["scale"] if module.use_scale else jnp.ones(x.shape[-1])
         bias = params["bias"] if module.use_bias else jnp.zeros(x.shape[-1])
-        y, mean, variance = _jitted_normalise(x.astype(jnp.float32), scale, bias, module.epsilon)
+        wide = (each.astype(jnp.float32) for each in (x, scale, bias))
+        y, mean, variance = _jitted_normalise(*wide, module.epsilon)
         for name, value in (("mean", mean), ("var", variance)):
             running = module.momentum * module.get_variable("batch_stats", name)
             fresh = (1 - module.momentum) * jax.lax.stop_gradient(value)

@@ -114,6 +114,7 @@ def export(module: Any, batch_size: int, known: Collection[str]) -> Graph:
         plain_gradient_modes(),
         # It would branch on the mask's values. `masks.py` finds causal masks instead.
         patch.object(nn.modules.transformer, "_detect_is_causal_mask", _is_said_to_be_causal),
+        patch.object(torch._VF, "lstm", _lstm),
     ):
         program = _exported(step, batch_size)
         mark_stopped_gradients(program.graph_module)
@@ -126,6 +127,12 @@ def export(module: Any, batch_size: int, known: Collection[str]) -> Graph:
 
 def _is_said_to_be_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
     return bool(is_causal)
+
+
+def _lstm(x: Any, *arguments: Any) -> Any:
+    """Traced by PyTorch 2.11, the last states have a dimension too many."""
+    outputs, *states = torch.lstm(x, *arguments)
+    return outputs, *(state.flatten(1, -2) for state in states)
 
 
 def _exported(step: _Step, batch_size: int) -> Any:

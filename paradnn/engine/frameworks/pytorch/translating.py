@@ -167,7 +167,11 @@ def _typed(call: Call, found: Any, order: Order | None) -> list[Tensor]:
             tensors.append(Tensor(None, ()))
             continue
         own = order if order and len(order) == len(wanted.shape) else range(len(wanted.shape))
-        if array.shape != (shape := tuple(wanted.shape[dimension] for dimension in own)):
+        shape = tuple(wanted.shape[dimension] for dimension in own)
+        if call.operation == "lstm.input":
+            # PyTorch 2.11 gives the last states one more dimension.
+            array = array.reshape(shape)
+        if array.shape != shape:
             raise ValueError(f"its result has the shape {array.shape} and not {shape}")
         if not (wanted.is_floating and _is_floating(array)):
             array = jnp.asarray(array).astype(jax.dtypes.canonicalize_dtype(wanted.dtype))
