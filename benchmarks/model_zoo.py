@@ -94,7 +94,9 @@ def try_keras(name):
 
     lower_training_step(family=f"keras.applications.{name}")
     keras.config.set_dtype_policy("float32")
-    real = getattr(keras.applications, name)(weights=None, classifier_activation=None)
+    size = keras_models.USUAL_IMAGE if "MobileNetV3" in name else None
+    build = getattr(keras.applications, name)
+    real = build(weights=None, input_shape=size, classifier_activation=None)
     model = keras_models.as_model(real, np.dtype("float32"), False, 1)
     values = {f"{n} {each.path}": each.value for n, each in enumerate(real.variables)}
     params, state = ({key: values[key] for key in part} for part in (model.params, model.state))

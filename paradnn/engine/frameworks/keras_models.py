@@ -21,6 +21,8 @@ from paradnn.spec.plugin import KERAS_APPLICATIONS
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause
 
+# For those of `keras.applications` that take images of any size.
+USUAL_IMAGE = (224, 224, 3)
 # The weights that batch norm and `Normalization` keep, which are no parameters.
 _STATISTICS = ("moving_mean", "moving_variance", "moving_stddev", "mean", "variance")
 
@@ -29,12 +31,14 @@ def adapt(variant: Variant) -> Model:
     require_no_decoding(variant)
     assert variant.plugin is not None
     family, arguments = load_plugin(variant.plugin), arguments_of(variant)
-    if variant.plugin.source.module == KERAS_APPLICATIONS:
+    if is_application := variant.plugin.source.module == KERAS_APPLICATIONS:
         arguments["weights"] = None
     dtype, training = number_format(variant["dtype"]).name, variant["mode"] == "train"
     # Training keeps float32 weights, and inference holds them in its dtype.
     policy = f"mixed_{dtype}" if training and dtype != "float32" else dtype
     model = _built(family, tuple(arguments.items()), policy)
+    if is_application and None in model.inputs[0].shape[1:]:
+        model = _built(family, (*arguments.items(), ("input_shape", USUAL_IMAGE)), policy)
     return as_model(model, jnp.dtype(dtype), training, variant["batch_size"])
 
 
