@@ -42,6 +42,7 @@ def choose_sides(
     whole = [_as_table(side) for side in given]
     if by_family:
         where = _two_families(whole, where) | dict(where)
+    either = list(dict.fromkeys([*whole[0], *whole[1]]))
     tables, tried = list(whole), list(whole)
     results = [side.platforms if isinstance(side, Results) else [] for side in given]
     picks: list[list[str]] = [[], []]
@@ -49,7 +50,6 @@ def choose_sides(
         wanted = list(asked) if isinstance(asked, list | tuple) else [asked]
         if len(wanted) not in (1, 2):
             raise InputError(f"--where {name}: give it once for both sides, or once for each.")
-        either = list(dict.fromkeys([*whole[0], *whole[1]]))
         seen = [table.reindex(columns=either) for table in tables] if by_family else tables
         columns = [_column(table, side, name) for table, side in zip(seen, results, strict=True)]
         values = [wanted[0], wanted[-1]]

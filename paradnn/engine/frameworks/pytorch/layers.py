@@ -202,9 +202,9 @@ def _batch_norm_in_training(x: Any, *arguments: Any) -> Any:
     return _batch_norm(True, x, scale, bias, mean, variance, rate, eps)
 
 
-def _normalised(x: Any, axes: Any, eps: float, centres: bool = True) -> Any:
+def _normalised(x: Any, axes: Any, eps: float) -> Any:
     wide = x.astype(jnp.float32)
-    mean = wide.mean(axes, keepdims=True) if centres else 0
+    mean = wide.mean(axes, keepdims=True)
     variance = jnp.maximum(jnp.square(wide).mean(axes, keepdims=True) - mean * mean, 0)
     return (wide - mean) * lax.rsqrt(variance + eps)
 

@@ -1,8 +1,8 @@
 """PyTorch's operations on tensors, in JAX. `layers.py` has those of neural layers.
 
 A function takes the arguments of the ATen operation, in its order. A name that ends in `.*` stands
-for all overloads. The translator gives each result its shape, where that only adds or drops
-dimensions of size 1, and its kind of number.
+for all overloads. The translator checks each result's shape, and casts it to the kind
+of number that PyTorch gives it.
 """
 
 import math
@@ -194,14 +194,7 @@ def _embedding_bag(
     if mode == 2 or any(each is not False and each is not None for each in options):
         raise NotImplementedError("with a maximum, a last offset or padding")
     rows = table[ids] if weights is None else table[ids] * weights[:, None]
-    bags = (
-        jnp.searchsorted(
-            starts,
-            jnp.arange(len(ids)),
-            "right",
-        )
-        - 1
-    )
+    bags = jnp.searchsorted(starts, jnp.arange(len(ids)), "right") - 1
     sums = jax.ops.segment_sum(rows, bags, len(starts), indices_are_sorted=True)
     return sums / jnp.diff(starts, append=len(ids)).clip(1)[:, None] if mode else sums
 
