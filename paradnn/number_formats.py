@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,13 +91,33 @@ SPELLINGS = {short: row.name for row in _ROWS for short in row.short_names}
 DTYPES = tuple(row.name for row in _ROWS if row.is_dtype)
 # `dtype = "auto"` is the first of these that the device has units for, and otherwise float32.
 HALF_DTYPES = tuple(name for name in DTYPES if NUMBER_FORMATS[name].bits == 16)
-# For each value of the `quantization` axis but `none`: the format of the dense layers' weights, and
-# that of their matmuls, where it is not the `dtype`.
-QUANTIZATIONS = {"int8-weights": ("int8", None), "int8": ("int8", "int8"), "fp8": ("fp8", "fp8")}
+
+
+class Quantization(NamedTuple):
+    """How a value of the `quantization` axis stores the dense layers' weights."""
+
+    storage: str
+    bits: int
+    # The format of their matmuls, where it is not the `dtype`.
+    matmul: str | None = None
+    # How many rows of a matrix share a row of scales. With 0, the whole matrix has one scale.
+    group: int = 0
+
+
+QUANTIZATIONS = {
+    "int8-weights": Quantization("int8", 8),
+    "int8": Quantization("int8", 8, matmul="int8"),
+    "fp8": Quantization("fp8", 8, matmul="fp8"),
+    "int4-weights": Quantization("int4", 4, group=128),
+}
+# Up to this many rows, a matmul reads weights with groups of scales as they are stored. With more,
+# its groups' sums would be larger than a widened copy of the weight.
+FEW_ROWS = 64
+CACHE_DTYPES = ("fp8", "int8")
 
 
 def matmul_format(quantization: str) -> str | None:
-    return QUANTIZATIONS.get(quantization, (None, None))[1]
+    return QUANTIZATIONS[quantization].matmul if quantization in QUANTIZATIONS else None
 
 
 def number_format(dtype: str) -> NumberFormat:

@@ -103,14 +103,17 @@ class GpuProgram:
         features = output[each.find(r"dim_labels=\w+->(\w+)").index("f")]
         return 2 * math.prod(output) // features * math.prod(kernel)
 
-    def collectives(self, devices):
+    def collectives(self):
         """For each kind, the bytes of the whole arrays that it is about in a call."""
         found = Counter()
         for each in self.instructions:
             kind = each.opcode.removesuffix("-done")
             if kind in COLLECTIVES:
                 size = sum(math.prod(shape) * _bits(dtype) // 8 for dtype, shape in each.results)
-                found[kind] += each.runs * size * (devices if kind == "reduce-scatter" else 1)
+                if kind == "reduce-scatter":
+                    start = each if each.opcode == kind else self.operand(each, 0)
+                    size *= math.prod(self.operand(start, 0).shape) // math.prod(each.shape)
+                found[kind] += each.runs * size
         return found
 
     def aliased_arguments(self):

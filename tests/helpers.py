@@ -36,7 +36,8 @@ UNTUNED = tuple(
 
 def variant(family, *sizes, **common):
     """The family's axes in order, then the batch size."""
-    axes = dict(zip([*FAMILIES[family].axes, "batch_size"], sizes, strict=True))
+    names = [name for name in FAMILIES[family].axes if name in FAMILIES[family].required]
+    axes = dict(zip([*names, "batch_size"], sizes, strict=True))
     return Variant.of(family, **axes, **{"dtype": "float32"} | common)
 
 

@@ -47,10 +47,10 @@ TPU = SimpleNamespace(platform="tpu")
     ],
 )
 def test_each_device_gets_its_form(backend, capability, dtype, length, head, expected):
-    assert choose_attention(backend, capability, dtype, [length], head) == expected
+    assert choose_attention(backend, capability, dtype, [length], [head]) == expected
 
 
-@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize(("causal", "window"), [(True, 0), (False, 0), (True, 10)])
 @pytest.mark.parametrize(
     ("attend", "length"),
     [
@@ -61,7 +61,7 @@ def test_each_device_gets_its_form(backend, capability, dtype, length, head, exp
     ids=["whole blocks", "a padded block", "pallas"],
 )
 @pytest.mark.slow
-def test_values_and_gradients_equal_those_of_jaxs_own_attention(attend, length, causal):
+def test_values_and_gradients_equal_those_of_jaxs_own_attention(attend, length, causal, window):
     random = np.random.default_rng(0)
     *arrays, weights = (random.normal(size=(2, length, n, 16)).astype("f") for n in (4, 2, 2, 4))
 
@@ -69,8 +69,10 @@ def test_values_and_gradients_equal_those_of_jaxs_own_attention(attend, length, 
         outputs, backward = jax.vjp(function, *arrays)
         return outputs, *backward(weights)
 
-    reference = partial(jax.nn.dot_product_attention, is_causal=causal)
-    found, expected = (jax.jit(partial(with_gradients, f))() for f in (attend(causal), reference))
+    reach = (window - 1, 0) if window else None
+    reference = partial(jax.nn.dot_product_attention, is_causal=causal, local_window_size=reach)
+    both = partial(attend(causal), window=window), reference
+    found, expected = (jax.jit(partial(with_gradients, f))() for f in both)
     for own, other in zip(found, expected, strict=True):
         np.testing.assert_allclose(own, other, atol=2e-4)
 
@@ -100,7 +102,8 @@ def test_the_call_to_cudnn_means_what_the_plain_layer_does(sizes, monkeypatch):
         "dot_product_attention",
         lambda *arrays, implementation, **rest: attend(*arrays, **rest),
     )
-    model = build_model(variant(*sizes, 2, dtype="bfloat16"))
+    window = {"window": 3} if sizes[0] == "llm" else {}
+    model = build_model(variant(*sizes, 2, dtype="bfloat16", **window))
     values, used = jax.jit(model.initialise)(), set()
     both = reformulate(model, target_for(H100), used), model
     fused, plain = (jax.jit(each.apply)(*values)[0] for each in both)
@@ -108,31 +111,29 @@ def test_the_call_to_cudnn_means_what_the_plain_layer_does(sizes, monkeypatch):
     np.testing.assert_allclose(np.float32(fused), np.float32(plain), atol=0.06)
 
 
-@pytest.mark.parametrize(
-    ("device", "name"),
-    [(None, "scattered-cache-write"), (T4, "experts-in-place"), (TPU, "experts-in-place")],
-)
-@pytest.mark.slow
-def test_each_backend_decodes_the_same_logits_and_cache(device, name):
-    of = Variant.example("llm").having(dtype="float32", mode="decode", batch_size=3)
-    model, used = build_model(of), set()
-    values = jax.jit(model.initialise)()
-    both = reformulate(model, target_for(device, of), used), model
-    own, plain = (jax.tree.leaves(jax.jit(each.apply)(*values)) for each in both)
-    assert name in used
-    for found, expected in zip(own, plain, strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+def test_a_window_skips_its_blocks_and_values_may_be_narrower():
+    query, key = np.random.default_rng(0).standard_normal((2, 1, 64, 2, 6), "float32")
+    blocked, arrays = partial(attend_in_blocks, True, 8, window=9), (query, key, key[..., :4])
+    expected = jax.jit(Attention(True, 9).apply)({}, *arrays)
+    np.testing.assert_allclose(jax.jit(blocked)(*arrays), expected, atol=1e-5)
+    # Each of eight blocks of queries meets its own keys, and all but the first those before.
+    assert "length=15" in str(jax.make_jaxpr(blocked)(*arrays))
 
 
+@pytest.mark.parametrize("quantization", ["none", "int8", "int4-weights"])
 @pytest.mark.slow
-def test_each_replica_routes_its_own_tokens():
-    whole = Variant.example("llm").having(dtype="float32", mode="infer", length=5, batch_size=6)
-    split, half = build_model(whole.having(devices=2)), build_model(whole.having(batch_size=3))
-    params, state, tokens = jax.jit(split.initialise)()
-    expected = jax.jit(half.apply)(params, jax.jit(half.initialise)()[1], tokens[3:])[0]
-    np.testing.assert_allclose(
-        jax.jit(split.apply)(params, state, tokens)[0][3:], expected, atol=1e-4
-    )
+def test_the_formulations_decode_the_same_logits_and_cache(quantization):
+    of = Variant.example("llm").having(dtype="float32", mode="decode", batch_size=3, experts=6)
+    of = of.having(biases=True, window=7, quantization=quantization)
+    plain, used = build_model(of), set()
+    both = reformulate(plain, target_for(of=of), used), plain
+    if quantization != "none":
+        both = [quantized(each, quantization, Count(of, plain).dense_weights) for each in both]
+    values = jax.jit(both[0].initialise)()
+    own, expected = (jax.tree.leaves(jax.jit(each.apply)(*values)) for each in both)
+    assert used == {"scattered-cache-write", "batched-experts"}
+    for pair in zip(own, expected, strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-4)
 
 
 GRID = dict(family="transformer", layers=[1, 2, 3], width=16, heads=2, length=8, vocab_size=8)
@@ -191,5 +192,5 @@ def test_transposed_weights_give_the_same_logits():
     turned = with_transposed_weights(model, target_for(T4, of), used)
     found, expected = (jax.jit(lambda m=m: m.apply(*m.initialise())[0])() for m in (turned, model))
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert turned.params["layer_0"]["qkv"]["kernel"].transposed.shape == (128, 64)
+    assert turned.params["layer_0"]["attention"]["qkv"]["kernel"].transposed.shape == (128, 64)
     assert len(jax.tree.leaves(turned.distributions)) == len(jax.tree.leaves(turned.params))

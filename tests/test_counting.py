@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from paradnn.costs.step import Execution, step_work
 from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.tracing.counting import Count, count_costs
+from paradnn.number_formats import QUANTIZATIONS
 from paradnn.protocol import Job
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
@@ -68,21 +70,33 @@ def test_closed_forms_equal_the_trace(sizes, batch, common):
     assert_closed_form_is_the_trace(variant(*sizes, batch, **common))
 
 
-@settings(max_examples=12)
-@given(st.data())
-def test_the_closed_form_of_llm_equals_the_trace(data):
-    def pick(*values):
-        return data.draw(st.sampled_from(values))
-
-    kv_heads, experts, mode = pick(1, 2), pick(1, 3, 4), pick("train", "infer", "decode")
-    shape = pick(1, 2), pick(6, 20), kv_heads * pick(1, 3), kv_heads, pick(4, 10), pick(7, 22), 26
-    common = {"mode": mode, "dtype": pick("float32", "bfloat16"), "devices": pick(1, 2)}
-    common["parallelism"] = pick("data", "tensor", "fsdp")
+def any_llm(pick):
+    """No two sizes are equal, so that no array can be taken for another."""
+    kv_heads, experts, mode = pick(1, 2), pick(1, 3, 8), pick("train", "infer", "decode")
+    shape = pick(1, 2, 3), pick(17, 20), kv_heads * pick(2, 6), kv_heads, pick(4, 10), 22, 26
+    axes = {"mode": mode, "dtype": pick("float32", "bfloat16"), "devices": pick(1, 2, 4)}
+    axes |= dict(parallelism=pick("data", "tensor", "fsdp", "expert"), tensor_devices=pick(1, 2))
+    axes |= dict(remat=pick(False, True), accumulation=pick(1, 2), lora_rank=pick(0, 7))
+    axes |= dict(window=pick(0, 3), full_layers=pick(0, 1), cache_dtype=pick("auto", "fp8", "int8"))
+    axes |= dict(shared_ffn=pick(0, 19), dense_layers=pick(0, 1), dense_ffn=pick(0, 23))
+    axes |= dict(activation=pick("swiglu", "geglu", "gelu"), norm=pick("rms", "layer", "sandwich"))
+    axes |= dict(biases=pick(False, True))
+    latent = dict(kv_rank=11, query_rank=pick(0, 13), rotary_dim=6, value_dim=pick(0, 9))
+    axes |= pick({}, latent, {"positions": 9})
     if mode != "train":
-        common["quantization"] = pick("none", "int8-weights", "int8", "fp8")
-    routing = experts, data.draw(st.integers(1, experts))
-    rest = pick(2, 5), pick(False, True), *routing, pick(1, 2, 3, 4)
-    assert_closed_form_is_the_trace(variant("llm", *shape, *rest, **common))
+        axes["quantization"] = pick("none", *QUANTIZATIONS)
+    elif axes["lora_rank"]:
+        axes["quantization"] = pick("none", "int8-weights", "int4-weights")
+    rest = pick(2, 5), pick(False, True), experts, min(pick(1, 2, 3), experts), pick(2, 4, 6)
+    return variant("llm", *shape, *rest, **axes)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= 10)) for n in range(30)]
+)
+def test_the_closed_form_of_llm_equals_the_trace(seed):
+    choices = random.Random(seed)
+    assert_closed_form_is_the_trace(any_llm(lambda *values: choices.choice(values)))
 
 
 def assert_closed_form_is_the_trace(of):

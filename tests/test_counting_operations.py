@@ -53,6 +53,22 @@ def test_other_peoples_attention_is_recognised(attend, is_causal):
     assert found["bytes"] == 6 * 4 * 2 * 6 * 3 * 8
 
 
+@pytest.mark.parametrize(
+    ("options", "visible"),
+    [
+        (dict(is_causal=True, local_window_size=(2, 0)), 1 + 2 + 4 * 3),
+        (dict(local_window_size=(1, 2)), 3 + 3 * 4 + 3 + 2),
+        (dict(bias=np.where(np.tri(6) - np.tri(6, k=-2), 0, -1e9).astype("f")), 1 + 5 * 2),
+        # Its first token is visible to all, so this is no band.
+        (dict(mask=np.eye(6, dtype=bool) | (np.arange(6) == 0)), 36),
+    ],
+)
+def test_a_local_mask_hides_what_lies_outside_its_band(options, visible):
+    attend = partial(jax.nn.dot_product_attention, **options)
+    found = count(lambda w, x: attend(x * w, x, x), (8,), (2, 6, 3, 8), mode="infer")
+    assert found["flops"] - found["masked_flops"] == found["flops"] * visible // 36
+
+
 def conv(**options):
     layout = {
         "dimension_numbers": ("NHWC", "HWIO", "NHWC"),

@@ -17,7 +17,6 @@ from paradnn.costs.collectives import collectives
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.hardware.arithmetic import arithmetic_on
 from paradnn.hardware.chip_names import chip_called
-from paradnn.number_formats import QUANTIZATIONS
 from paradnn.protocol import Job
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.validity import why_invalid
@@ -47,6 +46,19 @@ MODELS = {
     "llm": Variant.of("llm", **LLM),
     # Decoding has fewer tokens than experts.
     "experts": Variant.of("llm", **LLM | dict(layers=1, ffn=128, experts=128, active_experts=2)),
+    "window": Variant.of(
+        "llm", **LLM, window=48, full_layers=1, norm="sandwich", cache_dtype="fp8"
+    ),
+    "latent": Variant.of(
+        "llm", **LLM | dict(experts=16, active_experts=2, dense_layers=1, shared_ffn=128)
+    ).having(kv_rank=128, query_rank=96, rotary_dim=16),
+    "gpt2": Variant.of(
+        "llm", **LLM, activation="gelu", norm="layer", biases=True, positions=128
+    ).having(cache_dtype="int8"),
+    "lora": Variant.of("llm", **LLM, lora_rank=16),
+    "remat": Variant.of("llm", **LLM, remat=True),
+    "accumulation": Variant.of("llm", **LLM, accumulation=4),
+    "chunked-loss": Variant.of("llm", **LLM | dict(vocab_size=2**16, batch_size=128)),
     "dlrm": Variant.of(
         "dlrm", tables=3, rows=10**5, embedding_size=32, lookups=4, layers=2, nodes=256
     ).having(batch_size=64),
@@ -62,6 +74,15 @@ MODELS = {
 LAYOUTS = {"one": {}} | {
     name: dict(devices=2, parallelism=name, microbatches=4 if name == "pipeline" else 1)
     for name in ("data", "fsdp", "pipeline", "tensor")
+}
+MORE_LAYOUTS = {
+    "expert": dict(devices=4, parallelism="expert"),
+    # Twice as many devices as key heads.
+    "tensor-4": dict(devices=4, parallelism="tensor"),
+    **{
+        f"{name}-tensor": dict(devices=4, parallelism=name, tensor_devices=2)
+        for name in ("data", "fsdp", "expert")
+    },
 }
 XLA_TYPES = dict(float32="f32", tf32="f32", float16="f16", bfloat16="bf16")
 XLA_TYPES |= dict(int8="s8", fp8="f8e4m3fn")
@@ -84,7 +105,7 @@ class Case(NamedTuple):
         axes = dict(mode=self.mode, quantization=self.quantization, dtype=self.dtype)
         # No other array is then as large as a cache.
         axes |= {"length": 112} if self.mode == "decode" else {}
-        return MODELS[self.model].having(**axes, **LAYOUTS[self.layout])
+        return MODELS[self.model].having(**axes, **(LAYOUTS | MORE_LAYOUTS)[self.layout])
 
     @property
     def is_valid(self):
@@ -99,15 +120,31 @@ SINGLE_CASES = [
     Case("T4", "ssm", "train", "none", "fsdp", 1, "float16"),
     Case("H100 SXM", "ssm", "decode", "int8-weights", "one", 3, "bfloat16"),
 ]
+# So do they for the other forms of `llm`, and the layouts that only it has.
+LLM_CASES = [
+    Case("H100 SXM", "window", "decode", "int4-weights", "tensor-4", 3, "bfloat16"),
+    Case("T4", "window", "train", "none", "tensor-4", 1, "float16"),
+    Case("H100 SXM", "latent", "decode", "none", "tensor", 1, "bfloat16"),
+    Case("H100 SXM", "latent", "decode", "int4-weights", "expert", 1, "bfloat16"),
+    Case("T4", "latent", "train", "none", "expert-tensor", 1, "float16"),
+    Case("T4", "latent", "infer", "int4-weights", "one", 1, "float16"),
+    Case("H100 SXM", "gpt2", "decode", "none", "data-tensor", 1, "bfloat16"),
+    Case("T4", "lora", "train", "int4-weights", "fsdp", 1, "float16"),
+    Case("T4", "lora", "train", "none", "data-tensor", 1, "float16"),
+    Case("T4", "remat", "train", "none", "fsdp-tensor", 1, "float16"),
+    Case("T4", "accumulation", "train", "none", "data", 3, "float16"),
+    Case("T4", "accumulation", "train", "none", "fsdp", 1, "float16"),
+    Case("T4", "chunked-loss", "train", "none", "data-tensor", 1, "float16"),
+]
 
 
 def every_pair():
     """Few cases, among which any two choices that can go together do so at least once."""
     choices = (
         ("T4", "H100 SXM"),
-        [name for name in MODELS if name not in {case.model for case in SINGLE_CASES}],
+        ("fc", "cnn", "rnn", "transformer", "llm", "experts", "dlrm", "real"),
         ("train", "infer", "decode"),
-        ("none", *QUANTIZATIONS),
+        ("none", "int8-weights", "int8", "fp8"),
         LAYOUTS,
         (1, 3),
         ("float16", "bfloat16", "float32"),
@@ -129,7 +166,7 @@ def compiled(case):
     return program, GpuProgram(program.code.as_text())
 
 
-CASES = [*every_pair(), *SINGLE_CASES]
+CASES = [*every_pair(), *SINGLE_CASES, *LLM_CASES]
 
 
 @pytest.fixture(params=CASES, ids=str)
@@ -138,7 +175,8 @@ def case(request):
 
 
 def test_every_family_is_among_the_models():
-    assert {variant.family for variant in MODELS.values()} == set(FAMILIES)
+    assert {case.variant.family for case in CASES} == set(FAMILIES)
+    assert {case.model for case in CASES} == set(MODELS)
 
 
 def test_the_matmuls_add_up_to_the_count(case):
@@ -169,7 +207,7 @@ def test_the_collectives_are_those_that_are_counted(case):
     variant, counted = case.variant, Counter()
     for each in collectives(variant, program.info.costs.forward):
         counted[each.name] += each.bytes * each.times * case.steps
-    found = text.collectives(variant["devices"])
+    found = text.collectives()
     if case.layout == "pipeline":
         # XLA may keep just a device's own part of the sum of the input's gradients.
         found["all-reduce"] += found.pop("reduce-scatter", 0)
@@ -183,7 +221,7 @@ def test_the_collectives_are_those_that_are_counted(case):
     "case", [each for each in CASES if each.steps > 1 and each.layout != "one"], ids=str
 )
 def test_the_loop_adds_no_collective(case):
-    alone, looped = (compiled(each)[1].collectives(2) for each in (case._replace(steps=1), case))
+    alone, looped = (compiled(each)[1].collectives() for each in (case._replace(steps=1), case))
     assert looped == Counter({name: case.steps * size for name, size in alone.items()})
 
 
@@ -208,6 +246,7 @@ def test_weights_and_caches_are_updated_in_place(case):
     [
         *itertools.product(["T4", "H100 SXM"], [1, 64], ["none"]),
         *[("T4", 1, "int8"), ("L4", 1, "fp8"), ("H100 SXM", 64, "int8-weights")],
+        *[("L4", 1, "int4-weights"), ("H100 SXM", 64, "int4-weights")],
     ],
 )
 def test_decoding_copies_no_matrix_of_a_real_size(chip, experts, quantization):

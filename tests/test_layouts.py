@@ -22,13 +22,16 @@ MODELS = {
     "cnn": ("cnn", "residual", 1, 4, 33, 4, 8),
     "rnn": ("rnn", "lstm", 2, 8, 3, 4, 8),
     "transformer": ("transformer", 4, 8, 2, 4, 8, True, 8),
+    # Its experts' turns do not start anew with each sequence, and it has one key head.
+    "llm": ("llm", 2, 16, 4, 1, 4, 8, 12, 5, False, 4, 1, 8),
+    "dlrm": ("dlrm", 2, 50, 4, 3, 1, 8, 8),
 }
 
 
 def job_of(family, steps_per_call=1, **axes):
     return Job(
         variant(*MODELS[family], optimizer="momentum", **axes),
-        formulations=False,
+        formulations=family == "llm",
         steps_per_call=steps_per_call,
     )
 
@@ -62,7 +65,7 @@ def assert_same(found, expected):
     "family",
     [
         pytest.param(f, marks=[pytest.mark.slow] if f in ("cnn", "transformer") else [])
-        for f in MODELS
+        for f in ("fc", "cnn", "rnn", "transformer")
     ],
 )
 def test_four_devices_give_one_devices_loss_and_weights(family):
@@ -85,6 +88,31 @@ def test_a_pipeline_does_too(family, remat):
         ):
             leaf[0] = unused[0]
     assert_same((found["result"], found["params"]), (after(family)["result"], expected))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        dict(parallelism="tensor"),
+        dict(parallelism="data", tensor_devices=2, accumulation=2),
+        dict(parallelism="fsdp", tensor_devices=2, remat=True),
+        dict(parallelism="expert"),
+        dict(parallelism="expert", tensor_devices=2),
+    ],
+    ids=str,
+)
+@pytest.mark.slow
+def test_each_layout_of_a_language_model_does_too(layout):
+    assert_same(after("llm", devices=4, **layout), after("llm"))
+    if layout["parallelism"] != "data":
+        params = trace(job_of("llm", devices=4, **layout)).step.carried["params"]
+        matrices = params["layer_0"]["experts"]["up"]["kernel"]
+        assert np.prod(matrices.sharding.shard_shape(matrices.shape)) == matrices.size / 4
+
+
+@pytest.mark.parametrize("family", ["fc", pytest.param("dlrm", marks=pytest.mark.slow)])
+def test_accumulating_gives_the_step_of_the_whole_batch(family):
+    assert_same(after(family, accumulation=4, devices=2), after(family))
 
 
 @pytest.mark.parametrize(

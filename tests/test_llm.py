@@ -1,6 +1,5 @@
-"""`llm` and its `config`, against Hugging Face Transformers, NumPy and hand formulas."""
+"""The model `llm`, against Hugging Face Transformers, NumPy and hand formulas."""
 
-import json
 import tracemalloc
 from pathlib import Path
 
@@ -8,135 +7,138 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from data.record_transformers import TOKENS, weight
+from data.record_transformers import TOKENS
 from flax import linen as nn
 from helpers import variant
+from transformers_weights import RECORDED, our_params
 
 import paradnn
-from paradnn.costs.closed_forms import closed_form, least_bytes
+from paradnn.costs.closed_forms import closed_form, forward_pass, least_bytes
+from paradnn.costs.operations import Role
 from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.step.values import fill
-from paradnn.errors import InputError
-from paradnn.families.experts import Experts
-from paradnn.families.llm import Llm
+from paradnn.families.llm.feed_forward import Experts, draw_experts
+from paradnn.families.llm.model import Llm
 from paradnn.protocol import Job
-from paradnn.spec.open_models import OPEN_MODELS
+from paradnn.spec.config_axes import convert
+from paradnn.spec.llm_sizes import LlmSizes
 from paradnn.spec.sweep import read_sweep
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
 
-RECORDED = json.loads((Path(__file__).with_name("data") / "transformers.json").read_text())
-LLAMA = RECORDED["tiny"]["llama"]["config"]
+CASES = Path(__file__).with_name("data") / "cases"
 
 
-def sweep_of(config, **axes):
-    Path("config.json").write_text(json.dumps(config))
-    return read_sweep(
-        {"family": "llm", "config": "config.json", "length": 5, "batch_size": 2} | axes
-    )
-
-
-@pytest.mark.parametrize("name", RECORDED["full_size"])
-def test_parameter_counts_are_those_of_transformers(name):
-    theirs = RECORDED["full_size"][name]
-    sweep = sweep_of(theirs["config"])
-    (of,) = sweep
-    assert closed_form(of).params == theirs["params"] - theirs["biases_and_head_norms"]
-    assert bool(sweep.notices) == (theirs["biases_and_head_norms"] > 0 or name == "mistral-7b")
-    if name in OPEN_MODELS:
-        assert list(
-            read_sweep({"family": "llm", "config": name, "length": 5, "batch_size": 2})
-        ) == [of]
-
-
-def test_published_parameter_counts():
-    grid = {"family": "llm", "config": ["smollm2-135m", "llama-3-8b", "mixtral-8x7b"]}
-    planned = paradnn.plan(grid | {"length": 8, "batch_size": 1}, costs=True)
-    assert list(planned["params"]) == [134_515_008, 8_030_261_248, 46_702_792_704]
-
-
-def our_params(of, shapes):
-    """Transformers' weights, under our names and in our layout."""
-    theirs = {name: weight(name, shape) for name, shape in shapes.items()}
-    params = {"embed": {"embedding": theirs["model.embed_tokens.weight"]}}
-    params["norm"] = {"scale": theirs["model.norm.weight"]}
-    if not of["tied"]:
-        params["output"] = {"kernel": theirs["lm_head.weight"].T}
-    for number in range(of["layers"]):
-        own = {
-            name.removeprefix(f"model.layers.{number}.").removesuffix(".weight"): value
-            for name, value in theirs.items()
-        }
-        by_key_head = [
-            own[f"self_attn.{part}_proj"].T.reshape(of["width"], of["kv_heads"], -1)
-            for part in "qkv"
-        ]
-        layer = params[f"layer_{number}"] = {
-            "norm_1": {"scale": own["input_layernorm"]},
-            "norm_2": {"scale": own["post_attention_layernorm"]},
-            "qkv": {"kernel": np.concatenate(by_key_head, axis=-1).reshape(of["width"], -1)},
-            "attention_out": {"kernel": own["self_attn.o_proj"].T},
-        }
-        if of["experts"] == 1:
-            layer |= {
-                name: {"kernel": own[f"mlp.{name}_proj"].T} for name in ("gate", "up", "down")
-            }
-        else:
-            gate, up = np.split(own["mlp.experts.gate_up_proj"].swapaxes(1, 2), 2, axis=-1)
-            layer["experts"] = {"gate": gate, "up": up, "router": {"kernel": own["mlp.gate"].T}}
-            layer["experts"]["down"] = own["mlp.experts.down_proj"].swapaxes(1, 2)
-    return params
+def recorded(kind, **axes):
+    config = convert(RECORDED["tiny"][kind]["config"])
+    derived = {name: each.value(config.axes) for name, each in config.derived.items()}
+    grid = {"family": "llm", "length": 5, "batch_size": 2} | config.axes | derived | axes
+    return next(iter(read_sweep(grid)))
 
 
 @pytest.mark.parametrize("kind", RECORDED["tiny"])
 def test_logits_are_those_of_transformers(kind):
-    theirs = RECORDED["tiny"][kind]
-    (of,) = sweep_of(theirs["config"])
-    apply = jax.jit(Llm(**of.own_axes).apply, static_argnames="train")
-    ours = apply({"params": our_params(of, theirs["shapes"])}, jnp.array(TOKENS), train=True)
-    np.testing.assert_allclose(ours, theirs["logits"], atol=2e-5)
+    of = recorded(kind)
+    apply = jax.jit(Llm.of(of, jnp.float32).apply, static_argnames="train")
+    ours = apply({"params": our_params(of, kind)}, jnp.array(TOKENS), train=True)
+    np.testing.assert_allclose(ours, RECORDED["tiny"][kind]["logits"], atol=3e-5)
 
 
-def random_like(shapes):
-    random = np.random.default_rng(0)
-    return jax.tree.map(
-        lambda x: random.normal(0, 0.4, x.shape).astype(x.dtype), nn.meta.unbox(shapes)
-    )
-
-
-@pytest.mark.parametrize(("experts", "active", "batch"), [(1, 1, 2), (4, 2, 3), (5, 2, 1)])
-def test_decoding_through_the_cache_gives_the_logits_of_the_full_pass(experts, active, batch):
-    model = Llm(2, 16, 4, 2, 6, 24, 11, 6, experts=experts, active_experts=active)
-    tokens = np.random.default_rng(1).integers(11, size=(batch, 6))
+@pytest.mark.parametrize(
+    ("kind", "axes", "tolerance"),
+    [
+        ("gemma2", {}, 3e-5),
+        ("deepseek_v2", {}, 3e-5),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("ministral", {"devices": 4, "parallelism": "tensor"}, 3e-5),
+                ("gpt2", {}, 3e-5),
+                ("mixtral", {"cache_dtype": "int8"}, 0.1),
+                ("deepseek_v3", {"cache_dtype": "fp8"}, 0.1),
+            ]
+        ),
+    ],
+    ids=str,
+)
+def test_so_are_those_of_decoding_through_the_cache(kind, axes, tolerance):
+    of, tokens = recorded(kind, mode="decode", **axes), np.array(TOKENS)
+    model, expected = Llm.of(of, jnp.float32), np.array(RECORDED["tiny"][kind]["logits"])
     shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), tokens, train=False))
-    variables = random_like(shapes)
+    # A slot that has not been written must not be read, whatever it holds.
+    cache = jax.tree.map(lambda x: np.full(x.shape, 9, x.dtype), shapes["cache"])
+    variables = {"params": our_params(of, kind), "cache": cache}
     apply = jax.jit(model.apply, static_argnames=("train", "decode", "mutable"))
-    expected = apply({"params": variables["params"]}, tokens, train=True)
-    for start, end in ((0, 3), (3, 4), (4, 5), (5, 6)):
+    prompt = 3 if kind == "ministral" else 1
+    for start, end in [(0, prompt), *((n, n + 1) for n in range(prompt, 5))]:
         logits, changed = apply(
             variables, tokens[:, start:end], train=False, decode=start > 0, mutable="cache"
         )
         variables |= changed
-        np.testing.assert_allclose(logits, expected[:, end - 1], atol=2e-5)
+        np.testing.assert_allclose(logits, expected[:, end - 1], atol=tolerance)
+    assert ("cache_dtype" in axes) == (np.abs(logits - expected[:, -1]).max() > 3e-5)
 
 
-@pytest.mark.parametrize(("count", "batch", "start"), [(4, 2, 0), (4, 3, 0), (4, 3, np.int32(5))])
-def test_each_expert_works_on_its_own_tokens_alone(count, batch, start):
-    layer, x = Experts(count, 2, 7), np.random.default_rng(2).normal(size=(batch, 3, 5))
-    variables = random_like(jax.eval_shape(lambda: layer.init(jax.random.key(0), x, 0)))
-    params, expected = variables["params"], np.zeros_like(x)
-    for sequence, token in np.ndindex(batch, 3):
-        row, turn = x[sequence, token], 2 * ((start + token) * batch + sequence)
-        chosen = [turn % count, (turn + 1) % count]
-        shares = np.exp(row @ params["router"]["kernel"])[chosen]
-        for expert, share in zip(chosen, shares / shares.sum(), strict=True):
-            gate, up = row @ params["gate"][expert], row @ params["up"][expert]
-            expected[sequence, token] += (
-                share * (gate / (1 + np.exp(-gate)) * up) @ params["down"][expert]
-            )
-    static = (2,) if isinstance(start, int) else ()
-    found = jax.jit(layer.apply, static_argnums=static)(variables, x, start)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+def test_each_expert_works_on_its_own_tokens_alone():
+    of = variant("llm", 1, 5, 1, 1, 2, 7, 9, 3, False, 9, 2, 2, mode="infer", biases=True)
+    sizes, random = LlmSizes.of(of), np.random.default_rng(2)
+    layer, x = Experts(sizes, jnp.float32, touched=7), random.normal(size=(2, 3, 5))
+    shapes = nn.meta.unbox(jax.eval_shape(layer.init, jax.random.key(0), x))
+    variables = jax.tree.map(lambda leaf: random.normal(0, 0.4, leaf.shape), shapes)
+    params, chosen = variables["params"], draw_experts(sizes, 2, 3, 7)
+
+    def linear(name, row, expert=slice(None)):
+        return row @ params[name]["kernel"][expert] + params[name]["bias"][expert]
+
+    expected = np.zeros((6, 5))
+    for token, row in enumerate(x.reshape(6, 5)):
+        shares = np.exp(linear("router", row))[chosen[token]]
+        for expert, share in zip(chosen[token], shares / shares.sum(), strict=True):
+            gate, up = linear("gate", row, expert), linear("up", row, expert)
+            expected[token] += share * linear("down", gate / (1 + np.exp(-gate)) * up, expert)
+    np.testing.assert_allclose(
+        jax.jit(layer.apply)(variables, x).reshape(6, 5), expected, atol=1e-5
+    )
+    assert set(chosen.ravel()) == set(range(7))
+    assert (chosen[:, 0] != chosen[:, 1]).all()
+
+
+@pytest.mark.parametrize(("experts", "active", "tokens"), [(8, 2, 2), (8, 2, 5), (128, 8, 31)])
+def test_as_many_experts_are_read_as_a_random_router_touches(experts, active, tokens):
+    draws = np.random.default_rng(0).random((2000, tokens, experts)).argsort()[..., :active]
+    of = variant("llm", 32, 8, 1, 1, 8, 8, 8, 4, False, experts, active, tokens, mode="decode")
+    touched = [kind.touched_experts for kind in LlmSizes.of(of).layer_kinds()]
+    assert np.mean(touched) == pytest.approx(np.mean([len(np.unique(d)) for d in draws]), rel=0.01)
+
+
+@pytest.mark.parametrize("config", ["mixtral-8x7b", "qwen3-30b-a3b"])
+def test_no_step_with_experts_gets_faster_as_its_batch_grows(config):
+    grid = dict(config=config, mode="decode", length=128, batch_size=list(range(1, 70)))
+    assert paradnn.plan(grid, costs=True)["bytes"].is_monotonic_increasing
+    assert paradnn.predict(sweep=grid, on="H200")["step_seconds"].is_monotonic_increasing
+
+
+def test_the_bytes_and_memory_of_real_models_by_hand():
+    # A batch of B touches 128 (1 - (120 / 128) ** B) experts of 9.4 MB, in each of 48 layers.
+    moved = paradnn.plan(CASES / "experts.toml", costs=True)["bytes"]
+    assert list(moved) == pytest.approx([40e9, 53e9, 54e9], rel=0.02)
+    for name, chip, expected in [
+        ("window", "h100", 14.5e9 + 8.6e9),
+        ("fp8", "h200", 72e9),
+        ("few-kv-heads", "h100", 61e9 / 8 + 8 * 4096 * 48 * 2 * 128 * 2),
+    ]:
+        found = paradnn.predict(sweep=CASES / f"{name}.toml", on=chip)["memory_bytes"].item()
+        assert found == pytest.approx(expected, rel=0.02)
+    (latent,) = read_sweep(CASES / "latent.toml")
+    cache = forward_pass(latent).having_role(Role.CACHE)
+    assert sum(each.bytes for each in cache) == 2 * 1024 * (64 + 16) * 2 + 4
+
+
+def test_the_work_under_a_window_stops_growing():
+    grid = dict(config="mistral-7b", batch_size=1, length=[8192, 16384, 24576])
+    assert paradnn.plan(grid | {"mode": "decode"}, costs=True)["bytes"].nunique() == 1
+    prefill = paradnn.plan(grid | {"mode": "infer"}, costs=True)
+    assert (prefill["flops"] - prefill["masked_flops"]).diff().nunique() == 1
 
 
 @pytest.mark.parametrize(
@@ -194,58 +196,19 @@ def test_defaults_follow_the_other_axes_and_give_the_same_ids():
         ({"head_dim": 5}, "even head_dim"),
         ({"active_experts": 5}, "more than its 4 experts"),
         ({"quantization": "int8"}, "not for training"),
-        ({"devices": 4, "parallelism": "tensor"}, "kv_heads = 2 does not divide among 4"),
+        ({"quantization": "fp8", "lora_rank": 2}, "no gradient passes"),
+        ({"devices": 8, "parallelism": "tensor"}, "heads = 4 does not divide among 8"),
+        ({"heads": 6, "devices": 3, "parallelism": "tensor"}, "kv_heads = 2 does not divide"),
+        ({"devices": 4, "tensor_devices": 3}, "tensor_devices = 3 does not divide 4 devices"),
+        ({"devices": 8, "parallelism": "expert"}, "4 experts do not divide among 8"),
+        ({"accumulation": 3}, "does not divide into an accumulation of 3"),
+        ({"accumulation": 4, "devices": 4}, "2 in each of 4 passes does not divide among 4"),
+        ({"kv_rank": 8}, "Give rotary_dim"),
+        ({"positions": 8}, "more than its 8 positions"),
     ],
 )
 def test_what_is_no_model_says_why(axes, reason):
     assert reason in why_invalid(Variant.example("llm").having(**axes), 8)
-
-
-def test_a_grid_overrides_its_config_and_is_told_what_is_left_out():
-    sweep = sweep_of(LLAMA | {"attention_bias": True, "sliding_window": 64}, layers=[1, 7])
-    assert [(of["layers"], of["width"], of["head_dim"]) for of in sweep] == [(1, 16, 6), (7, 16, 6)]
-    assert sweep.notices == (
-        "config.json: llm leaves out attention biases, and a sliding window of 64.",
-    )
-    assert sweep_of(LLAMA | {"sliding_window": 64, "use_sliding_window": False}).notices == ()
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [
-        (LLAMA | {"model_type": "gpt2"}, "its model_type is 'gpt2'"),
-        (LLAMA | {"hidden_act": "gelu"}, "its hidden_act is 'gelu'"),
-        (LLAMA | {"mlp_only_layers": [0]}, "only some of its layers"),
-        (LLAMA | {"hidden_size": None}, "it has no hidden_size"),
-        (LLAMA | {"hidden_size": [1]}, "hidden_size: .* wrong type"),
-        ([], "it has no model_type"),
-    ],
-)
-def test_a_config_of_another_form_is_refused(config, message):
-    with pytest.raises(InputError, match=f"grid 1, config: config.json: {message}"):
-        sweep_of(config)
-
-
-def test_a_config_is_found_beside_its_sweep_or_on_the_hub(monkeypatch):
-    Path("sweeps/tiny").mkdir(parents=True)
-    Path("sweeps/tiny/config.json").write_text(json.dumps(LLAMA), encoding="utf-8-sig")
-    asked = []
-    monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download",
-        lambda *names: asked.append(names) or "sweeps/tiny/config.json",
-    )
-
-    def width(source):
-        Path("sweeps/a.toml").write_text(
-            f'[[grid]]\nfamily="llm"\nconfig="{source}"\nlength=4\nbatch_size=1'
-        )
-        return next(iter(read_sweep("sweeps/a.toml")))["width"]
-
-    assert [width(source) for source in ("tiny/config.json", "tiny", "owner/model")] == [16] * 3
-    for mistyped in ("tiny/confg", "tinny/config.json", "llama3-8b"):
-        with pytest.raises(InputError, match="there is no file"):
-            width(mistyped)
-    assert asked == [("owner/model", "config.json")]
 
 
 def test_filling_keeps_no_second_copy_on_the_host():
@@ -257,11 +220,3 @@ def test_filling_keeps_no_second_copy_on_the_host():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert largest < peak < least_bytes(of) / 3
-
-
-def test_defaults_and_places_follow_those_of_transformers():
-    ministral = {k: v for k, v in LLAMA.items() if k != "num_key_value_heads"}
-    (of,) = sweep_of(ministral | {"model_type": "ministral", "num_attention_heads": 16})
-    assert of["kv_heads"] == 8
-    partly = sweep_of(LLAMA | {"rope_parameters": {"partial_rotary_factor": 0.5}})
-    assert "only part of a head is rotated" in partly.notices[0]

@@ -32,7 +32,7 @@ def cudnn(monkeypatch):
 CUDNN_KERNELS = ["__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward"]
 CASES = [(family, "train", "none") for family in FAMILIES]
 CASES += [("dlrm", "infer", "int8"), ("llm", "infer", "none"), ("llm", "infer", "fp8")]
-CASES += [("llm", "decode", quantization) for quantization in ("none", "int8-weights", "int8")]
+CASES += [("llm", "decode", quantization) for quantization in ("none", "int4-weights", "int8")]
 CASES += [("ssm", "infer", "none"), ("ssm", "decode", "int8")]
 
 
@@ -58,16 +58,16 @@ def test_a_step_lowers(family, mode, quantization, platform, cudnn):
     assert "stablehlo.dot_general" in text or "stablehlo.convolution" in text
     attends = family in ("transformer", "llm", "vit", "unet")
     is_fused = attends and mode != "decode" and platform == "cuda"
-    assert used == ({"cudnn-attention"} if is_fused else set())
+    assert used - {"batched-experts"} == ({"cudnn-attention"} if is_fused else set())
     assert [name in text for name in CUDNN_KERNELS] == [is_fused, is_fused and mode == "train"]
 
 
 @pytest.mark.parametrize(
     "axes",
     [
-        {},
-        {"mode": "infer", "quantization": "int8"},
-        {"devices": 2},
+        {"kv_rank": 32, "rotary_dim": 8},
+        {"mode": "infer", "quantization": "int8", "window": 50},
+        {"devices": 4, "tensor_devices": 2, "parallelism": "expert"},
         {"devices": 2, "parallelism": "tensor", "remat": True},
     ],
     ids=str,
@@ -75,7 +75,7 @@ def test_a_step_lowers(family, mode, quantization, platform, cudnn):
 @pytest.mark.slow
 def test_a_tpu_step_has_the_pallas_kernel(axes):
     text, used = lowered(Variant.example("llm").having(dtype="bfloat16", length=128, **axes), "tpu")
-    assert used == {"pallas-attention"}
+    assert used == {"pallas-attention", "batched-experts"}
     assert "tpu_custom_call" in text
 
 
@@ -87,6 +87,6 @@ def test_cudnn_takes_an_odd_length_on_several_devices(cudnn):
 def test_a_tpu_decodes_without_a_scatter_or_a_gather_of_matrices():
     of = Variant.example("llm").having(dtype="bfloat16", mode="decode", batch_size=1)
     text, used = lowered(of, "tpu")
-    assert used == {"experts-in-place"}
+    assert used == {"batched-experts"}
     assert "stablehlo.scatter" not in text
-    assert not [line for line in text.splitlines() if ".gather" in line and "4x64x96" in line]
+    assert not [line for line in text.splitlines() if ".gather" in line and "x64x96" in line]

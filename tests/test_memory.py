@@ -127,9 +127,15 @@ def test_a_record_is_estimated_again_without_its_family(fake):
     )
 
 
+def test_local_attention_leaves_less_unmasked_work():
+    unmasked = [each.flops - each.masked_flops for each in costs("local-attention")]
+    assert unmasked == pytest.approx([274.9e9, 33.3e9], rel=0.001)
+
+
 def test_an_invalid_estimate_comes_with_its_reason():
-    errors = cli("predict", "--sweep", CASES / "few-kv-heads.toml", "--on", "h100", status=1).stderr
-    assert "kv_heads" in errors.partition("Error:")[0]
+    flags = "--model", "qwen3-8b", "--axis", "parallelism=tensor", "--axis", "devices=3"
+    errors = cli("predict", *flags, "--on", "h100", status=1).stderr
+    assert "heads = 32 does not divide" in errors.partition("Error:")[0]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Eight-bit dense layers, against the float32 model and hand counts."""
+"""Narrow dense layers, against the float32 model and hand counts."""
 
 import jax
 import jax.numpy as jnp
@@ -7,9 +7,9 @@ import pytest
 from helpers import CEILINGS, header, variant
 from jax import lax
 
-from paradnn.costs.closed_forms import closed_form
+from paradnn.costs.closed_forms import closed_form, least_bytes
 from paradnn.engine.frameworks.building import build_model
-from paradnn.engine.step.compiling import trace
+from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.step.quantization import quantized
 from paradnn.engine.step.values import fill
 from paradnn.engine.tracing.counting import Count
@@ -21,8 +21,9 @@ from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause, Device
 
 # The relative error of the outputs of a few layers.
-ERRORS = {"int8-weights": 0.04, "int8": 0.06, "fp8": 0.2}
+ERRORS = {"int8-weights": 0.04, "int8": 0.06, "fp8": 0.2, "int4-weights": 0.4}
 OPERANDS = {"int8-weights": "float32", "int8": "int8", "fp8": "float8_e4m3fn"}
+OPERANDS["int4-weights"] = "float32"
 
 
 def error(found, expected):
@@ -109,6 +110,29 @@ def test_the_step_holds_one_byte_for_a_weight_of_the_right_size(quantization):
     assert np.std(np.float32(values) * scale) == pytest.approx((2 / 512) ** 0.5, rel=0.03)
     activations = 4 + 4 if quantization == "int8-weights" else (4 + 1) + 1 + 4
     assert closed_form(of).bytes == 2 * (512 * 512 + 512 * activations)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 100])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_each_group_of_four_bit_weights_has_its_own_scale(rows, transposed):
+    of = variant("fc", 1, 1, 1, 1, 1, mode="infer", quantization="int4-weights")
+    layer = (lambda w, x: x @ w.T, (3, 288)) if transposed else (lambda w, x: x @ w, (288, 3))
+    model = function_model(*layer, (rows, 288))
+    narrow, (w, _, x) = compare(of, model)[1], model.initialise()
+    groups = (w.T if transposed else w).reshape(2, 144, 3)
+    scales = np.abs(groups).max(1, keepdims=True) / 7
+    expected = x @ (np.round(groups / scales) * scales).reshape(288, 3)
+    assert error(jax.jit(lambda: narrow.apply(*narrow.initialise())[0])(), expected) < 1e-5
+
+
+@pytest.mark.parametrize("cache_dtype", ["fp8", "int8"])
+def test_the_count_and_the_compiled_step_hold_the_same_bytes(cache_dtype):
+    of = variant("llm", 1, 256, 2, 1, 128, 384, 512, 64, True, 8, 2, 2, mode="decode")
+    of = of.having(quantization="int4-weights", cache_dtype=cache_dtype, dtype="bfloat16")
+    sizes = compile_program(trace(Job(of))).code.memory_analysis()
+    weights = 256 * (512 + 256 + 8 + 8 * 3 * 384 + 512)
+    by_hand = weights * (0.5 + 2 / 128) + 2 * 2 * 64 * 128
+    assert least_bytes(of) == sizes.argument_size_in_bytes == pytest.approx(by_hand, rel=0.003)
 
 
 def test_what_cannot_be_quantized_is_invalid():

@@ -116,12 +116,12 @@ LLM = variant("llm", 1, 16, 4, 2, 4, 8, 12, 4, False, 4, 2, 4, optimizer="moment
 @pytest.mark.parametrize(
     ("of", "ways"),
     [
-        (LLM.having(mode="decode"), ["data", "tensor"]),
+        # Each replica of a server routes its own tokens, unless all experts take all.
+        (LLM.having(mode="decode", active_experts=4), ["data", "tensor", "expert"]),
         (LLM.having(mode="infer", experts=1, active_experts=1, quantization="int8"), ["tensor"]),
-        pytest.param(LLM, ["data", "fsdp", "tensor"], marks=pytest.mark.slow),
         (variant("dlrm", 2, 50, 4, 3, 1, 8, 4), ["data"]),
     ],
-    ids=["decode", "prefill", "train", "dlrm"],
+    ids=["decode", "prefill", "dlrm"],
 )
 @pytest.mark.slow
 def test_two_devices_give_what_one_does(of, ways):

@@ -42,10 +42,11 @@ def plan(
     `axes` are the grid's other lines.
 
     `sample` and `seed` give those that `run` would measure first, in its order. `costs` adds
-    `params`, and `flops` and `bytes` per step. `fit` names an NVIDIA chip or a TPU, such as `"T4"`
-    or `"v5e"`. Each variant is compiled for it, which adds `fits`, `memory_bytes` per device and
-    `detail`. `on` names any chip, and adds the `estimated_seconds` that measuring each variant
-    would take there, compiling included. `attrs["estimated_seconds"]` is that of the whole run.
+    `params`, and `flops`, `masked_flops` and `bytes` per step. `fit` names an NVIDIA chip or a TPU,
+    such as `"T4"` or `"v5e"`. Each variant is compiled for it, which adds `fits`, `memory_bytes`
+    per device and `detail`. `on` names any chip, and adds the `estimated_seconds` that measuring
+    each variant would take there, compiling included. `attrs["estimated_seconds"]` is that of the
+    whole run.
     """
     timed_on = find_chip(on, "--on") if on else None
     if fit and timed_on and find_chip(fit, "--fit") != timed_on:
@@ -66,7 +67,7 @@ def plan(
     rows = [variant.row() for variant in variants]
     trailing: dict[str, str] = {}
     if costs:
-        trailing |= dict.fromkeys(("params", "flops", "bytes"), "Int64")
+        trailing |= dict.fromkeys(("params", "flops", "masked_flops", "bytes"), "Int64")
         for row, found in zip(rows, costs_of(variants, announce), strict=True):
             row |= {name: getattr(found, name) for name in trailing}
     if fitted_to:

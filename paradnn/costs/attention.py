@@ -39,18 +39,28 @@ class AttentionForm(Enum):
         return self != AttentionForm.PLAIN
 
 
+def block_for(window: int) -> int:
+    """A row of blocks reaches one block beyond its window, so a short window gets small ones."""
+    return min(max(1 << (window.bit_length() - 1), PALLAS_TILE), BLOCK) if window else BLOCK
+
+
 def choose_attention(
     backend: str,
     capability: float | None,
     dtype: str,
     lengths: Collection[int],
-    head_dim: int,
+    head_dims: Collection[int],
     without: Collection[str] = (),
 ) -> str | None:
-    """The best formulation for whole sequences. `lengths` are those of the queries and the keys."""
+    """The best formulation for whole sequences.
+
+    `lengths` are those of the queries and the keys, and `head_dims` of the keys and the values.
+    """
+    head_dim = max(head_dims)
     is_possible = {
         CUDNN: (capability or 0) >= _FIRST_CUDNN_CAPABILITY
         and dtype in ("bfloat16", "float16")
+        and head_dim == min(head_dims)
         and head_dim % 8 == 0
         and head_dim <= _WIDEST_CUDNN_HEAD,
         PALLAS: backend == "tpu"

@@ -120,7 +120,9 @@ def transformer(variant: Variant, tally: Tally) -> None:
     tally.parameters(width, width, times=norms)
     tally.elementwise([size], [size], norms)
     tally.dense(tokens, width, 3 * width, layers)
-    tally.attention(batch * heads, length, length, width // heads, layers, causal=variant["causal"])
+    tally.attention(
+        (batch * heads, length, width // heads, length), layers, causal=variant["causal"]
+    )
     tally.dense(tokens, width, width, layers)
     tally.dense(tokens, width, 4 * width, layers, activation=Activation.GATED)
     tally.dense(tokens, 4 * width, width, layers)
@@ -170,6 +172,7 @@ def forward_pass(variant: Variant, execution: Execution = _WELL_FUSED) -> Forwar
         return None
     if any(variant.axes.get(name) is None for name in family.axes) or why_no_model(variant):
         return None
+    variant = variant.having(batch_size=variant.pass_batch_size, accumulation=1)
     tally = Tally(variant, execution)
     _resolve(family.closed_form)(variant, tally)
     forward = ForwardPass(
@@ -179,7 +182,7 @@ def forward_pass(variant: Variant, execution: Execution = _WELL_FUSED) -> Forwar
         tally.touched_elements,
         tally.stacked_params,
     )
-    return quantized_pass(forward, variant["quantization"])
+    return quantized_pass(forward, variant)
 
 
 def closed_form(

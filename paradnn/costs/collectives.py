@@ -1,37 +1,48 @@
 """What the devices of a step send each other. Tests hold this list to the GPU compiler's."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from paradnn.costs.operations import ForwardPass, Role
 from paradnn.number_formats import number_format
+from paradnn.spec.llm_sizes import LlmSizes
 from paradnn.spec.variant import Variant
+
+_WIDE_SUMS = ("int8-weights", "int8", "fp8")
 
 
 class Collective(NamedTuple):
     # As XLA names it.
     name: str
-    # Of the whole array that it is about, which is what an all-gather ends with.
+    # How many devices take part. Other such groups do the same at the same time.
+    devices: int
+    # Of the whole array that it is about in that group, which is what an all-gather ends with.
     bytes: int
     times: int = 1
 
-    def sent(self, devices: int) -> int:
-        """The bytes that all devices together send, on a ring."""
-        senders = {"collective-permute": devices, "all-reduce": 2 * (devices - 1)}
-        return senders.get(self.name, devices - 1) * self.bytes * self.times
+    @property
+    def sent(self) -> float:
+        """The bytes that one device sends, on a ring."""
+        share = (self.devices - 1) / self.devices
+        shares = {"collective-permute": 1, "all-reduce": 2 * share}
+        return shares.get(self.name, share) * self.bytes * self.times
 
 
 def collectives(variant: Variant, forward: ForwardPass) -> list[Collective]:
     """The loss, batch norm's statistics and the ids of a table's rows are too small to count."""
-    family, parallelism = variant.built_in, variant["parallelism"]
+    family = variant.built_in
+    found: list[Collective] = []
     if variant.device_count == 1:
         return []
     # A variant may ask for a split that its family lacks. It is invalid, but is still counted.
-    if parallelism == "tensor":
-        return list(_tensor(variant, forward)) if family and family.tensor_splits else []
-    if parallelism == "pipeline":
-        return list(_pipeline(variant, forward)) if family and family.can_pipeline else []
-    return list(_by_batch(variant, forward))
+    if variant["parallelism"] == "pipeline":
+        found += _pipeline(variant, forward) if family and family.can_pipeline else []
+    elif (groups := variant.device_count // variant.tensor_devices) > 1:
+        found += _by_batch(variant, forward, groups)
+    if family and family.tensor_splits:
+        found += _within_layers(variant, LlmSizes.of(variant))
+    return [each._replace(times=each.times * variant.passes) for each in found if each.times]
 
 
 def _bytes(variant: Variant, elements: int) -> int:
@@ -39,56 +50,70 @@ def _bytes(variant: Variant, elements: int) -> int:
     return elements * number_format(variant["dtype"] or "auto").bits // 8
 
 
-def _by_batch(variant: Variant, forward: ForwardPass) -> Iterator[Collective]:
-    is_sharded, training = variant["parallelism"] == "fsdp", variant["mode"] == "train"
-    params = sum(each.elements for each in forward.having_role(Role.WEIGHT))
+def _by_batch(variant: Variant, forward: ForwardPass, devices: int) -> Iterator[Collective]:
+    parallelism, training = variant["parallelism"], variant["mode"] == "train"
+    is_sharded, parts = parallelism == "fsdp", variant.tensor_devices
     if is_sharded:
-        weights = forward.having_role(Role.WEIGHT, Role.FROZEN)
+        weights = forward.having_role(Role.WEIGHT, Role.FROZEN, Role.SCALES)
         gathered = sum(min(each.bytes, _bytes(variant, each.elements)) for each in weights)
-        yield Collective("all-gather", gathered)
+        times = 2 if variant.recomputes_layers else 1
+        yield Collective("all-gather", devices, gathered // parts, times)
     if variant["quantization"] == "fp8":
         # The activations of a matmul have one scale for the whole batch.
-        yield Collective(
-            "all-reduce", 4, sum(op.repeats for op in forward.operations if op.is_dense)
-        )
+        matmuls = sum(op.repeats for op in forward.operations if op.is_dense)
+        yield Collective("all-reduce", devices, 4, matmuls)
     for tables in forward.having_role(Role.TABLE) if is_sharded else ():
         # Each shard of a table gives the rows that it has, and zeros for the others.
-        yield Collective("reduce-scatter", forward.touched_elements * tables.bits // 8)
+        yield Collective("reduce-scatter", devices, forward.touched_elements * tables.bits // 8)
     if training:
-        yield Collective("reduce-scatter" if is_sharded else "all-reduce", _bytes(variant, params))
+        trained = forward.having_role(Role.WEIGHT)
+        shared = sum(w.elements for w in trained if not (w.is_expert and parallelism == "expert"))
+        name = "reduce-scatter" if is_sharded else "all-reduce"
+        yield Collective(name, devices, _bytes(variant, shared // parts))
     if training and forward.touched_elements:
         # The rows that an example sums have one gradient.
-        yield Collective(
-            "all-gather", _bytes(variant, forward.touched_elements // variant["lookups"])
-        )
+        rows = forward.touched_elements // variant["lookups"]
+        yield Collective("all-gather", devices, _bytes(variant, rows))
 
 
-def _tensor(variant: Variant, forward: ForwardPass) -> Iterator[Collective]:
-    """After the embedding, and after each layer's attention and feed-forward, or each expert."""
-    elements = (forward.tokens or 0) * variant["width"]
+def _within_layers(variant: Variant, sizes: LlmSizes) -> Iterator[Collective]:
+    """Those of tensor parallelism, and of experts that are spread over devices."""
+    devices, tokens = variant.tensor_devices, sizes.tokens // sizes.replicas
+    training = variant["mode"] == "train"
+    passes = 1 + training * (1 + variant["remat"])
     # An 8-bit matmul's partial sums have 32 bits.
-    hidden = _bytes(variant, elements) if variant["quantization"] == "none" else 4 * elements
-    passes = 1 if variant["mode"] != "train" else 3 if variant["remat"] else 2
-    for results in (1, variant["active_experts"]):
-        yield Collective("all-reduce", results * hidden, variant["layers"] * passes)
-    has_split_vocabulary = variant["vocab_size"] % variant.device_count == 0
-    if has_split_vocabulary:
-        yield Collective("all-reduce", _bytes(variant, elements), passes)
-    if has_split_vocabulary and variant["mode"] != "train":
-        logits = variant["batch_size"] * variant["vocab_size"]
-        yield Collective("all-gather", _bytes(variant, logits))
+    row = _bytes(variant, sizes.width)
+    partial_sums = 4 * sizes.width if variant["quantization"] in _WIDE_SUMS else row
+    for kind, layers in Counter(sizes.layer_kinds()).items():
+        touched = kind.touched_experts
+        routed = touched and touched * sizes.expert_capacity(touched)
+        if touched and sizes.expert_devices > 1:
+            # The rows go to their experts, and the results come back.
+            whole = routed * row * sizes.replicas
+            yield Collective("all-to-all", sizes.replicas, whole, 2 * layers * passes)
+        # After attention, after a dense or shared feed-forward, and after each expert.
+        dense = tokens if sizes.shared_ffn or not touched else 0
+        for rows in filter(None, (tokens, dense, routed)) if devices > 1 else ():
+            yield Collective("all-reduce", devices, rows * partial_sums, layers * passes)
+    if devices > 1 and sizes.vocab_size % devices == 0:
+        yield Collective("all-reduce", devices, tokens * row, 1 + training)
+        if not training:
+            logits = sizes.batch_size // sizes.replicas * sizes.vocab_size
+            yield Collective("all-gather", devices, _bytes(variant, logits))
 
 
 def _pipeline(variant: Variant, forward: ForwardPass) -> Iterator[Collective]:
     """Before and after the stages the batch is split, as in data parallelism."""
     width = variant.axes.get("width") or variant["nodes"]
-    batch = _bytes(variant, (forward.tokens or variant["batch_size"]) * width)
+    batch = _bytes(variant, (forward.tokens or variant.pass_batch_size) * width)
     microbatches, training = variant["microbatches"], variant["mode"] == "train"
-    ticks = microbatches + variant.device_count - 1
-    yield Collective("all-gather", batch)
-    yield Collective("collective-permute", batch // microbatches, ticks * (1 + training))
-    yield Collective("all-to-all", batch, 1 + training)
+    stages = variant.device_count
+    ticks = microbatches + stages - 1
+    yield Collective("all-gather", stages, batch)
+    yield Collective("collective-permute", stages, batch // microbatches, ticks * (1 + training))
+    yield Collective("all-to-all", stages, batch, 1 + training)
     if training:
-        yield Collective("collective-permute", batch)
-        yield Collective("all-reduce", batch)
-        yield Collective("all-reduce", _bytes(variant, forward.params - forward.stacked_params))
+        outside = _bytes(variant, forward.params - forward.stacked_params)
+        yield Collective("collective-permute", stages, batch)
+        yield Collective("all-reduce", stages, batch)
+        yield Collective("all-reduce", stages, outside)

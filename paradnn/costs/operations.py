@@ -42,6 +42,15 @@ class Array(NamedTuple):
     is_weight: bool = False
     # Fused attention never stores its scores.
     is_scores: bool = False
+    # The matrices of experts, which devices may share out among them.
+    is_expert: bool = False
+
+
+class Band(NamedTuple):
+    """How many positions before and after its own a query can see."""
+
+    before: int
+    after: int
 
 
 class Operation(NamedTuple):
@@ -54,8 +63,8 @@ class Operation(NamedTuple):
     shape: Shape | None = None
     # The function that has joined it. With one, its backward pass reads the result again.
     activation: Activation = Activation.NONE
-    # Of attention under a causal mask: the length of its sequences.
-    causal_length: int = 0
+    # Of attention under a mask: the length of its sequences.
+    masked_length: int = 0
     # A matmul of activations by a weight as it is stored, which is what quantization narrows.
     is_dense: bool = False
     # The rest is known only from a trace: the wider operand's dtype, and the number format that
@@ -63,6 +72,8 @@ class Operation(NamedTuple):
     dtype: str | None = None
     precision: str | None = None
     layer: str = ""
+    # What that mask leaves visible. None is a causal mask without a window.
+    band: Band | None = None
 
     @property
     def multiply_adds(self) -> int:
@@ -76,6 +87,10 @@ class Role(StrEnum):
     WEIGHT = "weight"
     # A parameter that gets no gradient: an integer, or one behind `stop_gradient`.
     FROZEN = "frozen"
+    # The matrices of experts that no token is routed to.
+    IDLE = "idle"
+    # Those of quantized weights, where each group of rows has its own.
+    SCALES = "scales"
     # An embedding table that is read and updated row by row.
     TABLE = "table"
     CACHE = "cache"
@@ -83,6 +98,9 @@ class Role(StrEnum):
     STATE = "state"
     # The inputs, and the outputs of inference.
     BATCH = "batch"
+
+
+PARAMETERS = Role.WEIGHT, Role.FROZEN, Role.IDLE, Role.TABLE
 
 
 class HeldArrays(NamedTuple):
@@ -95,6 +113,7 @@ class HeldArrays(NamedTuple):
     # Of all of them together.
     elements: int
     arrays: int
+    is_expert: bool = False
 
     @property
     def bytes(self) -> int:
@@ -103,11 +122,12 @@ class HeldArrays(NamedTuple):
 
 def grouped(held: Iterable[HeldArrays]) -> tuple[HeldArrays, ...]:
     """One entry for each role and type."""
-    totals: dict[tuple[Role, int, bool], tuple[int, int]] = {}
-    for role, bits, is_dense, elements, arrays in held:
-        before = totals.get((role, bits, is_dense), (0, 0))
-        totals[role, bits, is_dense] = before[0] + elements, before[1] + arrays
-    return tuple(HeldArrays(*key, *sums) for key, sums in sorted(totals.items()) if sums[0])
+    totals: dict[HeldArrays, tuple[int, int]] = {}
+    for each in held:
+        elements, arrays = totals.get(key := each._replace(elements=0, arrays=0), (0, 0))
+        totals[key] = elements + each.elements, arrays + each.arrays
+    sums = sorted(totals.items())
+    return tuple(key._replace(elements=size, arrays=count) for key, (size, count) in sums if size)
 
 
 class ForwardPass(NamedTuple):
@@ -126,7 +146,7 @@ class ForwardPass(NamedTuple):
 
     @property
     def params(self) -> int:
-        return sum(each.elements for each in self.having_role(Role.WEIGHT, Role.FROZEN, Role.TABLE))
+        return sum(each.elements for each in self.having_role(*PARAMETERS))
 
     def compacted(self) -> "ForwardPass":
         """With each distinct operation once, whichever layers it belongs to."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from paradnn.costs.attention import AttentionForm
 from paradnn.costs.collectives import collectives
-from paradnn.costs.operations import Array, ForwardPass, Kind, Operation, Role, Shape
+from paradnn.costs.operations import Array, ForwardPass, HeldArrays, Kind, Operation, Role, Shape
 from paradnn.number_formats import number_format
 from paradnn.spec.variant import Variant
 
@@ -51,40 +51,59 @@ def weight_bits(variant: Variant, execution: Execution) -> int:
 
 
 def masked_flops(operation: Operation, flops: int) -> int:
-    """Of L × L scores, a causal mask hides the L (L - 1) / 2 above the diagonal."""
-    length = operation.causal_length
-    return flops * (length - 1) // (2 * length) if length else 0
+    """Of L × L scores, a mask hides a triangle on each side of its band."""
+    if not (length := operation.masked_length):
+        return 0
+    sides = (length - 1 - reach for reach in operation.band or (length - 1, 0))
+    return flops * sum(side * (side + 1) // 2 for side in sides) // length**2
+
+
+class _Repetition(NamedTuple):
+    """How often a step does what a forward pass lists once."""
+
+    # The parts of the batch that run in turn, each with its backward pass in training.
+    passes: int
+    # 2 with recomputation.
+    forward_passes: int
+    # How many times a pass reads a weight, on all devices together, and an expert's.
+    weight_reads: int
+    expert_reads: int
 
 
 def step_work(variant: Variant, forward: ForwardPass, execution: Execution) -> list[Work]:
-    devices = variant.device_count
-    training = variant["mode"] == "train"
-    reads = {"pipeline": variant["microbatches"], "tensor": 1}
-    weight_reads = reads.get(variant["parallelism"], devices)
-    # Recomputation runs the forward pass once more.
-    passes = 2 if training and variant["remat"] else 1
+    devices, training = variant.device_count, variant["mode"] == "train"
+    reads = devices // variant.tensor_devices
+    if variant["parallelism"] == "pipeline":
+        reads = variant["microbatches"]
+    repetition = _Repetition(
+        passes=variant.passes,
+        forward_passes=2 if training and variant["remat"] else 1,
+        weight_reads=reads,
+        expert_reads=1 if variant["parallelism"] == "expert" else reads,
+    )
     work: list[Work] = []
     for operation in forward.operations:
-        work += _known_work(operation, passes, training, weight_reads, execution.attention)
+        work += _known_work(operation, repetition, training, execution.attention)
     for each in collectives(variant, forward):
         # What is sent is read on one device, and written on another.
-        moved = 2 * each.sent(devices)
-        work.append(Work(Kind.COLLECTIVE, 0, moved, each.times, f"({each.name})"))
+        moved = 2 * each.sent * devices
+        work.append(Work(Kind.COLLECTIVE, 0, round(moved), each.times, f"({each.name})"))
     return [*work, *_parameter_work(variant, forward)]
 
 
 @lru_cache(maxsize=2**16)
 def _known_work(
-    operation: Operation, passes: int, training: bool, weight_reads: int, attention: AttentionForm
+    operation: Operation, repetition: _Repetition, training: bool, attention: AttentionForm
 ) -> tuple[Work, ...]:
     """The variants of a grid have most of their operations in common."""
-    return tuple(_operation_work(operation, passes, training, weight_reads, attention))
+    return tuple(_operation_work(operation, repetition, training, attention))
 
 
 def _operation_work(
-    operation: Operation, passes: int, training: bool, weight_reads: int, attention: AttentionForm
+    operation: Operation, repetition: _Repetition, training: bool, attention: AttentionForm
 ) -> Iterator[Work]:
-    kind, repeats, layer = operation.kind, operation.repeats, operation.layer
+    kind, layer = operation.kind, operation.layer
+    repeats, passes = operation.repeats * repetition.passes, repetition.forward_passes
     fused = attention == AttentionForm.FUSED
 
     def unmasked(amount: int) -> int:
@@ -92,7 +111,8 @@ def _operation_work(
 
     def size(array: Array, weight_bits: int | None = None) -> int:
         if array.is_weight:
-            return array.elements * (weight_bits or array.bits) * weight_reads // 8
+            reads = repetition.expert_reads if array.is_expert else repetition.weight_reads
+            return array.elements * (weight_bits or array.bits) * reads // 8
         if array.is_scores:
             return 0 if fused else unmasked(array.elements * array.bits // 8)
         return array.elements * array.bits // 8
@@ -138,27 +158,39 @@ def _operation_work(
         yield Work(kind, 0, (read + written + gradients) * repeats, repeats, layer)
 
 
+def copies(variant: Variant, arrays: HeldArrays) -> int:
+    """How many of the devices hold each element."""
+    devices, parallelism = variant.device_count, variant["parallelism"]
+    if arrays.role in (Role.CACHE, Role.BATCH, Role.STATE):
+        return {Role.CACHE: 1, Role.BATCH: devices // variant.replicas}.get(arrays.role, devices)
+    is_split = parallelism in ("fsdp", "pipeline") or (parallelism == "expert" and arrays.is_expert)
+    return 1 if is_split else devices // variant.tensor_devices
+
+
 def _parameter_work(variant: Variant, forward: ForwardPass) -> Iterator[Work]:
-    replicas = variant.device_count if variant["parallelism"] == "data" else 1
     used = number_format(variant["dtype"] or "auto").bits
     if wide := [each for each in forward.having_role(Role.WEIGHT, Role.FROZEN) if each.bits > used]:
-        cast = replicas * sum(each.bytes + each.elements * used // 8 for each in wide)
+        cast = sum(copies(variant, w) * (w.bytes + w.elements * used // 8) for w in wide)
         yield Work(Kind.ELEMENTWISE, 0, cast, sum(each.arrays for each in wide), "(weight casts)")
-    if variant["mode"] == "train":
-        trained = forward.having_role(Role.WEIGHT)
-        # The gradient is read. The weight and each slot are read and written.
-        passes = 3 + 2 * OPTIMIZER_SLOTS[variant["optimizer"]]
-        moved = replicas * passes * sum(each.bytes for each in trained)
-        yield Work(Kind.OPTIMIZER, 0, moved, sum(each.arrays for each in trained), "optimizer")
+    if variant["mode"] != "train":
+        return
+    trained = forward.having_role(Role.WEIGHT)
+    size = sum(copies(variant, each) * each.bytes for each in trained)
+    arrays = sum(each.arrays for each in trained)
+    if (passes := variant.passes) > 1:
+        # Each pass's gradient is read, and the sum is read and written.
+        yield Work(Kind.ELEMENTWISE, 0, 3 * size * passes, arrays * passes, "(accumulation)")
+    # The gradient is read. The weight and each slot are read and written.
+    visits = 3 + 2 * OPTIMIZER_SLOTS[variant["optimizer"]]
+    yield Work(Kind.OPTIMIZER, 0, visits * size, arrays, "optimizer")
 
 
 def held_bytes(variant: Variant, forward: ForwardPass) -> int:
     """The weights, their state, the cache and the batch on one device. A step needs more."""
     slots = OPTIMIZER_SLOTS[variant["optimizer"]] if variant["mode"] == "train" else 0
-    shards = 1 if variant["parallelism"] == "data" else variant.device_count
-    # Other state is whole on every device.
-    parts = {Role.CACHE: variant.device_count, Role.BATCH: variant.replicas, Role.STATE: 1}
+    # With `accumulation`, the sum of the gradients is held too.
+    times = {Role.WEIGHT: 1 + slots + (variant.passes > 1), Role.BATCH: variant.passes}
     return sum(
-        (1 + slots * (each.role == Role.WEIGHT)) * each.bytes // parts.get(each.role, shards)
+        times.get(each.role, 1) * each.bytes * copies(variant, each) // variant.device_count
         for each in forward.held
     )

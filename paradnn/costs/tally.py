@@ -1,8 +1,18 @@
 """Building a forward pass layer by layer, for the closed forms."""
 
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 
-from paradnn.costs.operations import Activation, Array, HeldArrays, Kind, Operation, Role, Shape
+from paradnn.costs.operations import (
+    Activation,
+    Array,
+    Band,
+    HeldArrays,
+    Kind,
+    Operation,
+    Role,
+    Shape,
+)
 from paradnn.costs.step import Execution, weight_bits
 from paradnn.number_formats import number_format
 from paradnn.spec.variant import Variant
@@ -75,14 +85,9 @@ class Tally:
         *,
         activation: Activation = Activation.NONE,
         is_first: bool = False,
-        batch: int = 1,
-        inputs: int | None = None,
     ) -> None:
-        """By a weight that `matrices` has counted. A first layer's input needs no gradient.
-
-        `inputs` is the size of the left operand, if that repeats some of its rows.
-        """
-        shape, inputs = (batch, rows, inner, columns), inputs or batch * rows * inner
+        """By a weight that `matrices` has counted. A first layer's input needs no gradient."""
+        shape, inputs = (1, rows, inner, columns), rows * inner
         if is_first:
             self.hold(Role.BATCH, inputs, self.bits)
         self.add(_by_weight(Kind.MATMUL, inputs, shape, self.bits, times, activation, is_first))
@@ -122,27 +127,30 @@ class Tally:
 
     def attention(
         self,
-        batch: int,
-        queries: int,
-        keys: int,
-        head_dim: int,
+        shape: Shape,
         times: int,
         *,
         causal: bool,
-        group: int = 1,
+        window: int = 0,
+        value_dim: int = 0,
+        operands: Sequence[Array] = (),
     ) -> None:
-        """`batch` counts each sequence's key heads, and `group` query heads share one of those."""
-        rows = group * queries
-        own, shared = (Array(batch * count * head_dim, self.bits) for count in (rows, keys))
+        """`shape` is that of the scores' matmul, and `operands` are the stored keys and values."""
+        batch, rows, key_dim, keys = shape
+        query, result = (
+            Array(batch * rows * n, self.bits) for n in (key_dim, value_dim or key_dim)
+        )
+        key, value = operands or [Array(batch * keys * key_dim, self.bits)] * 2
         scores = Array(batch * rows * keys, self.bits, is_scores=True)
-        length = keys if causal and keys > 1 else 0
-        for operands, result, shape in (
-            ((own, shared), scores, (batch, rows, head_dim, keys)),
-            ((scores, shared), own, (batch, rows, keys, head_dim)),
-        ):
-            self.add(
-                Operation(Kind.ATTENTION, operands, (result,), times, shape, causal_length=length)
-            )
+        half = partial(
+            Operation,
+            Kind.ATTENTION,
+            repeats=times,
+            masked_length=keys if causal and keys > 1 else 0,
+            band=Band(window - 1, 0) if causal and window else None,
+        )
+        self.add(half((query, key), (scores,), shape=shape))
+        self.add(half((scores, value), (result,), shape=(batch, rows, keys, value_dim or key_dim)))
 
     def embedding(self, tokens: int, vocabulary: int, width: int, is_tied: bool = False) -> None:
         """The rows are read here, and written by whatever pass they go on to."""

@@ -45,11 +45,12 @@ def total_costs(
     for operation in forward.operations:
         if operation.shape:
             gradients = sum(array.has_gradient for array in operation.operands) if training else 0
-            own = 2 * operation.multiply_adds * operation.repeats * (1 + gradients)
+            repeats = operation.repeats * variant.passes
+            own = 2 * operation.multiply_adds * repeats * (1 + gradients)
             flops, masked = flops + own, masked + masked_flops(operation, own)
             precisions[operation.precision] = precisions.get(operation.precision, 0) + own
-            products += operation.repeats
-            activations += operation.results[0].elements * operation.repeats
+            products += repeats
+            activations += operation.results[0].elements * repeats
     moved, groups = None, group_work(())
     if variant["dtype"] is not None:
         work = step_work(variant, forward, execution)
@@ -63,7 +64,7 @@ def total_costs(
         activations,
         masked,
         groups,
-        forward.tokens,
+        forward.tokens and forward.tokens * variant.passes,
         precision,
         forward,
     )

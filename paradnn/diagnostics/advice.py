@@ -25,7 +25,8 @@ MULTIPLES = {"cpu": 16, "gpu": 64}
 # Rounding may enlarge a size by this factor at most.
 MOST_ROUNDING = 1.5
 # These count the parts of a model, and are no dimension of a matmul.
-_COUNTS = ("layers", "depth", "blocks", "heads", "kv_heads", "experts", "tables", "rows", "lookups")
+_COUNTS = {"layers", "depth", "blocks", "heads", "kv_heads", "experts", "tables", "rows", "lookups"}
+_COUNTS |= {"dense_layers", "full_layers"}
 SAMPLING_SECONDS = 1.0
 FEWEST_BASELINES = 6
 

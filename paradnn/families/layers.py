@@ -1,6 +1,6 @@
 """Layers that several families share. As modules, they can be given a backend's own formulation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -33,23 +33,23 @@ class Stack(nn.Module):
 
 
 def layers_with_cache(
-    parent: nn.Module, layer: nn.Module, count: int, x: jax.Array, empty: Any, *others: Any
+    parent: nn.Module, layers: Sequence[tuple[nn.Module, Any]], x: jax.Array, *others: Any
 ) -> jax.Array:
-    """`count` layers in a row. Each maps `(x, cache, *others)` to `x` and its new cache.
+    """Layers in a row, each with its empty cache or with None.
 
-    `parent` keeps their parameters and their caches, which start as `empty`. With None for that,
-    there are no caches.
+    A layer maps `(x, cache, *others)` to `x` and its new cache. `parent` keeps the parameters and
+    the caches.
     """
-    # Under `jit` the layer is traced once for all. XLA inlines each call.
-    init, apply = jax.jit(layer.init), jax.jit(layer.apply)
+    # Under `jit` a layer that is repeated is traced once for all. XLA inlines each call.
+    jitted = {id(layer): (jax.jit(layer.init), jax.jit(layer.apply)) for layer, _ in layers}
 
-    def params(x: jax.Array) -> Any:
+    def params(init: Callable[..., Any], x: jax.Array) -> Any:
         return init(parent.make_rng(), x, None, *[None] * len(others))["params"]
 
-    for number in range(count):
-        name = f"layer_{number}"
-        own = parent.variable("params", name, params, x)
-        cache = parent.variable("cache", name, lambda: empty) if empty else None
+    for number, (layer, empty) in enumerate(layers):
+        name, (init, apply) = f"layer_{number}", jitted[id(layer)]
+        own = parent.variable("params", name, params, init, x)
+        cache = parent.variable("cache", name, lambda zeros: zeros, empty) if empty else None
         with jax.named_scope(name):
             x, written = apply({"params": own.value}, x, cache and cache.value, *others)
         if cache and not parent.is_initializing():
@@ -93,13 +93,22 @@ class Attention(nn.Module):
     """Scaled dot-product attention on arrays of (batch, length, heads, head width)."""
 
     causal: bool
+    # With `causal`, how many positions a query sees, its own included. 0 is all.
+    window: int = 0
 
     def __call__(self, query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
         scores = jnp.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key)
-        scores = scores.astype(jnp.float32)
+        return jnp.einsum("bhqk,bkhd->bqhd", self._weights(scores).astype(value.dtype), value)
+
+    @nn.nowrap
+    def _weights(self, scores: jax.Array) -> jax.Array:
+        scores, (queries, keys) = scores.astype(jnp.float32), scores.shape[-2:]
         if self.causal:
-            scores = jnp.where(jnp.tri(query.shape[1], key.shape[1], dtype=bool), scores, -jnp.inf)
-        return jnp.einsum("bhqk,bkhd->bqhd", nn.softmax(scores).astype(value.dtype), value)
+            is_visible = jnp.tri(queries, keys, dtype=bool)
+            if self.window:
+                is_visible &= ~jnp.tri(queries, keys, -self.window, dtype=bool)
+            scores = jnp.where(is_visible, scores, -jnp.inf)
+        return nn.softmax(scores)
 
 
 class GroupedAttention(Attention):
@@ -111,9 +120,6 @@ class GroupedAttention(Attention):
         # `einsum` may swap its operands and transpose the scores, which are the largest array.
         by_head = (0, 1), (0, 2)
         scores = jax.lax.dot_general(grouped.transpose(0, 2, 3, 1, 4), key, (((4,), (3,)), by_head))
-        scores = scores.astype(jnp.float32)
-        if self.causal:
-            scores = jnp.where(jnp.tri(length, dtype=bool), scores, -jnp.inf)
-        weights = nn.softmax(scores).astype(value.dtype)
+        weights = self._weights(scores).astype(value.dtype)
         attended = jax.lax.dot_general(weights, value, (((4,), (1,)), by_head))
-        return attended.transpose(0, 3, 1, 2, 4).reshape(query.shape)
+        return attended.transpose(0, 3, 1, 2, 4).reshape(*query.shape[:-1], -1)

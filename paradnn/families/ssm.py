@@ -119,7 +119,8 @@ class Ssm(nn.Module):
         layer = Layer(
             self.state_size, decode and not self.is_initializing(), self.dtype, parent=None
         )
-        x = layers_with_cache(self, layer, self.layers, embed(tokens), None if train else empty)
+        layers = [(layer, None if train else empty)] * self.layers
+        x = layers_with_cache(self, layers, embed(tokens))
         return embed.attend(RMSNorm(dtype=self.dtype, name="norm")(x if train else x[:, -1]))
 
     def inputs(self, key: jax.Array, batch_size: int) -> jax.Array:

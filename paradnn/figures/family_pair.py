@@ -9,7 +9,7 @@ from paradnn.figures import style
 from paradnn.figures.chart import Chart
 from paradnn.figures.rooflines import draw_roofs, roofs_of
 from paradnn.spec.axes import COMMON_AXES
-from paradnn.table.axes import axes_of, numbers
+from paradnn.table.axes import axes_of, numbers, unused_axes
 from paradnn.text.families import trend_sentences
 
 _RATIO_LINES = {
@@ -65,7 +65,7 @@ def _own_axes(found: FamilyPair) -> list[str]:
         values = [
             f"{axis} {' or '.join(map(str, rows[axis].unique()))}"
             for axis in axes_of(rows)
-            if axis not in shared
+            if axis not in (*shared, *unused_axes(rows))
         ]
         sentences += [f"{family} has {', '.join(values)}."] if values else []
     return sentences

@@ -13,7 +13,7 @@ import pandas as pd
 from paradnn.comparison.study import Study
 from paradnn.errors import RunError
 from paradnn.figures import style
-from paradnn.table.axes import axes_of, is_numeric, levels, numbers
+from paradnn.table.axes import axes_of, is_numeric, levels, numbers, unused_axes
 from paradnn.table.encoding import plain_values
 from paradnn.table.noise import ASSUMED_NOISE_FLOOR
 from paradnn.table.warnings import is_virtual
@@ -52,9 +52,11 @@ def packed_data(study: Study) -> str:
     )
     # A plug-in may have an axis called open_model, so this column is not put into the table.
     labels = {name: model_names(table) if name == "open_model" else table[name] for name in _LABELS}
+    unused = unused_axes(table)
+    axes = [axis for axis in axes_of(table) if axis not in unused]
     columns = [
         *(_labelled(name, _LABELS[name], "label", column) for name, column in labels.items()),
-        *(_labelled(f"axis.{axis}", axis, "axis", table[axis]) for axis in axes_of(table)),
+        *(_labelled(f"axis.{axis}", axis, "axis", table[axis]) for axis in axes),
         *(_measured(name, *about, table[name]) for name, about in _MEASURES.items()),
     ]
     colours = style.colours(study.series)

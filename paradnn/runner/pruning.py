@@ -95,7 +95,10 @@ class Pruner:
             rate = min(
                 self.highest_rate(variant), self._rate_bounds.get(group, math.inf) / OPTIMISM
             )
-        return (closed_form(variant).flops or 0) / max(rate, self._best_rates.get(group, 0))
+        costs = closed_form(variant)
+        # Under a short window, attention may skip nearly all of its work.
+        flops = (costs.flops or 0) - (costs.masked_flops or 0)
+        return flops / max(rate, self._best_rates.get(group, 0))
 
     def rule_out(self, variant: Variant) -> Record | None:
         """The variant's record, if it is bound to fail."""

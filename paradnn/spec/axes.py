@@ -9,6 +9,7 @@ from paradnn.errors import InputError, suggest
 from paradnn.number_formats import DTYPES, QUANTIZATIONS, SPELLINGS
 
 Value = int | float | str | bool
+Derive = Callable[[Mapping[str, Any]], Value | None]
 
 LARGEST_VALUE = 2**31 - 1
 _TRUTHS = {"true": True, "false": False}
@@ -28,16 +29,18 @@ class Axis:
     words: tuple[str, ...] = ()
     default: Value | None = None
     # Sizes start at 1. A plug-in's numbers may mean anything, so it checks them itself.
-    positive: bool = True
+    least: int = 1
     # Gives the default from the axes before it.
-    derive: Callable[[Mapping[str, Any]], Value | None] | None = None
+    derive: Derive | None = None
+    # Most variants leave it at its default, and then neither their id nor their description has it.
+    is_optional: bool = False
 
     @property
     def numeric(self) -> bool:
         return int in self.types or float in self.types
 
     def __str__(self) -> str:
-        number = "a whole number from 1" if self.positive else "a whole number"
+        number = f"a whole number from {self.least}" if self.least >= 0 else "a whole number"
         names = {int: number, float: "a number", bool: "true or false", str: "any text"}
         return ", ".join([*(names[kind] for kind in self.types), *self.words])
 
@@ -51,10 +54,9 @@ class Axis:
         elif isinstance(value, int | float) and self.numeric and abs(value) < math.inf:
             whole = value == int(value) and (isinstance(value, int) or float not in self.types)
             if int in self.types and whole:
-                least = 1 if self.positive else -LARGEST_VALUE
-                if not least <= value <= LARGEST_VALUE:
+                if not self.least <= value <= LARGEST_VALUE:
                     raise InputError(
-                        f"{value} is out of range. Use {least:,} to {LARGEST_VALUE:,}."
+                        f"{value} is out of range. Use {self.least:,} to {LARGEST_VALUE:,}."
                     )
                 return int(value)
             if float in self.types:
@@ -77,8 +79,8 @@ class Axis:
         raise InputError(f"{text!r} has the wrong type. It takes, without quotes: {self}.")
 
 
-def one_of(*words: str, default: str | None = None) -> Axis:
-    return Axis((), words, default)
+def one_of(*words: str, default: str | None = None, is_optional: bool = False) -> Axis:
+    return Axis((), words, default, is_optional=is_optional)
 
 
 SIZE = Axis()
@@ -89,12 +91,18 @@ COMMON_AXES: dict[str, Axis] = {
     "dtype": one_of("auto", *DTYPES, default="auto"),
     "optimizer": one_of("rmsprop", "sgd", "momentum", "adam", default="rmsprop"),
     "devices": Axis(words=("all",), default=1),
-    "parallelism": one_of("data", "fsdp", "pipeline", "tensor", default="data"),
-    "microbatches": Axis(default=1),
-    "remat": Axis((bool,), default=False),
-    "feed": one_of("device", "host", default="device"),
-    "quantization": one_of("none", *QUANTIZATIONS, default="none"),
+    "parallelism": one_of(
+        "data", "fsdp", "pipeline", "tensor", "expert", default="data", is_optional=True
+    ),
+    "microbatches": Axis(default=1, is_optional=True),
+    "remat": Axis((bool,), default=False, is_optional=True),
+    "feed": one_of("device", "host", default="device", is_optional=True),
+    "quantization": one_of("none", *QUANTIZATIONS, default="none", is_optional=True),
+    "accumulation": Axis(default=1, is_optional=True),
+    "tensor_devices": Axis(default=1, is_optional=True),
 }
+# The results format that first had each of the later ones. Before it, the name was a plug-in's.
+ADDED_AXES = {"quantization": 2, "accumulation": 3, "tensor_devices": 3}
 
 # These say how a platform ran a workload, so they are no part of its id.
 PLATFORM_AXES = ("dtype", "devices")

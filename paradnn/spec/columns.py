@@ -8,7 +8,7 @@ field is `NAME (axis)`.
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from paradnn.spec.axes import COMMON_AXES
+from paradnn.spec.axes import ADDED_AXES, COMMON_AXES
 
 _T = TypeVar("_T")
 
@@ -81,8 +81,8 @@ TRAILING = {
     **_ADDED_IN_0_2,
     **_ADDED_IN_0_3,
 }
-# The columns and the common axis that a table saved with an earlier version may lack.
-ADDED = (*_ADDED_IN_0_2, "quantization", *_ADDED_IN_0_3)
+# The columns and the common axes that a table saved with an earlier version may lack.
+ADDED = (*_ADDED_IN_0_2, *ADDED_AXES, *_ADDED_IN_0_3)
 # Columns that analyses add to the table.
 DERIVED = (
     "series",
@@ -111,6 +111,8 @@ def axis_of_field(field: str) -> str:
 def fields_with_our_names(columns: Collection[str]) -> set[str]:
     """For a table without `own_axes`: the columns that cannot be ours, despite their names."""
     names = {*DERIVED, *_ADDED_IN_0_3}
+    if "noise_floor" in columns:
+        names.update(name for name, version in ADDED_AXES.items() if version >= 3)
     if "noise_floor" in columns and not _ADDED_IN_0_2.keys() <= set(columns):
         names.update(ADDED)
     return names.intersection(columns)

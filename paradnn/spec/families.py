@@ -1,10 +1,11 @@
 """The built-in families. Adding one is adding a row, and the code that the row names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from operator import itemgetter
+from functools import cached_property
 from typing import Any
 
+from paradnn.spec import llm_axes
 from paradnn.spec.axes import SIZE, Axis, Value, one_of
 
 
@@ -32,11 +33,26 @@ class Family:
     # Whether it keeps a cache, which `infer` writes and `decode` reads.
     has_cache: bool = False
     # For tensor parallelism: the dimension that is split, by the name of a layer or an array.
-    tensor_splits: Mapping[str, int] = field(default_factory=dict)
-    # The axes that the devices must then divide.
-    tensor_axes: tuple[str, ...] = ()
+    # None keeps that part of a layer whole.
+    tensor_splits: Mapping[str, int | None] = field(default_factory=dict)
+    # Given the axes and a number of devices, says why those cannot split its layers.
+    why_not_split: Callable[[Mapping[str, Any], int], str | None] = lambda axes, devices: None
+    # Given the axes, names the optional ones that change nothing, and so are no part of the id.
+    without_effect: Callable[[Mapping[str, Any]], Iterable[str]] = lambda axes: ()
+    # Whether `remat` recomputes each of its `layers` on its own.
+    remat_by_layer: bool = False
     # A plug-in may have had the name first, and then keeps it.
     yields_name: bool = False
+
+    @cached_property
+    def optional(self) -> dict[str, Value | None]:
+        """Its optional axes, with their defaults."""
+        return {name: axis.default for name, axis in self.axes.items() if axis.is_optional}
+
+    @cached_property
+    def required(self) -> frozenset[str]:
+        """The axes that every record of it has, however old."""
+        return frozenset(self.axes.keys() - self.optional.keys())
 
 
 def _why_transformer_is_invalid(axes: Mapping[str, Any]) -> str | None:
@@ -57,24 +73,6 @@ def _why_unet_is_invalid(axes: Mapping[str, Any]) -> str | None:
     if axes["levels"] > 31 or axes["image_size"] % 2 ** (axes["levels"] - 1):
         return (
             f"an image of {axes['image_size']} cannot be halved for each of {axes['levels']} levels"
-        )
-    return None
-
-
-def _head_dim(axes: Mapping[str, Any]) -> int | None:
-    return None if axes["width"] % axes["heads"] else int(axes["width"] // axes["heads"])
-
-
-def _why_llm_is_invalid(axes: Mapping[str, Any]) -> str | None:
-    if axes["head_dim"] is None:
-        return f"{_why_transformer_is_invalid(axes)}. Give head_dim"
-    if axes["head_dim"] % 2:
-        return f"rotary positions need an even head_dim, and it is {axes['head_dim']}"
-    if axes["heads"] % axes["kv_heads"]:
-        return f"{axes['heads']} heads do not divide among {axes['kv_heads']} kv_heads"
-    if axes["active_experts"] > axes["experts"]:
-        return (
-            f"{axes['active_experts']} active_experts are more than its {axes['experts']} experts"
         )
     return None
 
@@ -153,31 +151,19 @@ FAMILIES = {
         check_learning_rate=0.03,
     ),
     "llm": Family(
-        module="paradnn.families.llm:Llm",
-        axes={
-            "layers": SIZE,
-            "width": SIZE,
-            "heads": SIZE,
-            "kv_heads": Axis(derive=itemgetter("heads")),
-            "head_dim": Axis(derive=_head_dim),
-            "ffn": SIZE,
-            "vocab_size": SIZE,
-            "length": SIZE,
-            "tied": Axis((bool,), default=False),
-            "experts": Axis(default=1),
-            "active_experts": Axis(default=1),
-        },
+        module="paradnn.families.llm.model:Llm",
+        axes=llm_axes.AXES,
         example=dict(layers=2, width=64, heads=4, kv_heads=2, head_dim=16, ffn=96, vocab_size=64)
         | dict(length=32, tied=False, experts=4, active_experts=2, batch_size=8),
         closed_form="paradnn.costs.llm:llm",
-        why_invalid=_why_llm_is_invalid,
+        why_invalid=llm_axes.why_invalid,
         size_axes=("layers", "ffn", "vocab_size", "length"),
         check_learning_rate=0.1,
         has_cache=True,
-        # Megatron-LM's layout: by heads and by hidden units, so that a layer needs two all-reduces.
-        tensor_splits=dict(qkv=1, attention_out=0, gate=-1, up=-1, down=-2, embedding=0, output=1)
-        | dict(keys=1, values=1),
-        tensor_axes=("kv_heads", "ffn"),
+        tensor_splits=llm_axes.TENSOR_SPLITS,
+        why_not_split=llm_axes.why_not_split,
+        without_effect=llm_axes.without_effect,
+        remat_by_layer=True,
         yields_name=True,
     ),
     "dlrm": Family(

@@ -1,62 +1,26 @@
-"""Finding a Hugging Face `config.json`, and the axes of `llm` from it."""
+"""Finding a Hugging Face `config.json`: a file, an open model, or one on the hub."""
 
 import json
 import os
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from paradnn.errors import InputError, suggest
-from paradnn.spec.axes import SIZE, Axis, Value
-from paradnn.spec.open_models import LEFT_OUT, OPEN_MODELS
+from paradnn.spec.config_axes import ModelConfig, convert, why_another_form
+from paradnn.spec.open_models import OPEN_MODELS, open_model
 from paradnn.textfile import read_text
 
-# The values of `model_type` that have Llama's form, with what each always adds to it.
-_MODEL_TYPES = {
-    **dict.fromkeys(("llama", "mistral", "ministral", "mixtral", "phi3"), ""),
-    **dict.fromkeys(("qwen3", "qwen3_moe"), "the norms of queries and keys"),
-    "qwen2": "attention biases",
-    "smollm3": "that some layers have no rotary positions",
-}
-# Each axis with its keys. The first that has a value counts.
-_REQUIRED = {
-    "layers": ("num_hidden_layers",),
-    "width": ("hidden_size",),
-    "heads": ("num_attention_heads",),
-    "ffn": ("moe_intermediate_size", "intermediate_size"),
-    "vocab_size": ("vocab_size",),
-}
-_OPTIONAL = {
-    "kv_heads": ("num_key_value_heads",),
-    "head_dim": ("head_dim",),
-    "tied": ("tie_word_embeddings",),
-    "experts": ("num_local_experts", "num_experts"),
-    "active_experts": ("num_experts_per_tok",),
-}
-# Where Transformers' default for a missing key is not that of our axis.
-_DEFAULTS: dict[str, dict[str, Value]] = {
-    "mistral": {"kv_heads": 8},
-    "ministral": {"kv_heads": 8},
-    "mixtral": {"kv_heads": 8, "experts": 8, "active_experts": 2},
-    "qwen3": {"head_dim": 128},
-    "qwen3_moe": {"kv_heads": 4, "experts": 128, "active_experts": 8},
-    "smollm3": {"kv_heads": 4, "tied": True},
-}
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
-
-
-class ModelConfig(NamedTuple):
-    axes: dict[str, Value]
-    left_out: list[str]
 
 
 def read_model_config(source: object, folder: Path) -> ModelConfig:
     """`source` is a file or its folder, relative to `folder`; an open model; or a hub id."""
     if name := _open_model(source, folder):
-        return ModelConfig(OPEN_MODELS[name], LEFT_OUT.get(name, []))
+        return open_model(name)
     path, fields = read_config_file(source, folder)
     try:
-        return _convert(fields)
+        return convert(fields)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -64,7 +28,7 @@ def read_model_config(source: object, folder: Path) -> ModelConfig:
 def fits_llm(source: str, folder: Path) -> bool:
     if _open_model(source, folder):
         return True
-    return _why_another_form(read_config_file(source, folder)[1]) is None
+    return why_another_form(read_config_file(source, folder)[1]) is None
 
 
 def _open_model(source: object, folder: Path) -> str | None:
@@ -112,55 +76,3 @@ def _download(hub_id: str) -> Path:
             f"the config.json of {hub_id} could not be downloaded: {cause} "
             "Check the id, log in if the model is gated, or give the file's path."
         ) from None
-
-
-def _convert(fields: dict[str, Any]) -> ModelConfig:
-    if reason := _why_another_form(fields):
-        raise InputError(
-            f"{reason}, so the model does not have the form of llm. Give the axes of the nearest "
-            'such model in the grid, or set family = "huggingface".'
-        )
-    axes = dict(_DEFAULTS.get(fields["model_type"], {}))
-    for axis, keys in (_REQUIRED | _OPTIONAL).items():
-        key = next((key for key in keys if fields.get(key) is not None), None)
-        if key is None and axis in _REQUIRED:
-            raise InputError(f"it has no {keys[-1]}. Add that.")
-        if key is None and keys[0] in fields:
-            # A null asks for what the other axes imply.
-            axes.pop(axis, None)
-        try:
-            if key is not None:
-                axes[axis] = (Axis((bool,)) if axis == "tied" else SIZE).parse(fields[key])
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
-    window = fields.get("use_sliding_window", "qwen" not in fields["model_type"]) and fields.get(
-        "sliding_window"
-    )
-    left_out = [
-        _MODEL_TYPES[fields["model_type"]],
-        fields.get("attention_bias") and "attention biases",
-        fields.get("mlp_bias") and "feed-forward biases",
-        window and f"a sliding window of {window}",
-        _rotated_share(fields) != 1 and "that only part of a head is rotated",
-        fields.get("quantization_config") and "its quantization_config (see the quantization axis)",
-    ]
-    return ModelConfig(axes, list(dict.fromkeys(part for part in left_out if part)))
-
-
-def _rotated_share(fields: dict[str, Any]) -> object:
-    """Transformers 5 keeps it in `rope_parameters`, and earlier versions at the top."""
-    rope = fields.get("rope_parameters")
-    nested = rope.get("partial_rotary_factor") if isinstance(rope, dict) else None
-    return nested or fields.get("partial_rotary_factor") or 1
-
-
-def _why_another_form(fields: dict[str, Any]) -> str | None:
-    kind = fields.get("model_type")
-    if not isinstance(kind, str) or kind not in _MODEL_TYPES:
-        found = "it has no model_type" if kind is None else f"its model_type is {kind!r}"
-        return f"{found}, where one of {', '.join(sorted(_MODEL_TYPES))} is needed"
-    if fields.get("hidden_act", "silu") not in ("silu", "swish"):
-        return f"its hidden_act is {fields['hidden_act']!r} and not 'silu'"
-    if fields.get("mlp_only_layers") or fields.get("decoder_sparse_step", 1) != 1:
-        return "only some of its layers have experts"
-    return None

@@ -17,6 +17,7 @@ from paradnn.errors import InputError, suggest
 from paradnn.resources import shipped_sweeps
 from paradnn.spec.axes import COMMON_AXES, Axis, Value
 from paradnn.spec.columns import OUR_PREFIX, public_names
+from paradnn.spec.config_axes import Derived, ModelConfig
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.model_config import read_config_file, read_model_config
 from paradnn.spec.plugin import (
@@ -203,16 +204,23 @@ class _Parser:
         sources = _plain(given.pop("config"))
         for source in sources if isinstance(sources, list) and sources else [sources]:
             try:
-                filled = self._as_llm(source) | given if is_llm else given | self._as_itself(source)
+                config = read_model_config(source, self._folder) if is_llm else None
+                family_line = {} if config else self._as_itself(source)
             except InputError as error:
                 raise InputError(f"{place}, config: {error}") from None
-            yield self._grid(filled, place)
+            if config:
+                self._notices += (f"{source}: {each}" for each in config.notices(given))
+                yield from self._as_llm(config, given, place)
+            else:
+                yield self._grid(given | family_line, place)
 
-    def _as_llm(self, source: object) -> dict[str, Any]:
-        config = read_model_config(source, self._folder)
-        if config.left_out:
-            self._notices.append(f"{source}: llm leaves out {', and '.join(config.left_out)}.")
-        return {"family": "llm", **config.axes}
+    def _as_llm(self, config: ModelConfig, given: Mapping[str, Any], place: str) -> list[Grid]:
+        grid = self._grid({"family": "llm", **config.axes, **given}, place)
+        grids = list(self.checked("", (grid,), place).grids)
+        for name, derived in config.derived.items():
+            if name not in given:
+                grids = [part for each in grids for part in _with_derived(each, name, derived)]
+        return grids
 
     def _as_itself(self, source: object) -> dict[str, Any]:
         text = json.dumps(read_config_file(source, self._folder)[1])
@@ -257,6 +265,19 @@ class _Parser:
             self._plugins[source] = self._describe(source)
             self._notices += filter(None, [self._plugins[source].notice])
         return self._plugins[source]
+
+
+def _with_derived(grid: Grid, name: str, derived: Derived) -> list[Grid]:
+    """`grid` with a value for that axis, or one grid for each case in which it has another."""
+    points = itertools.product(*(grid.values[axis] for axis in derived.needs))
+    cases = [dict(zip(derived.needs, point, strict=True)) for point in points]
+    cases = [case | {name: derived.value(case)} for case in cases]
+    if len({case[name] for case in cases}) == 1:
+        cases = [{name: cases[0][name]}]
+    return [
+        replace(grid, values=grid.values | {axis: [value] for axis, value in case.items()})
+        for case in cases
+    ]
 
 
 def _are_tables(given: object) -> bool:
@@ -323,9 +344,7 @@ def _parse_range(given: Mapping[str, Any], axis: Axis) -> Sequence[Value]:
             raise InputError(
                 f"with {key} = {given[key]} the range never ends. Use more than {neutral}."
             )
-    numbers = Axis(
-        tuple(kind for kind in axis.types if kind in (int, float)), positive=axis.positive
-    )
+    numbers = Axis(tuple(kind for kind in axis.types if kind in (int, float)), least=axis.least)
     ends: dict[str, Any] = {key: numbers.parse(value) for key, value in given.items()}
     if ends["from"] > ends["to"]:
         raise InputError(

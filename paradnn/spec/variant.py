@@ -31,9 +31,11 @@ class Variant:
 
     @classmethod
     def of(cls, family: str, /, **axes: Any) -> "Variant":
-        """A variant whose unnamed common axes have their defaults."""
+        """A variant whose unnamed common and optional axes have their defaults."""
         own = {name: value for name, value in axes.items() if name not in COMMON_AXES}
         common = {name: axes.get(name, _DEFAULTS.get(name)) for name in COMMON_AXES}
+        if (row := FAMILIES.get(family)) and row.required <= own.keys():
+            own |= {name: value for name, value in row.optional.items() if own.get(name) is None}
         return cls(family, own | common)
 
     @classmethod
@@ -59,7 +61,7 @@ class Variant:
     def built_in(self) -> Family | None:
         family = None if self.plugin else FAMILIES.get(self.family)
         # A record does not say whether a plug-in made it, but its axes do.
-        if family and family.yields_name and not family.axes.keys() <= self.axes.keys():
+        if family and family.yields_name and not family.required <= self.axes.keys():
             return None
         return family
 
@@ -74,10 +76,38 @@ class Variant:
         return self["devices"] if isinstance(self["devices"], int) else 1
 
     @property
+    def tensor_devices(self) -> int:
+        """How many devices split each layer."""
+        if self["parallelism"] == "tensor":
+            return self.device_count
+        return math.gcd(self.device_count, self["tensor_devices"])
+
+    @property
     def replicas(self) -> int:
-        """The devices that each run the whole model on a part of the batch."""
-        splits_batch = self["parallelism"] in ("data", "fsdp")
-        return math.gcd(self.device_count, self["batch_size"]) if splits_batch else 1
+        """The devices, or the groups of `tensor_devices`, that each take a part of the batch."""
+        if self["parallelism"] == "pipeline":
+            return 1
+        return math.gcd(self.device_count // self.tensor_devices, self.pass_batch_size)
+
+    @property
+    def passes(self) -> int:
+        """How many parts of the batch a step runs in turn, adding up their gradients."""
+        return int(self["accumulation"]) if self["mode"] == "train" else 1
+
+    @property
+    def pass_batch_size(self) -> int:
+        return max(int(self["batch_size"]) // self.passes, 1)
+
+    @property
+    def recomputes_layers(self) -> bool:
+        """Whether `remat` redoes each layer on its own, with whatever prepares its weights."""
+        family = self.built_in
+        return bool(self["mode"] == "train" and self["remat"] and family and family.remat_by_layer)
+
+    @property
+    def has_adapters(self) -> bool:
+        """Whether it trains the adapters of LoRA alone."""
+        return bool(self["mode"] == "train" and self.built_in and self.axes.get("lora_rank"))
 
     @property
     def own_axes(self) -> dict[str, Any]:
@@ -97,10 +127,17 @@ class Variant:
     @property
     def workload(self) -> dict[str, Any]:
         """The axes that say what work is done. Defaults are left out, so new axes change no id."""
+        family, axes = self.built_in, self._without_defaults()
+        unused = (*PLATFORM_AXES, *(family.without_effect(self.axes) if family else ()))
+        return {name: value for name, value in axes.items() if name not in unused}
+
+    def _without_defaults(self) -> dict[str, Any]:
+        family = self.built_in
+        defaults = _DEFAULTS | family.optional if family and family.optional else _DEFAULTS
         return {
             name: value
             for name, value in self.axes.items()
-            if name not in PLATFORM_AXES and (name not in _DEFAULTS or value != _DEFAULTS[name])
+            if name not in defaults or value != defaults[name]
         }
 
     @cached_property
@@ -119,11 +156,8 @@ class Variant:
         return self.id, self["dtype"], self["devices"]
 
     def __str__(self) -> str:
-        shown = {
-            name: value
-            for name, value in self.axes.items()
-            if value is not None and value != _DEFAULTS.get(name)
-        }
+        axes = self._without_defaults()
+        shown = {name: value for name, value in axes.items() if value is not None}
         return " ".join(
             [self.family, *(f"{name}={value}" for name, value in public_names(shown).items())]
         )

@@ -4,8 +4,11 @@ import hashlib
 
 from paradnn.costs.attention import ASSUMED_KERNEL, LONG_SEQUENCE
 from paradnn.costs.closed_forms import closed_form
+from paradnn.costs.loss import loss_chunks
 from paradnn.costs.step import Execution
+from paradnn.spec.axes import ADDED_AXES, COMMON_AXES
 from paradnn.spec.columns import OUR_PREFIX
+from paradnn.spec.variant import Variant
 from paradnn.store.records import FORMAT_VERSION, Cause, Header, Record
 
 # Format 1 had no causes. This is how its detail ended when the host's memory ran low.
@@ -44,21 +47,30 @@ def with_assumed_attention(record: Record) -> Record:
 
 
 def _is_untouched_by_method_3(header: Header, records: list[Record]) -> bool:
-    """On one CPU device, only long attention and decoding without formulations have changed."""
-    lengths = (record.axes.get("length") for record in records if "heads" in record.axes)
+    """On one CPU device, with its formulations, only the steps of a few variants have changed."""
     return (
         header.device.backend == "cpu"
         and header.device.count == 1
         and "formulations" not in header.settings
-        and not any(isinstance(length, int) and length >= LONG_SEQUENCE for length in lengths)
+        and not any(_has_another_step(record.variant) for record in records)
     )
 
 
+def _has_another_step(variant: Variant) -> bool:
+    length = variant.axes.get("length") if "heads" in variant.axes else None
+    has_experts = variant.built_in is not None and variant.axes.get("experts", 1) > 1
+    is_long = isinstance(length, int) and length >= LONG_SEQUENCE
+    return is_long or has_experts or variant.recomputes_layers or loss_chunks(variant) > 1
+
+
 def upgrade_axes(header: Header, record: Record) -> Record:
-    """Format 1 had no common axis `quantization`, so one of that name is a plug-in's field."""
-    if header.format_version < 2 and "quantization" in record.axes:
-        return record.having(axes=record.axes | {f"{OUR_PREFIX}quantization": "none"})
-    return record
+    """An axis with the name of a common one that its format lacked is a plug-in's field."""
+    ours = {
+        OUR_PREFIX + name: COMMON_AXES[name].default
+        for name, version in ADDED_AXES.items()
+        if header.format_version < version and name in record.axes
+    }
+    return record.having(axes=record.axes | ours) if ours else record
 
 
 def _user_peaks(header: Header, records: list[Record]) -> dict[str, float]:

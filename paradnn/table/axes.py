@@ -9,8 +9,16 @@ from numpy.typing import ArrayLike
 from paradnn.arrays import Floats
 from paradnn.spec.axes import COMMON_AXES, PLATFORM_AXES
 from paradnn.spec.columns import axis_of_field
+from paradnn.spec.families import FAMILIES
 from paradnn.table.names import internal_table, stated_fields
 from paradnn.table.warnings import is_virtual
+
+_OPTIONAL = {
+    name: axis.default
+    for axes in (*(family.axes for family in FAMILIES.values()), COMMON_AXES)
+    for name, axis in axes.items()
+    if axis.is_optional
+}
 
 
 def numbers(column: pd.Series) -> Floats:
@@ -35,6 +43,15 @@ def axes_of(table: pd.DataFrame) -> list[str]:
     """The axes that hold any value: those that the column `own_axes` names, and the common ones."""
     named = (axis_of_field(field) for field in stated_fields(table))
     return [name for name in (*named, *COMMON_AXES) if name in table and _has_value(table[name])]
+
+
+def unused_axes(table: pd.DataFrame) -> list[str]:
+    """The optional axes that hold only their default, and so are not worth showing."""
+    return [
+        name
+        for name, default in _OPTIONAL.items()
+        if name in table and table[name].dropna().isin([default]).all()
+    ]
 
 
 def _has_value(column: pd.Series) -> bool:

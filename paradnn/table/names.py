@@ -4,7 +4,7 @@ from itertools import combinations, islice
 
 import pandas as pd
 
-from paradnn.spec.axes import COMMON_AXES
+from paradnn.spec.axes import ADDED_AXES, COMMON_AXES
 from paradnn.spec.columns import (
     ADDED,
     FIELD_SUFFIX,
@@ -18,7 +18,7 @@ from paradnn.spec.variant import Variant
 
 # How many sets of columns are tried, to tell a plug-in's axes from a user's own columns.
 MOST_SUBSETS = 1000
-_TYPES = TRAILING | {"ends_climb": "boolean"}
+_TYPES = TRAILING | {"ends_climb": "boolean", "accumulation": "Int64", "tensor_devices": "Int64"}
 
 
 def public_table(table: pd.DataFrame) -> pd.DataFrame:
@@ -93,10 +93,8 @@ def _with_added_columns(table: pd.DataFrame) -> pd.DataFrame:
     table = table.assign(
         **{n: pd.Series(None, table.index, _TYPES.get(n, object)) for n in missing}
     )
-    return table.assign(
-        quantization=table["quantization"].where(table["quantization"].notna(), "none"),
-        ends_climb=table["ends_climb"].isin([True]),
-    )
+    filled = {n: table[n].where(table[n].notna(), COMMON_AXES[n].default) for n in ADDED_AXES}
+    return table.assign(**filled, ends_climb=table["ends_climb"].isin([True]))
 
 
 def _separate(table: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -45,7 +45,7 @@ def scaling(table: pd.DataFrame) -> pd.DataFrame:
     single = single.iloc[
         np.lexsort((numbers(single["microbatches"]), single["parallelism"] != "data"))
     ]
-    free = ["devices", "parallelism", "microbatches"]
+    free = ["devices", "parallelism", "microbatches", "tensor_devices"]
     shared = several[several["parallelism"] != "pipeline"]
     per_device = shared.assign(
         _global=shared["batch_size"], batch_size=shared["batch_size"] // shared["devices"]

@@ -1,10 +1,12 @@
 """Results in the units of people who train and serve language models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
 from paradnn.comparison.sides import SIDES
+from paradnn.spec.families import FAMILIES
 from paradnn.spec.open_models import SHAPE_AXES, open_model_name
 from paradnn.table.axes import describe_row, geometric_mean, varying_axes
 from paradnn.text.wording import percent, times
@@ -20,16 +22,21 @@ LATENCIES = {
 def model_names(table: pd.DataFrame) -> pd.Series:
     """For each row of `llm`, the open model that has its shape, if one has."""
     names = pd.Series(None, index=table.index, dtype=object)
-    if set(SHAPE_AXES) <= set(table.columns):
-        shapes = table.loc[table["family"] == "llm", list(SHAPE_AXES)].dropna()
-        names[shapes.index] = [open_model_name(axes) for axes in shapes.to_dict("records")]
+    if FAMILIES["llm"].required <= set(table.columns):
+        rows = table[table["family"] == "llm"]
+        names[rows.index] = [_open_model(row) for row in rows.to_dict("records")]
     return names
+
+
+def _open_model(row: Mapping[str, Any]) -> str | None:
+    axes = {name: row[name] for name in FAMILIES["llm"].axes if pd.notna(row.get(name))}
+    is_llm = row["family"] == "llm" and FAMILIES["llm"].required <= axes.keys()
+    return open_model_name(axes) if is_llm else None
 
 
 def describe_model(row: pd.Series, among: pd.DataFrame, without: tuple[str, ...] = ()) -> str:
     """`llama-3-8b, length 512`: its name if it has one, and what else sets it apart."""
-    is_llm = row["family"] == "llm" and row.reindex(list(SHAPE_AXES)).notna().all()
-    name = open_model_name(row.to_dict()) if is_llm else None
+    name = _open_model(row.to_dict())
     axes = [a for a in varying_axes(among) if a not in without and not (name and a in SHAPE_AXES)]
     return ", ".join(filter(None, [name, describe_row(row, axes)]))
 

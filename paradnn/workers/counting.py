@@ -56,8 +56,8 @@ def counting(
         smallest, line = _line(sizes[0], worker) if len(sizes) > 2 else (0, None)
         counted = []
         for variant in sorted(sizes, key=lambda each: each.id in optional_ids):
-            batch, is_optional = variant["batch_size"], variant.id in optional_ids
-            if line and batch >= smallest:
+            batch, is_optional = variant.pass_batch_size, variant.id in optional_ids
+            if line and batch >= smallest and not why_no_model(variant):
                 counted.append(total_costs(variant, line(batch), Execution()))
             elif is_optional and counted and not any(costs.params for costs in counted):
                 counted.append(Costs())
@@ -74,11 +74,12 @@ def _line(model: Variant, worker: ProcessWorker) -> tuple[int, Callable[[int], F
     # Only a Flax family of the user's own could tell the two 16-bit types apart.
     if model["dtype"] == "float16" and not (model.plugin and model.plugin.framework.is_flax):
         model = model.having(dtype="bfloat16")
-    far = _traced(model.having(batch_size=FAR_BATCH, devices=1), worker)
+    model = model.having(devices=1, accumulation=1)
+    far = _traced(model.having(batch_size=FAR_BATCH), worker)
     # A model that states its own FLOPs has no count of its matmuls, and is asked each time.
     if far.forward and far.products:
         for batch in NEAR_BATCHES:
-            near = _traced(model.having(batch_size=batch, devices=1), worker).forward
+            near = _traced(model.having(batch_size=batch), worker).forward
             if near and (line := by_batch_size((batch, near), (FAR_BATCH, far.forward))):
                 return batch, line
     return 0, None

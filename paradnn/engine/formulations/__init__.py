@@ -17,7 +17,8 @@ from paradnn.engine.formulations.cpu_convolution import convolution
 from paradnn.engine.formulations.cpu_matvec import split_matvec
 from paradnn.engine.formulations.cpu_norm import batch_norm
 from paradnn.engine.formulations.cpu_pooling import average_pool, max_pool
-from paradnn.engine.formulations.decoding import experts_in_place, scattered_cache_write
+from paradnn.engine.formulations.decoding import scattered_cache_write
+from paradnn.engine.formulations.experts import batched_experts
 from paradnn.engine.formulations.options import options_for
 from paradnn.engine.formulations.pooling import pool_per_device
 from paradnn.engine.formulations.recurrence import recurrence
@@ -26,9 +27,9 @@ from paradnn.engine.formulations.rule import Formulation, ModuleRule, PrimitiveR
 from paradnn.engine.tracing.model import Model, Tree
 
 MODULE_RULES: dict[str, tuple[ModuleRule, ...]] = {
-    "cpu": (attention, batch_norm, recurrence, scattered_cache_write),
-    "gpu": (attention, experts_in_place, recurrence),
-    "tpu": (attention, experts_in_place, recurrence),
+    "cpu": (attention, batched_experts, batch_norm, recurrence, scattered_cache_write),
+    "gpu": (attention, batched_experts, recurrence),
+    "tpu": (attention, batched_experts, recurrence),
 }
 # By the name of the primitive.
 CPU_RULES: dict[str, PrimitiveRule] = {

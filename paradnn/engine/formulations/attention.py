@@ -12,13 +12,13 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from paradnn.costs.attention import (
-    BLOCK,
     CUDNN,
     IN_BLOCKS,
     KERNELS,
     LONG_SEQUENCE,
     PALLAS,
     PALLAS_TILE,
+    block_for,
     choose_attention,
 )
 from paradnn.costs.tuning import Tuned
@@ -36,7 +36,7 @@ def attention(
 ) -> Formulation | None:
     if not isinstance(module, Attention) or method != "__call__" or kwargs:
         return None
-    (query, key, _), device, causal = args, target.device, module.causal
+    (query, key, value), device, causal = args, target.device, module.causal
     lengths = query.shape[1], key.shape[1]
     kind = Tuned.LONG_ATTENTION if min(lengths) >= LONG_SEQUENCE else Tuned.SHORT_ATTENTION
     name = choose_attention(
@@ -44,52 +44,74 @@ def attention(
         compute_capability(device),
         query.dtype.name,
         lengths,
-        query.shape[-1],
+        (query.shape[-1], value.shape[-1]),
         {*target.without, *(KERNELS - {target.winner(kind)})},
     )
+    window, on_each_device = module.window, target.placement.on_each_device
     if name == CUDNN and target.is_absent:
-        return Formulation(name, partial(attend_in_blocks, causal, STAND_IN_BLOCK))
+        return Formulation(name, partial(attend_in_blocks, causal, STAND_IN_BLOCK, window=window))
     if name == CUDNN and any(length % 2 for length in lengths):
-        return Formulation(name, target.placement.on_each_device(partial(attend_padded, causal)))
+        return Formulation(name, on_each_device(partial(attend_padded, causal, window=window)))
     if name == CUDNN:
-        kernel = partial(jax.nn.dot_product_attention, is_causal=causal, implementation="cudnn")
-        return Formulation(name, kernel)
+        return Formulation(name, partial(_by_jax, causal, window, "cudnn"))
     if name == PALLAS:
-        return Formulation(name, target.placement.on_each_device(partial(attend_by_pallas, causal)))
+        return Formulation(name, on_each_device(partial(attend_by_pallas, causal, window=window)))
     if name == IN_BLOCKS:
-        return Formulation(name, partial(attend_in_blocks, causal, BLOCK))
+        return Formulation(
+            name, partial(attend_in_blocks, causal, block_for(window), window=window)
+        )
     return None
 
 
+def _by_jax(causal: bool, window: int, kernel: Any, *arrays: Any, **lengths: Any) -> jax.Array:
+    reach = (window - 1, 0) if window else None
+    return jax.nn.dot_product_attention(
+        *arrays, is_causal=causal, local_window_size=reach, implementation=kernel, **lengths
+    )
+
+
 def attend_padded(
-    causal: bool, query: jax.Array, key: jax.Array, value: jax.Array, kernel: Any = "cudnn"
+    causal: bool,
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    kernel: Any = "cudnn",
+    window: int = 0,
 ) -> jax.Array:
     """JAX trains with cuDNN's kernel only at even lengths, and a ViT has 197 positions."""
     queries, keys, values = (
         jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in (query, key, value)
     )
-    attended = jax.nn.dot_product_attention(
+    attended = _by_jax(
+        causal,
+        window,
+        kernel,
         queries,
         keys,
         values,
-        is_causal=causal,
         query_seq_lengths=jnp.full(len(query), query.shape[1], jnp.int32),
         key_value_seq_lengths=jnp.full(len(key), key.shape[1], jnp.int32),
-        implementation=kernel,
     )
     return attended[:, : query.shape[1]]
 
 
 def attend_by_pallas(
-    causal: bool, query: jax.Array, key: jax.Array, value: jax.Array, interpret: bool = False
+    causal: bool,
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    interpret: bool = False,
+    window: int = 0,
 ) -> jax.Array:
     """JAX's splash attention for TPUs. With `interpret` it runs on any device."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     _, queries, heads, head_dim = query.shape
     lengths = queries, key.shape[1]
-    mask = splash.CausalMask(lengths) if causal else splash.FullMask(lengths)
-    rows, columns = (math.gcd(length, BLOCK) for length in lengths)
+    mask: Any = splash.CausalMask(lengths) if causal else splash.FullMask(lengths)
+    if window:
+        mask = splash.LocalMask(lengths, (window - 1, 0), offset=0)
+    rows, columns = (math.gcd(length, block_for(window)) for length in lengths)
     blocks = splash.BlockSizes(
         block_q=rows,
         block_q_dq=rows,
@@ -102,6 +124,8 @@ def attend_by_pallas(
         splash.MultiHeadMask([mask] * heads), block_sizes=blocks, interpret=interpret
     )
     # The matrix unit would pad a narrow head anyway, and older kernels refuse one.
-    padding = [(0, 0)] * 3 + [(0, -head_dim % PALLAS_TILE)]
-    by_head = (jnp.pad(x, padding).swapaxes(1, 2) for x in (query * head_dim**-0.5, key, value))
-    return jax.vmap(kernel)(*by_head).swapaxes(1, 2)[..., :head_dim]
+    by_head = (
+        jnp.pad(x, [(0, 0)] * 3 + [(0, -x.shape[-1] % PALLAS_TILE)]).swapaxes(1, 2)
+        for x in (query * head_dim**-0.5, key, value)
+    )
+    return jax.vmap(kernel)(*by_head).swapaxes(1, 2)[..., : value.shape[-1]]

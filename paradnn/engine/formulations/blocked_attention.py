@@ -20,16 +20,21 @@ class _Grid(NamedTuple):
     block: int
     # Without the padding of the last block.
     keys: int
+    # How many positions a query sees under a causal mask.
+    window: int
 
     def pairs(self, query: jax.Array, key: jax.Array) -> Any:
         rows, columns = np.indices((len(query), len(key))).reshape(2, -1)
-        is_needed = columns <= rows if self.causal else np.full(len(rows), True)
+        # The distance from a block's last key to another's first query.
+        nearest = (rows - columns - 1) * self.block + 1
+        is_needed = (columns <= rows) & (nearest < self.window) | (not self.causal)
         return rows[is_needed], columns[is_needed]
 
     def scores(self, query: jax.Array, key: jax.Array, row: Any, column: Any) -> jax.Array:
         scores = _multiply("bkgqd,bksd->bkgqs", query[row], key[column])
         queries, keys = (start * self.block + jnp.arange(self.block) for start in (row, column))
-        is_visible = keys <= queries[:, None] if self.causal else keys < self.keys
+        age = queries[:, None] - keys
+        is_visible = (age >= 0) & (age < self.window) if self.causal else keys < self.keys
         return jnp.where(is_visible, scores, _MASKED)
 
 
@@ -39,7 +44,7 @@ def _multiply(formula: str, left: jax.Array, right: jax.Array) -> jax.Array:
 
 
 def attend_in_blocks(
-    causal: bool, block: int, query: jax.Array, key: jax.Array, value: jax.Array
+    causal: bool, block: int, query: jax.Array, key: jax.Array, value: jax.Array, window: int = 0
 ) -> jax.Array:
     """Arrays are (batch, length, heads, head_dim), and the keys and values may have fewer heads."""
     batch, queries, heads, head_dim = query.shape
@@ -52,8 +57,9 @@ def attend_in_blocks(
         return jnp.moveaxis(x.reshape(batch, -1, block, *x.shape[2:]), (1, 2), (0, -2))
 
     grouped = (query * head_dim**-0.5).reshape(batch, queries, kv_heads, -1, head_dim)
-    attended = _attend(_Grid(causal, block, keys), *map(in_blocks, (grouped, key, value)))
-    return jnp.moveaxis(attended, (0, -2), (1, 2)).reshape(batch, -1, heads, head_dim)[:, :queries]
+    grid = _Grid(causal, block, keys, window or queries + block)
+    attended = jnp.moveaxis(_attend(grid, *map(in_blocks, (grouped, key, value))), (0, -2), (1, 2))
+    return attended.reshape(batch, -1, heads, value.shape[-1])[:, :queries]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -75,7 +81,7 @@ def _forward(
         updates = zip(running, (new_largest, total, attended), strict=True)
         return tuple(jax.lax.dynamic_update_index_in_dim(*each, row, 0) for each in updates), None
 
-    attended = jnp.zeros(query.shape, jnp.float32)
+    attended = jnp.zeros((*query.shape[:-1], value.shape[-1]), jnp.float32)
     total = attended[..., :1]
     start = total + _MASKED, total, attended
     largest, total, attended = jax.lax.scan(visit, start, grid.pairs(query, key))[0]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 
 from paradnn.engine.formulations.rule import Target
-from paradnn.engine.step.quantization import Quantized
+from paradnn.engine.step.narrow_weights import Quantized
 from paradnn.engine.tracing.model import Model, Tree
 from paradnn.number_formats import matmul_format
 

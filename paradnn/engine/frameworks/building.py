@@ -1,6 +1,8 @@
 """A variant's model, from the adapter of its framework."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +10,8 @@ import jax.numpy as jnp
 
 from paradnn.engine.frameworks import flax_modules, keras_models
 from paradnn.engine.frameworks.pytorch import adapter as pytorch
-from paradnn.engine.tracing.model import Model, Tree
+from paradnn.engine.tracing.model import Model, Tree, leaf_names
+from paradnn.families.llm.parts import ADAPTER
 from paradnn.number_formats import number_format
 from paradnn.protocol import Failure
 from paradnn.spec.plugin import Framework
@@ -26,10 +29,14 @@ ADAPTERS = {
 
 
 def build_model(variant: Variant, module_class: Any = None) -> Model:
-    """`module_class` stands in for the variant's family, and is written like a built-in one."""
+    """With `accumulation`, its batch is that of one pass.
+
+    `module_class` stands in for the variant's family, and is written like a built-in one.
+    """
     if reason := why_no_model(variant):
         raise Failure(Cause.INVALID, reason)
     plugin = variant.plugin
+    variant = variant.having(batch_size=variant.pass_batch_size, accumulation=1)
     adapt = ADAPTERS[plugin.framework if plugin else Framework.LINEN]
     model = flax_modules.adapt(variant, module_class) if module_class else adapt(variant)
     _check_shapes(variant, model)
@@ -37,6 +44,8 @@ def build_model(variant: Variant, module_class: Any = None) -> Model:
     if not model.training and dtype != jnp.float32:
         # Inference holds its weights in its dtype, as a server does.
         model = model.with_params(lambda each: _narrowed(each, dtype), master_params=model.params)
+    if variant.has_adapters:
+        model = _with_frozen_weights(model, dtype)
     is_changed = model.master_params is not None or variant["mode"] == "decode"
     if plugin and plugin.framework.is_flax and is_changed:
         model = replace(model, outputs=_outputs_of_step(model, dtype))
@@ -45,6 +54,25 @@ def build_model(variant: Variant, module_class: Any = None) -> Model:
 
 def _narrowed(params: Tree, dtype: Any) -> Tree:
     return jax.tree.map(lambda x: x.astype(dtype) if x.dtype == jnp.float32 else x, params)
+
+
+def _with_frozen_weights(model: Model, dtype: Any) -> Model:
+    """LoRA trains the adapters. The other parameters need no float32 copy, and get no gradient."""
+    is_frozen = [ADAPTER not in name for name in leaf_names(model.params)]
+
+    def on_frozen(function: Callable[[Tree], Tree], params: Tree) -> Tree:
+        leaves, layout = jax.tree.flatten(params)
+        pairs = zip(leaves, is_frozen, strict=True)
+        return jax.tree.unflatten(layout, [function(x) if frozen else x for x, frozen in pairs])
+
+    def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        return model.apply(on_frozen(jax.lax.stop_gradient, params), state, inputs)
+
+    return model.with_params(
+        partial(on_frozen, partial(_narrowed, dtype=dtype)),
+        apply=apply,
+        frozen=frozenset(place for place, frozen in enumerate(is_frozen) if frozen),
+    )
 
 
 def _outputs_of_step(model: Model, dtype: Any) -> Tree:

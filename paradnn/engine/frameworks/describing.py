@@ -11,7 +11,7 @@ from typing import Any
 from paradnn.engine.failures import missing_extra, user_frame
 from paradnn.engine.frameworks.loading import load_source
 from paradnn.protocol import Failure
-from paradnn.spec.axes import Axis
+from paradnn.spec.axes import LARGEST_VALUE, Axis
 from paradnn.spec.columns import axis_of_field
 from paradnn.spec.plugin import KERAS_APPLICATIONS, Framework, Plugin, Source
 from paradnn.store.records import Cause
@@ -108,7 +108,7 @@ def _axis(family: str, name: str, hint: Any, default: Any) -> Axis | None:
         choices = typing.get_args(hint)
         others = dict.fromkeys(type(choice) for choice in choices if not isinstance(choice, str))
         words = tuple(choice for choice in choices if isinstance(choice, str))
-        return Axis(tuple(others), words, default, positive=False)
+        return Axis(tuple(others), words, default, least=-LARGEST_VALUE)
     union = typing.get_origin(hint) in (typing.Union, types.UnionType)
     named = typing.get_args(hint) if union else (hint,)
     kinds = tuple(kind for kind in _SCALARS if kind in named or kind.__name__ in named)
@@ -122,4 +122,4 @@ def _axis(family: str, name: str, hint: Any, default: Any) -> Axis | None:
         )
     if kinds == (float,) and default is not None:
         default = float(default)
-    return Axis(kinds, (), default, positive=False)
+    return Axis(kinds, (), default, least=-LARGEST_VALUE)

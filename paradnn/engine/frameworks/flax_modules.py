@@ -30,10 +30,11 @@ def adapt(variant: Variant, module_class: Any = None) -> Model:
     dtype, arguments = jnp.dtype(number_format(variant["dtype"]).name), arguments_of(variant)
     if plugin is None or plugin.takes_dtype:
         arguments["dtype"] = dtype
-    if plugin is None and hasattr(family, "replicas"):
-        arguments["replicas"] = variant.replicas
     if plugin and plugin.framework == Framework.NNX:
         adapter: _Linen | _Nnx = _Nnx(family, arguments, mode)
+    elif plugin is None and hasattr(family, "of"):
+        # Its shapes depend on more than its own axes.
+        adapter = _Linen(family.of(variant, dtype), mode, random=False)
     else:
         adapter = _Linen(family(**arguments), mode, random=plugin is not None)
     module, built_in = adapter.module, variant.built_in

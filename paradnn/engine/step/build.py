@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,7 +79,8 @@ def build_step(
 
     # A pipeline recomputes stage by stage itself.
     remat = variant["remat"] and model.training and variant["parallelism"] != "pipeline"
-    model = dataclasses.replace(model, apply=recomputed(apply) if remat else apply)
+    run = recomputed(apply, variant.recomputes_layers) if remat else apply
+    model = dataclasses.replace(model, apply=run)
     step = _training(placement, model, learning_rate) if model.training else _inference(model)
     carried, fixed = (
         placement.place(shapes, model.training) for shapes in (step.carried, step.fixed)
@@ -109,41 +110,65 @@ def _cached_inference(model: Model) -> Step:
     return Step(advance, carried, {"params": model.params, "inputs": model.inputs}, model)
 
 
+class _Pass(NamedTuple):
+    """What the forward and backward pass over some examples give."""
+
+    grads: Tree
+    state: Tree
+    loss: jax.Array
+    # By table: the ids of the rows that were read, and their gradients.
+    rows: dict[str, tuple[jax.Array, jax.Array]]
+
+
 def _training(placement: Placement, model: Model, learning_rate: float) -> Step:
-    variant, labels = placement.variant, model.labels
+    """With `accumulation`, the batch's arrays have a leading dimension of passes."""
+    variant, labels, passes = placement.variant, model.labels, placement.variant.passes
     optimizer = OPTIMIZERS[variant["optimizer"]](learning_rate)
     scale = 1.0
     if number_format(variant["dtype"]).needs_loss_scaling:
         scale = max(math.prod(labels.shape) / SCALED_LABELS, 1.0)
 
-    def scaled_loss(learned: Tree, rows: Tree, carried: Tree, fixed: Tree) -> tuple[Any, Tree]:
-        given = carried["state"] | {"rows": rows} if rows else carried["state"]
-        outputs, state = model.apply(_merged(learned, carried["params"]), given, fixed["inputs"])
+    def scaled_loss(learned: Tree, rows: Tree, params: Tree, state: Tree, batch: Tree) -> Any:
+        given = state | {"rows": rows} if rows else state
+        outputs, changed = model.apply(_merged(learned, params), given, batch["inputs"])
         with jax.named_scope("loss"):
             if model.loss:
-                loss = model.loss(outputs, fixed["inputs"], fixed["labels"])
+                loss = model.loss(outputs, batch["inputs"], batch["labels"])
             else:
-                loss = cross_entropy(outputs, fixed["labels"])
-            return loss * scale, (loss, carried["state"] if rows else state)
+                loss = cross_entropy(outputs, batch["labels"])
+            return loss * scale, (loss, state if rows else changed)
+
+    def one_pass(params: Tree, state: Tree, batch: Tree) -> _Pass:
+        touched = model.touched_rows(batch["inputs"]) if model.touched_rows else {}
+        rows = {name: params[name][ids] for name, ids in touched.items()}
+        gradient = jax.grad(scaled_loss, argnums=(0, 1), has_aux=True)
+        learned = _optimized(model, params)
+        (grads, row_grads), (loss, state) = gradient(learned, rows, params, state, batch)
+        return _Pass(grads, state, loss, {name: (touched[name], row_grads[name]) for name in rows})
+
+    def all_passes(params: Tree, state: Tree, batches: Tree) -> _Pass:
+        def add(sums: Tree, batch: Tree) -> tuple[Tree, Tree]:
+            own = one_pass(params, sums[1], batch)
+            grads = placement.like_weights(jax.tree.map(jnp.add, sums[0], own.grads))
+            return (grads, own.state), (own.loss, own.rows)
+
+        zeros = jax.tree.map(jnp.zeros_like, _optimized(model, params))
+        (grads, state), (losses, rows) = jax.lax.scan(add, (zeros, state), batches)
+        return _Pass(grads, state, losses.mean(), rows)
 
     def advance(carried: Tree, fixed: Tree) -> Tree:
         params = carried["params"]
-        touched = model.touched_rows(fixed["inputs"]) if model.touched_rows else {}
-        rows = {name: params[name][ids] for name, ids in touched.items()}
-        learned = _optimized(model, params)
-        gradient = jax.grad(scaled_loss, argnums=(0, 1), has_aux=True)
-        grads, (loss, state) = gradient(learned, rows, carried, fixed)
+        found = (all_passes if passes > 1 else one_pass)(params, carried["state"], fixed)
         with jax.named_scope("optimizer"):
-            if scale != 1.0:
-                grads = jax.tree.map(lambda grad: grad * (1 / scale), grads)
-            learned, slots = optimise(optimizer, learned, carried["slots"], grads[0])
+            grads, mean = found.grads, 1 / (scale * passes)
+            if mean != 1.0:
+                grads = jax.tree.map(lambda grad: grad * mean, grads)
+            learned, slots = optimise(optimizer, _optimized(model, params), carried["slots"], grads)
             params = _merged(learned, params)
             # Plain SGD, as in DLRM. Devices exchange the rows' gradients, and never a whole table.
-            for name, (ids, grad) in placement.whole(
-                {n: (touched[n], grads[1][n]) for n in rows}
-            ).items():
-                params[name] = params[name].at[ids].add(-learning_rate * grad)
-        return {"params": params, "state": state, "slots": slots, "result": loss}
+            for name, (ids, grad) in placement.whole(found.rows).items():
+                params[name] = params[name].at[ids].add(-learning_rate * mean * grad)
+        return {"params": params, "state": found.state, "slots": slots, "result": found.loss}
 
     carried = {
         "params": model.params,
@@ -151,7 +176,10 @@ def _training(placement: Placement, model: Model, learning_rate: float) -> Step:
         "slots": jax.eval_shape(optimizer.init, _optimized(model, model.params)),
         "result": jax.ShapeDtypeStruct((), jnp.float32),
     }
-    return Step(advance, carried, {"inputs": model.inputs, "labels": labels}, model)
+    batch = {"inputs": model.inputs, "labels": labels}
+    if passes > 1:
+        batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((passes, *x.shape), x.dtype), batch)
+    return Step(advance, carried, batch, model)
 
 
 def _optimized(model: Model, params: Tree) -> Tree:

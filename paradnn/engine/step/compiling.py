@@ -13,6 +13,7 @@ from paradnn.costs.step import Execution
 from paradnn.costs.tuning import SPLIT_MATVEC, main_kind
 from paradnn.engine.compat import Options, lacks_triton, supported
 from paradnn.engine.formulations import compiler_options, reformulate
+from paradnn.engine.formulations.chunked_loss import with_chunked_loss
 from paradnn.engine.formulations.gpu_weights import with_transposed_weights
 from paradnn.engine.formulations.rule import Target
 from paradnn.engine.frameworks.building import build_model
@@ -92,9 +93,12 @@ def trace_model(
         # Quantization would not find a dense layer's matmul in that form.
         target = target._replace(without=(*target.without, SPLIT_MATVEC))
     if job.formulations:
-        model = reformulate(model, target, used)
+        model = reformulate(with_chunked_loss(model, target, used), target, used)
     if count and is_quantized:
-        model = quantized(model, variant["quantization"], count.dense_weights)
+        weights = count.dense_weights
+        if model.training:
+            weights = {place: weights[place] for place in model.frozen.intersection(weights)}
+        model = quantized(model, variant["quantization"], weights)
     if job.formulations:
         model = with_transposed_weights(model, target, used)
     step, costs = build_step(model, target.placement, learning_rate), counted(used).costs

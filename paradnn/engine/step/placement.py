@@ -7,19 +7,21 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from paradnn.engine.frameworks.building import build_model
-from paradnn.engine.tracing.model import Model, Tree
+from paradnn.engine.tracing.model import Model, Tree, leaf_names
+from paradnn.families.llm.feed_forward import EXPERTS
 from paradnn.number_formats import number_format
 from paradnn.protocol import Failure
-from paradnn.spec.families import FAMILIES
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause
 
-AXIS = "devices"
+# The axes of a mesh. The devices along the second split each layer.
+AXIS, TENSOR_AXIS = "devices", "tensor"
 # In a pipeline, the parameters under this key have a leading dimension of stages.
 STAGES = "stages"
 
@@ -37,13 +39,16 @@ def pick_devices(count: int) -> list[Any]:
     ]
 
 
-def mesh_of(devices: Sequence[Any]) -> Mesh:
-    """In the order of a ring, where JAX knows one: that of a TPU's ids is not its links'."""
+def mesh_of(devices: Sequence[Any], tensor_devices: int = 1) -> Mesh:
+    """In the order of a ring, where JAX knows one: that of a TPU's ids is not its links'.
+
+    Neighbours split a layer, since they send each other the most.
+    """
     ring = np.array(devices)
     # JAX refuses, in several ways, some devices that are no whole block of a TPU's grid.
     with suppress(AssertionError, NotImplementedError, ValueError):
         ring = mesh_utils.create_device_mesh((len(devices),), devices)
-    return Mesh(ring, (AXIS,))
+    return Mesh(ring.reshape(-1, tensor_devices), (AXIS, TENSOR_AXIS))
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,13 @@ class Placement:
 
     @cached_property
     def mesh(self) -> Mesh:
-        return mesh_of(self.devices)
+        return mesh_of(self.devices, self.variant.tensor_devices)
 
-    def split(self, dimension: int | None) -> Any:
-        """Divided along one dimension, or with None, whole on every device."""
-        spec = () if dimension is None or len(self.devices) == 1 else (*[None] * dimension, AXIS)
+    def split(self, dimension: int | None, tensor_dimension: int | None = None) -> Any:
+        """Divided along a dimension for each axis of the mesh. None leaves it whole along that."""
+        along = {dimension: AXIS, tensor_dimension: TENSOR_AXIS}
+        axes = {n: axis for n, axis in along.items() if n is not None and self.mesh.shape[axis] > 1}
+        spec = (axes.get(n) for n in range(max(axes, default=-1) + 1))
         return NamedSharding(self.mesh, PartitionSpec(*spec))
 
     @cached_property
@@ -65,81 +72,92 @@ class Placement:
         """The model at twice the batch size. An array's batch dimension is the one that doubles."""
         return build_model(self.variant.having(batch_size=2 * self.variant["batch_size"]))
 
-    def _weight_dimension(self, path: Any, shape: tuple[int, ...]) -> int | None:
-        if self.variant["parallelism"] == "pipeline":
-            return 0 if any(getattr(key, "key", None) == STAGES for key in path) else None
-        if self.variant["parallelism"] == "data":
-            return None
-        if self.variant["parallelism"] == "tensor":
-            return self._tensor_dimension(path, shape)
-        divisible = [n for n, size in enumerate(shape) if size % len(self.devices) == 0]
-        return max(divisible, key=lambda n: shape[n], default=None)
+    def _of_weight(self, name: str, shape: tuple[int, ...]) -> Any:
+        parallelism, names, dimension = self.variant["parallelism"], name.split("/"), None
+        across = self._tensor_dimension(name, shape)
+        is_stage = parallelism == "pipeline" and STAGES in names
+        if is_stage or (parallelism == "expert" and EXPERTS in names and len(shape) == 3):
+            dimension = 0
+        elif parallelism == "fsdp":
+            free = [n for n, size in enumerate(shape) if size % self.mesh.shape[AXIS] == 0]
+            dimension = max((n for n in free if n != across), key=shape.__getitem__, default=None)
+        return self.split(dimension, across)
 
-    def _tensor_dimension(self, path: Any, shape: tuple[int, ...]) -> int | None:
-        """By the outermost name in the path that the family lists."""
-        splits = FAMILIES[self.variant.family].tensor_splits
-        names = [str(getattr(key, "key", None) or getattr(key, "name", None)) for key in path]
-        dimension = next((splits[name] for name in names if name in splits), None)
-        if dimension is None or len(shape) < 2:
+    def _tensor_dimension(self, name: str, shape: tuple[int, ...]) -> int | None:
+        """By the outermost part of its name that the family lists."""
+        family, devices = self.variant.built_in, self.variant.tensor_devices
+        if not family or devices == 1 or len(shape) < 2:
             return None
+        splits = family.tensor_splits
+        if any(dimension is None and part in name for part, dimension in splits.items()):
+            return None
+        dimension = next((splits[part] for part in name.split("/") if part in splits), None)
         order = list(range(len(shape)))
-        if "transposed" in names:
+        if name.endswith("/transposed"):
             order[-2:] = reversed(order[-2:])
-        return None if shape[order[dimension]] % len(self.devices) else order[dimension]
+        return None if dimension is None or shape[order[dimension]] % devices else order[dimension]
 
     def place(self, shapes: dict[str, Tree], training: bool) -> dict[str, Tree]:
         """A step's trees of shapes, each shape with its sharding."""
 
-        def sharded(leaf: Any, dimension: int | None = None) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self.split(dimension))
+        def of_batch(name: str, leaf: Any, doubled: Any) -> Any:
+            # The dimension of the passes comes before the model's own.
+            first = leaf.ndim - doubled.ndim
+            sizes = enumerate(zip(leaf.shape[first:], doubled.shape, strict=True), first)
+            dimension = next((n for n, (size, new) in sizes if new == 2 * size), None)
+            return self.split(dimension, self._tensor_dimension(name, leaf.shape))
 
-        def as_weight(path: Any, leaf: Any) -> jax.ShapeDtypeStruct:
-            return sharded(leaf, self._weight_dimension(path, leaf.shape))
-
-        def by_batch(leaf: Any, doubled: Any) -> jax.ShapeDtypeStruct:
-            sizes = enumerate(zip(leaf.shape, doubled.shape, strict=True))
-            return sharded(leaf, next((n for n, (size, new) in sizes if new == 2 * size), None))
-
-        def placed(name: str, tree: Tree) -> Tree:
-            is_tensor = self.variant["parallelism"] == "tensor"
-            if len(self.devices) == 1 or (training and name in ("state", "result")):
-                return jax.tree.map(sharded, tree)
-            if name in ("params", "slots") or is_tensor:
-                return jax.tree_util.tree_map_with_path(as_weight, tree)
+        def shardings(part: str, tree: Tree) -> Tree:
+            is_whole = part == "state" or (training and part == "result")
+            if len(self.devices) > 1 and part in ("params", "slots"):
+                return _map_by_name(lambda name, leaf: self._of_weight(name, leaf.shape), tree)
+            if len(self.devices) == 1 or (is_whole and not self._doubled.writes_cache):
+                return jax.tree.map(lambda _: self.split(None), tree)
             model = self._doubled
-            if name == "state" and not model.writes_cache:
-                return jax.tree.map(sharded, tree)
             doubled = {"inputs": model.inputs, "labels": model.labels, "result": model.outputs}
-            return jax.tree.map(by_batch, tree, (doubled | {"state": model.state})[name])
+            return _map_by_name(of_batch, tree, (doubled | {"state": model.state})[part])
 
-        return {name: placed(name, tree) for name, tree in shapes.items()}
+        def sharded(leaf: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+
+        return {n: jax.tree.map(sharded, tree, shardings(n, tree)) for n, tree in shapes.items()}
 
     def on_each_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """For what the compiler cannot split: each device gets its own examples, or its heads."""
-        parallelism = self.variant["parallelism"]
+        """For what the compiler cannot split: each device gets its own examples, and its heads."""
         # A pipeline's stage already runs on one device.
-        if len(self.devices) == 1 or parallelism == "pipeline":
+        if len(self.devices) == 1 or self.variant["parallelism"] == "pipeline":
             return function
-        spec = self.split(2 if parallelism == "tensor" else 0).spec
+        spec = self.split(0, 2).spec
         return jax.shard_map(
             function, mesh=self.mesh, in_specs=spec, out_specs=spec, check_vma=False
         )
+
+    def exchanged(self, rows: jax.Array, before: int, after: int) -> jax.Array:
+        """Where the experts are spread, the all-to-all that changes which dimension is split."""
+        if self.variant["parallelism"] != "expert" or len(self.devices) == 1:
+            return rows
+        for dimension in (before, after):
+            rows = jax.lax.with_sharding_constraint(rows, self.split(dimension))
+        return rows
 
     def gathered(self, params: Tree) -> Tree:
         """Whole weights for the matmuls. Left alone, XLA might split the activations instead."""
         if self.variant["parallelism"] != "fsdp" or len(self.devices) == 1:
             return params
-        return jax.tree_util.tree_map_with_path(self._gathered, params)
+        return _map_by_name(self._gathered, params)
 
-    def _gathered(self, path: Any, weight: jax.Array) -> Any:
+    def _gathered(self, name: str, weight: jax.Array) -> Any:
         """It travels in the step's dtype, and each device gets only its part of the gradient."""
-        if self.variant["mode"] != "train" or weight.dtype.kind in "iub":
-            return self.whole(weight)
-        own = self.split(self._weight_dimension(path, weight.shape))
+        own = self._of_weight(name, weight.shape)
+        used = self.split(None, self._tensor_dimension(name, weight.shape))
+        is_float = weight.ndim and jnp.issubdtype(weight.dtype, jnp.floating)
+        if self.variant["mode"] != "train" or not is_float:
+            return jax.lax.with_sharding_constraint(weight, used)
 
         @jax.custom_vjp
         def gather(part: jax.Array) -> Any:
-            return self.whole(jax.lax.with_sharding_constraint(part, own))
+            part = jax.lax.with_sharding_constraint(part, own)
+            return jax.lax.with_sharding_constraint(part, used)
 
         gather.defvjp(
             lambda part: (gather(part), None),
@@ -149,8 +167,22 @@ class Placement:
         sent = weight.astype(number_format(self.variant["dtype"]).name) if is_master else weight
         return gather(sent).astype(weight.dtype)
 
+    def like_weights(self, grads: Tree) -> Tree:
+        """Each split as its weight is. Inside a loop the compiler would be free to choose."""
+        if len(self.devices) == 1:
+            return grads
+        shardings = _map_by_name(lambda name, grad: self._of_weight(name, grad.shape), grads)
+        return jax.lax.with_sharding_constraint(grads, shardings)
+
     def whole(self, tree: Tree) -> Tree:
         """Its arrays in full on every device."""
         if len(self.devices) == 1:
             return tree
         return jax.lax.with_sharding_constraint(tree, self.split(None))
+
+
+def _map_by_name(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """`function` takes a leaf's name, the leaf, and the same leaf of each other tree."""
+    leaves = map(jax.tree.leaves, (tree, *others))
+    found = map(function, leaf_names(tree), *leaves)
+    return jax.tree.unflatten(jax.tree.structure(tree), found)

@@ -1,88 +1,71 @@
-"""Eight-bit dense layers for any model, by running its jaxpr with other matmuls.
+"""Narrow dense layers for any model, by running its jaxpr with other matmuls.
 
-A weight has one scale, so any view of it is the same view of its 8-bit values. Activations are
-scaled as they come: by row for int8, and as a whole for fp8, which is what cuBLAS takes.
+An 8-bit weight has one scale, so any view of it is the same view of its 8-bit values.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 
+from paradnn.engine.step.narrow_matmuls import multiply
+from paradnn.engine.step.narrow_weights import Quantized, distribution_of, quantize_weight
 from paradnn.engine.tracing.dependencies import WEIGHT_VIEWS
 from paradnn.engine.tracing.graph import has_matmul
 from paradnn.engine.tracing.jaxprs import bodies_of, jaxpr_of, scan_layout, variables
 from paradnn.engine.tracing.model import Model, Tree
-from paradnn.families.initialisers import Normal
 from paradnn.number_formats import QUANTIZATIONS
 from paradnn.protocol import Failure
 from paradnn.store.records import Cause
 
-# Each format's dtype, and its largest value.
-STORAGE = {"int8": (jnp.int8, 127.0), "fp8": (jnp.float8_e4m3fn, 448.0)}
-# No value that the engine draws for a weight lies further from 0 than this many deviations.
-LARGEST_DEVIATIONS = 5.5
 
+def quantized(model: Model, quantization: str, dense_weights: Mapping[int, int]) -> Model:
+    """`dense_weights` has the places, among the leaves, of the parameters to narrow.
 
-class Quantized(NamedTuple):
-    """It stands for `values * scale`."""
-
-    values: Any
-    scale: Any
-
-
-def quantize(x: jax.Array, format: str, axes: Sequence[int] | None = None) -> Quantized:
-    """With `axes`, the scale is shared along those alone, and lacks them."""
-    dtype, largest = STORAGE[format]
-    x = x.astype(jnp.float32)
-    scale = jnp.maximum(jnp.abs(x).max(axes, keepdims=True), 1e-30) / largest
-    values = jnp.round(x / scale) if format == "int8" else jnp.clip(x / scale, -largest, largest)
-    return Quantized(values.astype(dtype), scale.squeeze(axes and tuple(axes)))
-
-
-def quantized(model: Model, quantization: str, dense_weights: Collection[int]) -> Model:
-    """`dense_weights` are the places of the parameters to narrow, among the leaves."""
-    storage, matmul = QUANTIZATIONS[quantization]
+    With each is the dimension that its matmul sums over.
+    """
+    scheme = QUANTIZATIONS[quantization]
     layout: Any = jax.tree.structure(model.params)
 
-    def replaced(function: Any, tree: Tree) -> Tree:
-        leaves = enumerate(jax.tree.leaves(tree))
-        return layout.unflatten([function(x) if n in dense_weights else x for n, x in leaves])
+    def replaced(function: Any, leaves: Sequence[Any]) -> Tree:
+        return layout.unflatten(
+            function(x, dense_weights[n]) if n in dense_weights else x for n, x in enumerate(leaves)
+        )
 
     def narrowed(params: Tree) -> Tree:
-        return replaced(lambda weight: quantize(weight, storage), params)
-
-    def drawn(normal: Normal) -> Quantized:
-        deviation = STORAGE[storage][1] / LARGEST_DEVIATIONS
-        return Quantized(Normal(deviation**2), Normal(0, mean=normal.variance**0.5 / deviation))
+        return replaced(partial(quantize_weight, scheme), jax.tree.leaves(params))
 
     def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         closed, shapes = jax.make_jaxpr(model.apply, return_shape=True)(model.params, state, inputs)
         arguments = [*layout.flatten_up_to(params), *jax.tree.leaves((state, inputs))]
-        results = _Interpreter(matmul).run(closed, arguments)
+        results = _Interpreter(scheme.matmul, model.training).run(closed, arguments)
         outputs, state = jax.tree.unflatten(jax.tree.structure(shapes), results)
         return outputs, state
 
-    distributions = model.distributions and replaced(drawn, model.distributions)
-    return model.with_params(narrowed, apply=apply, distributions=distributions)
+    distributions = model.distributions and replaced(
+        lambda normal, _: distribution_of(scheme, normal), jax.tree.leaves(model.distributions)
+    )
+    is_frozen = [place in model.frozen for place in range(layout.num_leaves)]
+    is_frozen = jax.tree.leaves(replaced(lambda *_: Quantized(True, True), is_frozen))
+    frozen = frozenset(place for place, each in enumerate(is_frozen) if each)
+    return model.with_params(narrowed, apply=apply, distributions=distributions, frozen=frozen)
 
 
 def _plain(value: Any, variable: Any) -> Any:
     """`value` as the array that `variable` would have held."""
-    if not isinstance(value, Quantized):
-        return value
-    return (value.values.astype(jnp.float32) * value.scale).astype(variable.aval.dtype)
+    return value.widened(variable.aval.dtype) if isinstance(value, Quantized) else value
 
 
 class _Interpreter:
     """`matmul` is the format to multiply in, or None for the activations' own."""
 
-    def __init__(self, matmul: str | None) -> None:
-        self._format = matmul
+    def __init__(self, matmul: str | None, training: bool) -> None:
+        self._format, self._training = matmul, training
 
     def run(self, closed: Any, arguments: Sequence[Any], keep_narrow: bool = False) -> list[Any]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -103,12 +86,14 @@ class _Interpreter:
         name, bodies = equation.primitive.name, bodies_of(equation)
         if not any(isinstance(operand, Quantized) for operand in operands):
             return _evaluate(equation, operands)
-        if name == "convert_element_type":
+        if name in ("convert_element_type", "stop_gradient"):
             return operands
-        if name in WEIGHT_VIEWS:
+        if name in WEIGHT_VIEWS and not operands[0].has_groups:
             values, scale = operands[0]
             return [Quantized(part, scale) for part in _evaluate(equation, [values, *operands[1:]])]
-        if name == "dot_general":
+        if name == "transpose":
+            return [Quantized(*(_evaluate(equation, [part])[0] for part in operands[0]))]
+        if name == "dot_general" or name.startswith("ragged_dot"):
             return [self._matmul(equation, operands)]
         body = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
         if name == "scan":
@@ -121,31 +106,12 @@ class _Interpreter:
 
     def _matmul(self, equation: Any, operands: list[Any]) -> jax.Array:
         side = int(isinstance(operands[1], Quantized))
-        weight, x = operands[side], _plain(operands[1 - side], equation.invars[1 - side])
-        dimensions, dtype = equation.params["dimension_numbers"], equation.outvars[0].aval.dtype
-
-        def multiply(x: jax.Array, values: jax.Array, sums: Any) -> jax.Array:
-            pair = (x, values) if side else (values, x)
-            return lax.dot_general(*pair, dimensions, preferred_element_type=sums)
-
-        if self._format is None:
-            result = multiply(x, weight.values.astype(x.dtype), jnp.float32) * weight.scale
-        elif self._format == "fp8":
-            values, scale = quantize(x, "fp8")
-            result = multiply(values, weight.values, jnp.float32) * (scale * weight.scale)
-        else:
-            inner, batch = (axes[1 - side] for axes in dimensions)
-            values, scale = quantize(x, "int8", inner)
-            sums = multiply(values, weight.values, jnp.int32)
-            # A result has the batch's dimensions, then the left's others, and then the right's.
-            kept = [axis for axis in range(x.ndim) if axis not in inner]
-            free = [axis for axis in kept if axis not in batch]
-            scale = scale.transpose([kept.index(axis) for axis in (*batch, *free)])
-            first = len(batch) if side else sums.ndim - len(free)
-            places = (*range(len(batch)), *range(first, first + len(free)))
-            result = sums * lax.broadcast_in_dim(scale * weight.scale, sums.shape, places)
-        narrowed: jax.Array = result.astype(dtype)
-        return narrowed
+        x = _plain(operands[1 - side], equation.invars[1 - side])
+        matmul = partial(multiply, equation, side, self._format)
+        # The backward pass widens the weight again, or every layer's wide copy would be kept.
+        matmul_again: Any = jax.checkpoint(matmul) if self._training else matmul
+        result: jax.Array = matmul_again(x, operands[side], *operands[2:])
+        return result
 
     def _scan(self, equation: Any, body: Any, operands: list[Any]) -> list[Any]:
         constants, states = scan_layout(equation)
@@ -155,17 +121,21 @@ class _Interpreter:
 
         def advance(state: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
             slices = [
-                Quantized(part, whole.scale) if isinstance(whole, Quantized) else part
+                Quantized(part, whole.scale) if _has_one_scale(whole) else part
                 for part, whole in zip(slices, sequences, strict=True)
             ]
             results = self.run(body, [*operands[:constants], *state, *slices])
             return results[:states], results[states:]
 
-        arrays = [each.values if isinstance(each, Quantized) else each for each in sequences]
+        arrays = [each.values if _has_one_scale(each) else each for each in sequences]
         last, stacked = lax.scan(
             advance, first, arrays, params["length"], params["reverse"], params["unroll"]
         )
         return [*last, *stacked]
+
+
+def _has_one_scale(value: Any) -> bool:
+    return isinstance(value, Quantized) and not value.has_groups
 
 
 def _evaluate(equation: Any, operands: list[Any]) -> list[Any]:

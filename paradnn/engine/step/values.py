@@ -12,6 +12,7 @@ import numpy as np
 from paradnn.engine.step.build import BATCH, Step
 from paradnn.engine.tracing.model import Model, Tree
 from paradnn.families.initialisers import Normal
+from paradnn.families.llm.cache import INT8_SCALE
 
 # A prime, so that no row length divides it and no two rows of a large matrix are equal.
 POOL_SIZE = 4_194_301
@@ -32,6 +33,8 @@ def normal(
     stretch = _pool()[start : start + size]
     stretch = np.concatenate([stretch, _pool()[: min(size - len(stretch), start)]])
     stretch *= np.float32(scale)
+    if dtype == jnp.int4:
+        stretch = stretch.round().clip(-7, 7)
     period = stretch.astype(dtype, copy=False)
     return (period if len(period) == size else np.resize(period, size)).reshape(shape)
 
@@ -44,7 +47,7 @@ def _value(path: Any, leaf: Any, distribution: Normal | Any, limit: int) -> Any:
     random = np.random.default_rng(zlib.crc32(jax.tree_util.keystr(path).encode()))
     part, shape, dtype = path[0].key, leaf.shape, leaf.dtype
     if isinstance(distribution, np.ndarray):
-        return distribution.astype(dtype)
+        return np.broadcast_to(distribution, shape).astype(dtype)
     if distribution is not None:
         values = normal(random, shape, dtype, distribution.deviation(shape))
         return (values + distribution.mean).astype(dtype) if distribution.mean else values
@@ -53,7 +56,7 @@ def _value(path: Any, leaf: Any, distribution: Normal | Any, limit: int) -> Any:
             return random.integers(limit, size=shape, dtype=dtype)
         return normal(random, shape, dtype)
     if _is_cache(path, leaf):
-        return normal(random, shape, dtype)
+        return normal(random, shape, dtype, INT8_SCALE if dtype == np.int8 else 1)
     # Flax's batch norm takes no initialiser for its running statistics.
     is_running_variance = part == "state" and path[1].key == "batch_stats" and path[-1].key == "var"
     return np.ones(shape, dtype) if is_running_variance else np.zeros(shape, dtype)
@@ -61,7 +64,8 @@ def _value(path: Any, leaf: Any, distribution: Normal | Any, limit: int) -> Any:
 
 def _is_cache(path: Any, leaf: Any) -> bool:
     names = [getattr(key, "key", None) for key in path[:2]]
-    return names == ["state", "cache"] and bool(jnp.issubdtype(leaf.dtype, jnp.floating))
+    holds_values = leaf.dtype == jnp.int8 or jnp.issubdtype(leaf.dtype, jnp.floating)
+    return names == ["state", "cache"] and bool(holds_values)
 
 
 def put(value: Any, sharding: Any) -> jax.Array:
@@ -92,7 +96,16 @@ def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
     if initialise and (by_family or step.model.distributions is None):
         names = ("params", "state", "inputs")
         shardings = tuple(jax.tree.map(lambda leaf: leaf.sharding, shapes[name]) for name in names)
-        own = dict(zip(names, jax.jit(initialise, out_shardings=shardings)(), strict=True))
+
+        def initialised() -> tuple[Tree, Tree, Tree]:
+            params, state, inputs = initialise()
+            # With `accumulation`, every pass gets the same inputs.
+            inputs = jax.tree.map(
+                lambda x, y: jnp.broadcast_to(x, y.shape), inputs, shapes["inputs"]
+            )
+            return params, state, inputs
+
+        own = dict(zip(names, jax.jit(initialised, out_shardings=shardings)(), strict=True))
     else:
         stated = {"params": step.model.distributions, **step.model.host_values()}
         distributions = dict(jax.tree_util.tree_leaves_with_path(stated))

@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from paradnn.engine.compat import supported
+from paradnn.engine.step.narrow_weights import LARGEST_DEVIATIONS, STORAGE
 from paradnn.engine.step.placement import mesh_of, pick_devices
-from paradnn.engine.step.quantization import LARGEST_DEVIATIONS, STORAGE
 from paradnn.engine.step.values import normal, put
 from paradnn.engine.timing.timer import Rules, Stepper, time_steps
 from paradnn.hardware import host

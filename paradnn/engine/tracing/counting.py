@@ -23,7 +23,7 @@ from paradnn.costs.totals import Costs, total_costs
 from paradnn.engine.tracing.dependencies import Dependencies
 from paradnn.engine.tracing.fusion import fuse
 from paradnn.engine.tracing.graph import Graph
-from paradnn.engine.tracing.held import frozen_params, held_arrays
+from paradnn.engine.tracing.held import frozen_params, held_arrays, idle_experts
 from paradnn.engine.tracing.matmuls import matmul_shape
 from paradnn.engine.tracing.model import Model, Tree
 from paradnn.number_formats import HALF_DTYPES
@@ -39,8 +39,9 @@ _WELL_FUSED = Execution()
 class Count:
     """`forward` is None if the model does work whose amount its jaxpr does not show.
 
-    `dense_weights` are the places, among the parameters' leaves, of the dense layers' matrices.
-    `frozen` are those of the floating-point parameters that training gives no gradient.
+    `dense_weights` has the places, among the parameters' leaves, of the dense layers' matrices,
+    each with the dimension that is summed over. `frozen` are the places of the floating-point
+    parameters that training gives no gradient.
     """
 
     def __init__(self, variant: Variant, model: Model) -> None:
@@ -51,7 +52,8 @@ class Count:
         roles += ["input"] * (len(closed.jaxpr.invars) - len(roles))
         traced = _operations(closed, roles, results)
         operations, unknown = _in_its_dtype(variant, model, traced.operations), traced.unknown
-        self.dense_weights, dense_share = traced.dense_weights, traced.dense_share
+        dense_share = traced.dense_share
+        self.dense_weights = traced.dense_weights | dict.fromkeys(idle_experts(model), 1)
         self.frozen = frozen_params(model, traced.untrained) if model.training else frozenset()
         if variant["quantization"] != "none" and dense_share <= 1 - MOST_MISMATCHED_SHARE:
             detail = (
@@ -71,7 +73,7 @@ class Count:
         elif unknown:
             return
         held = grouped(held_arrays(model, self.dense_weights, self.frozen, traced.written))
-        forward = quantized_pass(_forward_pass(model, held, operations), variant["quantization"])
+        forward = quantized_pass(_forward_pass(model, held, operations), variant)
         if model.stated_bytes is not None:
             forward = forward._replace(
                 operations=_with_bytes(forward.operations, model.stated_bytes)
@@ -79,7 +81,8 @@ class Count:
         self.forward = forward
 
     def info(self, execution: Execution = _WELL_FUSED) -> StepInfo:
-        costs = Costs(self._model.param_count, tokens=self._model.tokens)
+        tokens = self._model.tokens
+        costs = Costs(self._model.param_count, tokens=tokens and tokens * self._variant.passes)
         if self.forward:
             costs = total_costs(self._variant, self.forward, execution)
             if self._note:
@@ -131,7 +134,7 @@ class _Traced(NamedTuple):
     operations: list[Operation]
     # Why those are not the whole of the work, if they are not.
     unknown: str | None
-    dense_weights: frozenset[int]
+    dense_weights: dict[int, int]
     # Of the multiply-adds of matmuls by weights, the share that those do.
     dense_share: float
     # The places, among the arguments, of the parameters that no gradient seems to reach, and of
@@ -144,13 +147,13 @@ def _operations(closed: Any, roles: list[str], results: int) -> _Traced:
     graph = Graph(closed, roles, _branch_cost)
     dependencies = Dependencies(graph, results)
     unknown = next((node.unknown for node in dependencies.nodes if node.unknown), None)
-    dense = set(map(dependencies.dense_weight, dependencies.nodes))
-    places = frozenset(place for place in range(len(roles)) if graph.nodes[place] in dense)
+    dense = {dependencies.dense_weight(node): node for node in dependencies.nodes}
+    arguments = list(enumerate(graph.nodes[: len(roles)]))
+    places = {n: dependencies.summed_dimension(dense[w]) for n, w in arguments if w in dense}
     by_weights = filter(dependencies.multiplies_weights, dependencies.nodes)
     total = sum(math.prod(matmul_shape(node)) * node.repeats for node in by_weights)
     operations = fuse(graph, dependencies, results)
     in_dense = sum(op.multiply_adds * op.repeats for op in operations if op.is_dense)
-    arguments = list(enumerate(graph.nodes[: len(roles)]))
     params = ((place, node) for place, node in arguments if node.name == "param")
     untrained = frozenset(n for n, node in params if not dependencies.has_gradient(node, node))
     kept = set(graph.outputs[results:])

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import jax.numpy as jnp
-import numpy as np
 
+from paradnn.costs.operations import Band
 from paradnn.engine.tracing.graph import MATMULS, Graph, Node, reach
 from paradnn.engine.tracing.jaxprs import is_inexact
-from paradnn.engine.tracing.matmuls import called_from
+from paradnn.engine.tracing.masks import band_of
+from paradnn.engine.tracing.matmuls import called_from, dot_dimensions
 
 # These give some elements of their first operand, as they are.
 WEIGHT_VIEWS = frozenset(
     {"convert_element_type", "transpose", "reshape", "squeeze", "broadcast_in_dim"}
-    | {"slice", "dynamic_slice", "split", "gather"}
+    | {"slice", "dynamic_slice", "split", "gather", "stop_gradient"}
 )
-_COMPARISONS = ("ge", "gt", "le", "lt")
 
 
 class Dependencies:
@@ -36,8 +36,8 @@ class Dependencies:
             filter(_passes_gradient, graph.outputs[:trained_outputs]),
             lambda node: filter(_passes_gradient, node.all_parents),
         )
-        # The two matmuls of each attention, with the length of its causal mask, or 0.
-        self.attention: dict[Node, int] = {}
+        # The two matmuls of each attention, with the length and the band of any mask.
+        self.attention: dict[Node, tuple[int, Band | None]] = {}
         self.scores: set[Node] = set()
         for node in filter(self.is_matmul, self.nodes):
             self._find_attention(node)
@@ -66,13 +66,26 @@ class Dependencies:
     def dense_weight(self, matmul: Node) -> Node | None:
         """The floating-point parameter that a dense layer multiplies its activations by."""
         weights = [parent for parent in matmul.parents if self.is_weight(parent)]
-        if matmul.name != "dot_general" or len(weights) != 1:
+        if matmul.name not in MATMULS or matmul.name.startswith("conv") or len(weights) != 1:
             return None
         node = weights[0]
         while node.name in WEIGHT_VIEWS or (node.name == "loop_read" and not node.hidden_parents):
             node = node.parents[0]
         is_matrix = node.name == "param" and node.aval.ndim > 1
         return node if is_matrix and jnp.issubdtype(node.aval.dtype, jnp.floating) else None
+
+    def summed_dimension(self, matmul: Node) -> int:
+        """Of a dense layer's parameter. It is the last but one, unless that is transposed."""
+        side = int(self.is_weight(matmul.parents[1]))
+        node, dimension = matmul.parents[side], dot_dimensions(matmul)[0][side][-1:]
+        from_end = dimension[0] - node.aval.ndim if dimension else -2
+        while node.name != "param":
+            if node.name == "transpose" and -from_end <= node.aval.ndim:
+                from_end = node.equation.params["permutation"][from_end] - node.aval.ndim
+            elif node.name == "reshape":
+                from_end = -2
+            node = node.parents[0]
+        return int(max(node.aval.ndim + from_end, 0))
 
     def multiplies_weights(self, matmul: Node) -> bool:
         """Be they stored, computed from stored ones, or picked from a stack of experts."""
@@ -98,16 +111,11 @@ class Dependencies:
 
         for operand in second.parents if joins_activations(second) else ():
             chain = reach([operand], of_scores)
-            firsts = [node for node in chain if node.name in MATMULS]
-            if (
-                len(firsts) == 1
-                and joins_activations(firsts[0])
-                and any(node.name == "exp" for node in chain)
-            ):
-                between = self._within(chain, firsts)
-                masks = [parent for node in between - set(firsts) for parent in node.parents]
-                length = max(map(self._triangle_side, masks), default=0)
-                self.attention |= dict.fromkeys((firsts[0], second), length)
+            # Latent attention adds two matmuls' scores. The later is taken for the first.
+            firsts = [node for node in self.nodes if node in chain and node.name in MATMULS]
+            if firsts and all(map(joins_activations, firsts)) and "exp" in {n.name for n in chain}:
+                between = self._within(chain, firsts[-1:])
+                self.attention |= dict.fromkeys((firsts[-1], second), self._mask(between))
                 self.scores |= between
                 return
 
@@ -115,27 +123,15 @@ class Dependencies:
         """The part of `chain` that follows from `starts`, so without a mask that is an input."""
         return reach(starts, lambda node: chain.intersection(self._children[node]))
 
-    def _triangle_side(self, mask: Node) -> int:
-        """Of a mask that comes from comparing row and column numbers, or from such a constant."""
-
-        def before_scores(node: Node) -> list[Node]:
-            return [] if node in self._learned else node.parents
-
-        def counts_up(node: Node) -> bool:
-            sources = reach([node], lambda each: each.parents)
-            return self.is_constant(node) and any(each.name == "iota" for each in sources)
-
-        for node in reach([mask], before_scores):
-            shape = list(getattr(node.aval, "shape", ()))
-            if len(shape) < 2 or not shape[-1] == shape[-2] > 1:
-                continue
-            if node.name in _COMPARISONS and all(map(counts_up, node.parents)):
-                return int(shape[-1])
-            if node.value is not None:
-                square = np.asarray(node.value).reshape(-1, *shape[-2:])[0]
-                if np.array_equal(square == square[-1, 0], np.tri(shape[-1], dtype=bool)):
-                    return int(shape[-1])
-        return 0
+    def _mask(self, scores: set[Node]) -> tuple[int, Band | None]:
+        """As an `Operation` states it."""
+        others = {parent for node in scores if node.name not in MATMULS for parent in node.parents}
+        shapes = (list(getattr(node.aval, "shape", ()))[-2:] for node in others - scores)
+        length = max((s[0] for s in shapes if len(s) == 2 and s[0] == s[1]), default=0)
+        band = band_of(others - scores, self.is_constant, length) if length > 1 else None
+        if band is None:
+            return 0, None
+        return length, None if band == Band(length - 1, 0) else band
 
 
 def _passes_gradient(node: Node) -> bool:

@@ -251,6 +251,7 @@ class _Fuser:
             a._replace(elements=min(a.elements, size))
             for a, size in zip(operands, sizes, strict=True)
         )
+        right = right._replace(is_expert=node.name.startswith("ragged") and right.is_weight)
         batch, rows, inner, columns = matmul_shape(node)
         if right.is_scores or (
             left.is_weight and not right.is_weight and node.name == "dot_general"
@@ -262,9 +263,11 @@ class _Fuser:
         self._emit(
             node, Kind.ATTENTION if node in self._facts.attention else kind, [left, right], [result]
         )
+        masked_length, band = self._facts.attention.get(node, (0, None))
         self.operations[node] = self.operations[node]._replace(
             shape=(batch, rows, inner, columns),
-            causal_length=self._facts.attention.get(node, 0),
+            masked_length=masked_length,
+            band=band,
             is_dense=self._facts.dense_weight(node) is not None,
             dtype=operand_dtype(node),
             precision=requested_precision(node),

@@ -75,9 +75,19 @@ class Model:
         return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.params))
 
 
+def leaf_names(tree: Tree) -> list[str]:
+    """The path of each leaf, as in `/layer_0/up/kernel`."""
+    paths = (path for path, _ in jax.tree_util.tree_leaves_with_path(tree))
+    return [f"/{jax.tree_util.keystr(path, simple=True, separator='/')}" for path in paths]
+
+
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """The mean softmax cross-entropy, in float32."""
+    return jnp.mean(cross_entropies(logits, labels))
+
+
+def cross_entropies(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """The softmax cross-entropy of each row, in float32."""
     logits = logits.astype(jnp.float32)
     # A comparison, where a gather would cost a scatter and a second array in the gradient.
     is_label = labels[..., None] == jnp.arange(logits.shape[-1])
-    return jnp.mean(jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(-1))
+    return jax.nn.logsumexp(logits, axis=-1) - jnp.where(is_label, logits, 0).sum(-1)

@@ -25,6 +25,7 @@ class Layout(NamedTuple):
     dtype: str
     quantization: str
     devices: int
+    tensor_devices: int
     parallelism: str
     microbatches: int
     attention: AttentionForm
@@ -35,6 +36,7 @@ class Layout(NamedTuple):
             dtype=variant["dtype"] or "float32",
             quantization=variant["quantization"],
             devices=variant["devices"] or 1,
+            tensor_devices=variant.tensor_devices,
             parallelism=variant["parallelism"],
             microbatches=variant["microbatches"],
             attention=execution.attention,
@@ -81,14 +83,15 @@ def gather_kernels(layouts: Sequence[Layout], works: Sequence[list[Work]]) -> li
 def _kernels(layout: Layout, work: list[Work], users: list[int], uses: list[int]) -> Kernels:
     flops, moved, launches = np.array([(w.flops, w.bytes, w.launches) for w in work], float).T
     shapes = np.array([each.shape or _LARGE for each in work], dtype=float)
-    pieces, split = layout.devices, np.array([each.batch_dimension for each in work])
-    if layout.parallelism == "tensor":
-        split = np.where(shapes[:, 0] > 1, 0, 3)
-    elif layout.parallelism == "pipeline":
+    pieces = layout.devices // layout.tensor_devices
+    if layout.parallelism == "pipeline":
         # Each stage has its share of the layers, and runs them once for each microbatch.
         pieces, launches = layout.microbatches, launches * layout.microbatches / layout.devices
-    cut = np.arange(len(work)), split
-    shapes[cut] = np.ceil(shapes[cut] / pieces)
+    by_batch = np.array([each.batch_dimension for each in work])
+    by_heads_or_columns = np.where(shapes[:, 0] > 1, 0, 3)
+    for split, parts in ((by_batch, pieces), (by_heads_or_columns, layout.tensor_devices)):
+        cut = np.arange(len(work)), split
+        shapes[cut] = np.ceil(shapes[cut] / parts)
     return Kernels(
         layout,
         kinds=np.array([each.kind.value for each in work]),

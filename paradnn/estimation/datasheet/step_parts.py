@@ -1,6 +1,7 @@
 """A step's estimated time on a chip, as the sum of its kernels' times."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -43,19 +44,21 @@ def units_of(chip: Chip, arithmetic: str, quantization: str = "none") -> str:
         return "8-bit"
     if arithmetic == "float32" or chip.architecture in ("Pascal", "CPU"):
         return "vector"
-    return "int8-weights" if quantization == "int8-weights" else "matrix"
+    return "int8-weights" if quantization.endswith("-weights") else "matrix"
 
 
 def execution_on(chip: Chip, variant: Variant, forward: ForwardPass | None) -> Execution:
     """With the form of attention that the engine would choose."""
     scores = (op for op in (forward.operations if forward else ()) if op.kind == Kind.ATTENTION)
-    if (first := next(scores, None)) is None or first.shape is None:
+    shapes = [each.shape for each in islice(scores, 2) if each.shape]
+    if not shapes:
         return Execution()
     if variant.built_in is None:
         # The engine swaps the attention of its own families alone.
         return Execution(AttentionForm.PLAIN)
-    _, _, head_dim, keys = first.shape
-    name = choose_attention(chip.backend, chip.capability, variant["dtype"], [keys], head_dim)
+    (_, _, head_dim, keys), value_dim = shapes[0], shapes[-1][-1]
+    head_dims = head_dim, value_dim
+    name = choose_attention(chip.backend, chip.capability, variant["dtype"], [keys], head_dims)
     return Execution(AttentionForm.of([name]))
 
 

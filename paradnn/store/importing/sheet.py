@@ -215,7 +215,7 @@ def _axes(row: Row, family: str, spelling: dict[str, str], mark: str) -> dict[st
     built_in = FAMILIES.get(family)
     if built_in and built_in.yields_name and "variant_id" in row.cells:
         # An export has every axis of a built-in family, so without one it is a plug-in's.
-        built_in = built_in if built_in.axes.keys() <= spelling.keys() else None
+        built_in = built_in if built_in.required <= spelling.keys() else None
     known = {**built_in.axes, **COMMON_AXES} if built_in else COMMON_AXES
     axes: dict[str, Value | None] = {}
     if built_in is None:

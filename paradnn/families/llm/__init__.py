@@ -1,0 +1,1 @@
+"""Language models as they are today: Llama's form, and what others change of it."""
