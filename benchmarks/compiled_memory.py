@@ -1,6 +1,7 @@
 """Compile samples of the sweeps in memory/ for a T4 and an H100, and keep each step's memory.
 
-It needs the extra `cuda-compiler`, and about 40 minutes. fit_memory.py reads what it writes.
+It needs the extra `cuda-compiler`, and compiles only what the CSV files lack: all of it takes about
+an hour. Delete the rows of a step that has changed. fit_memory.py reads those files.
 """
 
 import csv
@@ -21,7 +22,8 @@ from paradnn.protocol import Job
 from paradnn.workers.cpu_tasks import open_sweep
 
 FOLDER = Path(__file__).with_name("memory")
-PER_GRID = {"fitted": 36, "held-out": 18, "unseen": 12}
+PER_GRID = {"fitted": 36, "held-out": 18, "unseen": 12, "llm-forms": 8}
+COLUMNS = ["chip", "variant_id", "dtype", "devices", "memory_bytes"]
 # It doubles the compile time, and chooses between kernels that take the same memory.
 NO_TUNING = {"xla_gpu_experimental_enable_fusion_autotuner": False}
 
@@ -38,11 +40,23 @@ def sample(name):
             yield from ((chip, each.having(dtype=dtype)) for each in variants[number : number + 1])
 
 
+def compiled_bytes(name):
+    """By the chip's name and the variant's key."""
+    with (FOLDER / f"{name}.csv").open() as file:
+        _, *rows = csv.reader(file)
+    return {(*key, int(devices)): int(size) for *key, devices, size in rows}
+
+
 def compile_sample(name):
-    with (FOLDER / f"{name}.csv").open("w", buffering=1) as file:
+    path = FOLDER / f"{name}.csv"
+    if not path.exists():
+        path.write_text(",".join(COLUMNS) + "\n")
+    known = compiled_bytes(name)
+    with path.open("a", buffering=1) as file:
         rows = csv.writer(file, lineterminator="\n")
-        rows.writerow(["chip", "variant_id", "dtype", "devices", "memory_bytes"])
         for chip, variant in sample(name):
+            if (chip.name, *variant.key) in known:
+                continue
             # Short of memory, the compiler would recompute results to make the step fit.
             roomy = replace(chip, usable_gib=2**14)
             program = compile_program(trace(Job(variant), roomy), NO_TUNING)

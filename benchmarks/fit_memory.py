@@ -3,11 +3,10 @@
 compiled_memory.py writes all three. This takes about two minutes, most of it to trace the plug-ins.
 """
 
-import csv
 import json
 
 import numpy as np
-from compiled_memory import FOLDER, sample
+from compiled_memory import compiled_bytes, sample
 from scipy.optimize import least_squares
 
 from paradnn.costs.closed_forms import forward_pass
@@ -22,14 +21,10 @@ TOLERANCE = 0.15
 
 def compiled_steps(name):
     """Each one's chip, variant and forward pass, and the compiler's bytes."""
-    with (FOLDER / f"{name}.csv").open() as file:
-        rows = {
-            (r["chip"], r["variant_id"], r["dtype"], int(r["devices"])): r
-            for r in csv.DictReader(file)
-        }
+    compiled = compiled_bytes(name)
     for chip, variant in sample(name):
         forward = forward_pass(variant) or Count(variant, build_model(variant)).forward
-        yield chip, variant, forward, int(rows[chip.name, *variant.key]["memory_bytes"])
+        yield chip, variant, forward, compiled[chip.name, *variant.key]
 
 
 def fit(steps):

@@ -128,7 +128,7 @@ def test_the_formulations_decode_the_same_logits_and_cache(quantization):
     plain, used = build_model(of), set()
     both = reformulate(plain, target_for(of=of), used), plain
     if quantization != "none":
-        both = [quantized(each, quantization, Count(of, plain).dense_weights) for each in both]
+        both = [quantized(each, of, Count(of, plain).dense_weights) for each in both]
     values = jax.jit(both[0].initialise)()
     own, expected = (jax.tree.leaves(jax.jit(each.apply)(*values)) for each in both)
     assert used == {"scattered-cache-write", "batched-experts"}
@@ -188,7 +188,7 @@ def test_transposed_weights_give_the_same_logits():
         dtype="float32", mode="infer", quantization="int8", tied=True
     )
     plain, used = build_model(of), set()
-    model = quantized(plain, "int8", Count(of, plain).dense_weights)
+    model = quantized(plain, of, Count(of, plain).dense_weights)
     turned = with_transposed_weights(model, target_for(T4, of), used)
     found, expected = (jax.jit(lambda m=m: m.apply(*m.initialise())[0])() for m in (turned, model))
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -19,6 +19,7 @@ from paradnn.hardware.arithmetic import arithmetic_on
 from paradnn.hardware.chip_names import chip_called
 from paradnn.protocol import Job
 from paradnn.spec.families import FAMILIES
+from paradnn.spec.llm_sizes import LlmSizes
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
 
@@ -51,7 +52,7 @@ MODELS = {
     ),
     "latent": Variant.of(
         "llm", **LLM | dict(experts=16, active_experts=2, dense_layers=1, shared_ffn=128)
-    ).having(kv_rank=128, query_rank=96, rotary_dim=16),
+    ).having(kv_rank=128, query_rank=96, rotary_dim=32),
     "gpt2": Variant.of(
         "llm", **LLM, activation="gelu", norm="layer", biases=True, positions=128
     ).having(cache_dtype="int8"),
@@ -179,6 +180,16 @@ def test_every_family_is_among_the_models():
     assert {case.model for case in CASES} == set(MODELS)
 
 
+def spare_flops(variant):
+    """In decoding, an expert with one token fewer than the others gets a spare row."""
+    sizes = LlmSizes.of(variant)
+    touched = [kind.touched_experts for kind in sizes.layer_kinds() if kind.touched_experts]
+    slots = sizes.tokens * sizes.active_experts // sizes.replicas
+    # cuBLAS multiplies integers in blocks of four rows.
+    turn = 4 if variant["quantization"] == "int8" else 1
+    return sum(-slots % (turn * count) for count in touched) * 2 * 3 * sizes.width * sizes.ffn
+
+
 def test_the_matmuls_add_up_to_the_count(case):
     program, text = compiled(case)
     variant = case.variant
@@ -187,6 +198,10 @@ def test_the_matmuls_add_up_to_the_count(case):
     if case.layout == "pipeline":
         # Stages also work while the pipeline fills and drains, and fc's first has an idle layer.
         most *= 5 / 4 * (4 / 3 if case.model == "fc" else 1)
+    if variant["remat"]:
+        most *= 4 / 3
+    if variant.axes.get("experts", 1) > 1:
+        most += case.steps * spare_flops(variant) / counted
     assert 0.99 <= text.flops_by_dtype().total() / counted <= most
 
 
@@ -211,6 +226,10 @@ def test_the_collectives_are_those_that_are_counted(case):
     if case.layout == "pipeline":
         # XLA may keep just a device's own part of the sum of the input's gradients.
         found["all-reduce"] += found.pop("reduce-scatter", 0)
+    if case.layout == "tensor-4":
+        # XLA exchanges a shared key head's results in several ways.
+        assert found.total() == pytest.approx(counted.total(), rel=0.1)
+        return
     # The count is rougher for a pipeline, where XLA decides how to reshard around the stages.
     tolerance = dict(rel=0.2 if case.layout == "pipeline" else 0.1, abs=0.01 * counted.total())
     for name in counted | found:

@@ -41,7 +41,7 @@ def lowered(of, platform):
     plain, used, target = build_model(of), set(), target_for(DEVICES[platform], of)
     model = reformulate(plain, target, used)
     if of["quantization"] != "none":
-        model = quantized(model, of["quantization"], Count(of, plain).dense_weights)
+        model = quantized(model, of, Count(of, plain).dense_weights)
     step = build_step(model, target.placement)
     allowed = [export.DisabledSafetyCheck.custom_call(name) for name in CUDNN_KERNELS]
     exported = export.export(step.jitted(), platforms=[platform], disabled_checks=allowed)(

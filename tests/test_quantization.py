@@ -32,7 +32,7 @@ def error(found, expected):
 
 def compare(of, model):
     """The relative error of the quantized model, and that model."""
-    narrow = quantized(model, of["quantization"], Count(of, model).dense_weights)
+    narrow = quantized(model, of, Count(of, model).dense_weights)
     found, expected = (jax.jit(lambda m=m: m.apply(*m.initialise())[0])() for m in (narrow, model))
     return error(found, expected), narrow
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from paradnn.costs.operations import ForwardPass, Role
-from paradnn.number_formats import number_format
+from paradnn.number_formats import FEW_ROWS, QUANTIZATIONS, number_format
 from paradnn.spec.llm_sizes import LlmSizes
 from paradnn.spec.variant import Variant
 
-_WIDE_SUMS = ("int8-weights", "int8", "fp8")
+ADAPTERS_IN_LAYER = 7
 
 
 class Collective(NamedTuple):
@@ -20,6 +20,8 @@ class Collective(NamedTuple):
     # Of the whole array that it is about in that group, which is what an all-gather ends with.
     bytes: int
     times: int = 1
+    # Otherwise `accumulation` repeats it in each pass.
+    is_after_passes: bool = False
 
     @property
     def sent(self) -> float:
@@ -40,9 +42,15 @@ def collectives(variant: Variant, forward: ForwardPass) -> list[Collective]:
         found += _pipeline(variant, forward) if family and family.can_pipeline else []
     elif (groups := variant.device_count // variant.tensor_devices) > 1:
         found += _by_batch(variant, forward, groups)
-    if family and family.tensor_splits:
-        found += _within_layers(variant, LlmSizes.of(variant))
-    return [each._replace(times=each.times * variant.passes) for each in found if each.times]
+    if family and family.tensor_dimension:
+        sizes = LlmSizes.of(variant)
+        found += _tensor(variant, sizes) if variant.tensor_devices > 1 else []
+        found += _between_experts(variant, sizes) if sizes.expert_devices > 1 else []
+    return [
+        each if each.is_after_passes else each._replace(times=each.times * variant.passes)
+        for each in found
+        if each.times
+    ]
 
 
 def _bytes(variant: Variant, elements: int) -> int:
@@ -69,34 +77,57 @@ def _by_batch(variant: Variant, forward: ForwardPass, devices: int) -> Iterator[
         trained = forward.having_role(Role.WEIGHT)
         shared = sum(w.elements for w in trained if not (w.is_expert and parallelism == "expert"))
         name = "reduce-scatter" if is_sharded else "all-reduce"
-        yield Collective(name, devices, _bytes(variant, shared // parts))
+        yield Collective(name, devices, _bytes(variant, shared // parts), 1, not is_sharded)
     if training and forward.touched_elements:
         # The rows that an example sums have one gradient.
         rows = forward.touched_elements // variant["lookups"]
         yield Collective("all-gather", devices, _bytes(variant, rows))
 
 
-def _within_layers(variant: Variant, sizes: LlmSizes) -> Iterator[Collective]:
-    """Those of tensor parallelism, and of experts that are spread over devices."""
+def _between_experts(variant: Variant, sizes: LlmSizes) -> Iterator[Collective]:
+    """The rows go to their experts and the results come back, in each pass over a layer."""
+    passes = 1 + (variant["mode"] == "train") + variant.recomputes_layers
+    for (_, touched), layers in Counter(sizes.layer_kinds()).items():
+        if touched:
+            rows = _bytes(variant, touched * sizes.expert_capacity(touched) * sizes.width)
+            yield Collective("all-to-all", sizes.replicas, rows, 2 * layers * passes)
+
+
+def _tensor(variant: Variant, sizes: LlmSizes) -> Iterator[Collective]:
     devices, tokens = variant.tensor_devices, sizes.tokens // sizes.replicas
-    training = variant["mode"] == "train"
-    passes = 1 + training * (1 + variant["remat"])
-    # An 8-bit matmul's partial sums have 32 bits.
-    row = _bytes(variant, sizes.width)
-    partial_sums = 4 * sizes.width if variant["quantization"] in _WIDE_SUMS else row
-    for kind, layers in Counter(sizes.layer_kinds()).items():
-        touched = kind.touched_experts
-        routed = touched and touched * sizes.expert_capacity(touched)
-        if touched and sizes.expert_devices > 1:
-            # The rows go to their experts, and the results come back.
-            whole = routed * row * sizes.replicas
-            yield Collective("all-to-all", sizes.replicas, whole, 2 * layers * passes)
-        # After attention, after a dense or shared feed-forward, and after each expert.
-        dense = tokens if sizes.shared_ffn or not touched else 0
-        for rows in filter(None, (tokens, dense, routed)) if devices > 1 else ():
-            yield Collective("all-reduce", devices, rows * partial_sums, layers * passes)
-    if devices > 1 and sizes.vocab_size % devices == 0:
-        yield Collective("all-reduce", devices, tokens * row, 1 + training)
+    training, again = variant["mode"] == "train", variant.recomputes_layers
+
+    def summed(rows: int, times: int, rows_of_matrix: int = tokens) -> Collective:
+        """A narrow matmul's partial sums have 32 bits, unless it widens its weight first."""
+        scheme, elements = QUANTIZATIONS.get(variant["quantization"]), rows * sizes.width
+        is_wide = scheme and (not scheme.group or rows_of_matrix <= FEW_ROWS)
+        size = 4 * elements if is_wide else _bytes(variant, elements)
+        return Collective("all-reduce", devices, size, times)
+
+    for (_, touched), layers in Counter(sizes.layer_kinds()).items():
+        yield summed(tokens, layers * (1 + training + again))
+        if sizes.shared_ffn or not touched:
+            # Recomputation stops before the last matmul, unless a norm follows that. With
+            # adapters, XLA sums the gradients from a gate on their own.
+            extra = (again and sizes.norm == "sandwich") + bool(sizes.lora_rank and sizes.is_gated)
+            yield summed(tokens, layers * (1 + training + extra))
+        if touched:
+            capacity = sizes.expert_capacity(touched)
+            yield summed(touched * capacity, layers * (1 + training + again), capacity)
+    if sizes.lora_rank:
+        # Each adapter has a sum of its own.
+        thin = _bytes(variant, tokens * sizes.lora_rank)
+        yield Collective("all-reduce", devices, thin, ADAPTERS_IN_LAYER * sizes.layers)
+    if sizes.cached_heads > sizes.kv_heads and not sizes.kv_rank:
+        # A key head's matrix lies on several devices, which exchange its results.
+        own = tokens * (sizes.heads + 2 * sizes.kv_heads) * sizes.head_dim // devices
+        times = sizes.layers * (1 + 2 * training + again)
+        yield Collective("collective-permute", devices, _bytes(variant, own), times)
+    if sizes.vocab_size % devices == 0:
+        # After the embedding, and before the output layer on the way back. With LoRA, the sum
+        # that the first layer's input does not need makes up for the second.
+        hidden = _bytes(variant, tokens * sizes.width)
+        yield Collective("all-reduce", devices, hidden, 1 + (training and not sizes.lora_rank))
         if not training:
             logits = sizes.batch_size // sizes.replicas * sizes.vocab_size
             yield Collective("all-gather", devices, _bytes(variant, logits))

@@ -1,7 +1,7 @@
 """The built-in families. Adding one is adding a row, and the code that the row names."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -32,9 +32,8 @@ class Family:
     check_learning_rate: float | None = None
     # Whether it keeps a cache, which `infer` writes and `decode` reads.
     has_cache: bool = False
-    # For tensor parallelism: the dimension that is split, by the name of a layer or an array.
-    # None keeps that part of a layer whole.
-    tensor_splits: Mapping[str, int | None] = field(default_factory=dict)
+    # With tensor parallelism, this gives the dimension that is split from an array's name.
+    tensor_dimension: Callable[[str], int | None] | None = None
     # Given the axes and a number of devices, says why those cannot split its layers.
     why_not_split: Callable[[Mapping[str, Any], int], str | None] = lambda axes, devices: None
     # Given the axes, names the optional ones that change nothing, and so are no part of the id.
@@ -160,7 +159,7 @@ FAMILIES = {
         size_axes=("layers", "ffn", "vocab_size", "length"),
         check_learning_rate=0.1,
         has_cache=True,
-        tensor_splits=llm_axes.TENSOR_SPLITS,
+        tensor_dimension=llm_axes.tensor_dimension,
         why_not_split=llm_axes.why_not_split,
         without_effect=llm_axes.without_effect,
         remat_by_layer=True,

@@ -46,11 +46,23 @@ AXES = {
 }
 
 # Megatron-LM's layout: by heads and by hidden units, so that a layer needs two all-reduces.
-TENSOR_SPLITS: dict[str, int | None] = {
+_SPLITS = {
     **dict.fromkeys(("qkv", "query", "key_up", "value_up", "gate", "up", "output"), -1),
+    **dict.fromkeys(("query_adapter", "key_adapter", "value_adapter"), -1),
     **dict.fromkeys(("attention_out", "down"), -2),
-    **dict(embedding=0, keys=1, values=1, bias=None, adapter=None),
+    "embedding": 0,
+    # By heads.
+    "cache": 1,
 }
+
+
+def tensor_dimension(name: str) -> int | None:
+    """The dimension that tensor parallelism splits, of an array such as `/layer_0/up/kernel`."""
+    parts = name.split("/")
+    dimension = next((_SPLITS[part] for part in parts if part in _SPLITS), None)
+    # Of an adapter's two matrices, only one has the side that is split.
+    is_whole = "bias" in parts or parts[-1].startswith("first" if dimension == -1 else "second")
+    return None if is_whole else dimension
 
 
 def without_effect(axes: Mapping[str, Any]) -> Iterator[str]:

@@ -72,8 +72,8 @@ def _why_not_split(variant: Variant) -> str | None:
     family, count, each = variant.built_in, variant["devices"], variant["tensor_devices"]
     if variant["parallelism"] != "tensor" and each == 1:
         return None
-    if not (family and family.tensor_splits):
-        able = [name for name, row in FAMILIES.items() if row.tensor_splits]
+    if not (family and family.tensor_dimension):
+        able = [name for name, row in FAMILIES.items() if row.tensor_dimension]
         return f"only {' and '.join(able)} has tensor parallelism"
     if variant["parallelism"] == "tensor" and each > 1:
         return 'tensor_devices needs parallelism = "data", "fsdp" or "expert"'

@@ -43,6 +43,11 @@ def _multiply(formula: str, left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.einsum(formula, left.astype(right.dtype), right, preferred_element_type=jnp.float32)
 
 
+def _zeros(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
+    """XLA would make the constant ones of every layer at the start of a step, and hold them all."""
+    return jnp.broadcast_to(0 * after[..., :1].astype(jnp.float32), shape)
+
+
 def attend_in_blocks(
     causal: bool, block: int, query: jax.Array, key: jax.Array, value: jax.Array, window: int = 0
 ) -> jax.Array:
@@ -81,7 +86,7 @@ def _forward(
         updates = zip(running, (new_largest, total, attended), strict=True)
         return tuple(jax.lax.dynamic_update_index_in_dim(*each, row, 0) for each in updates), None
 
-    attended = jnp.zeros((*query.shape[:-1], value.shape[-1]), jnp.float32)
+    attended = _zeros((*query.shape[:-1], value.shape[-1]), query)
     total = attended[..., :1]
     start = total + _MASKED, total, attended
     largest, total, attended = jax.lax.scan(visit, start, grid.pairs(query, key))[0]
@@ -106,7 +111,7 @@ def _backward(grid: _Grid, saved: Any, output_grad: jax.Array) -> tuple[jax.Arra
         )
         return tuple(map(_added, grads, parts, (row, column, column))), None
 
-    zeros = tuple(jnp.zeros(x.shape, jnp.float32) for x in (query, key, value))
+    zeros = tuple(_zeros(x.shape, x) for x in (query, key, value))
     grads = jax.lax.scan(visit, zeros, grid.pairs(query, key))[0]
     return tuple(grad.astype(query.dtype) for grad in grads)
 

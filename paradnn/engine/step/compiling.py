@@ -98,7 +98,7 @@ def trace_model(
         weights = count.dense_weights
         if model.training:
             weights = {place: weights[place] for place in model.frozen.intersection(weights)}
-        model = quantized(model, variant["quantization"], weights)
+        model = quantized(model, variant, weights)
     if job.formulations:
         model = with_transposed_weights(model, target, used)
     step, costs = build_step(model, target.placement, learning_rate), counted(used).costs

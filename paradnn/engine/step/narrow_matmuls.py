@@ -12,16 +12,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from paradnn.engine.step.narrow_weights import Quantized, quantize
-from paradnn.number_formats import FEW_ROWS
+from paradnn.number_formats import FEW_ROWS, matmul_format
+from paradnn.spec.variant import Variant
 
 
 def multiply(
-    equation: Any, side: int, format: str | None, x: jax.Array, weight: Quantized, *rest: Any
+    equation: Any, side: int, variant: Variant, x: jax.Array, weight: Quantized, *rest: Any
 ) -> jax.Array:
-    """The weight is the equation's left (0) or right (1) operand. `rest` are a grouped matmul's.
-
-    `format` is the one to multiply in, or None for that of `x`.
-    """
+    """The weight is the left (0) or the right (1) operand. `rest` are a grouped matmul's sizes."""
+    format = matmul_format(variant["quantization"])
     ragged = equation.params.get("ragged_dot_dimension_numbers")
     dimensions = ragged.dot_dimension_numbers if ragged else equation.params["dimension_numbers"]
 
@@ -34,7 +33,8 @@ def multiply(
     inner, batch = (axes[1 - side] for axes in dimensions)
     free = [axis for axis in range(x.ndim) if axis not in (*inner, *batch)]
     if weight.has_groups:
-        if side and not ragged and _pays_by_group(x, weight, dimensions, free):
+        is_few = math.prod(x.shape[axis] for axis in free) <= FEW_ROWS * variant.replicas
+        if is_few and side and not ragged and _sums_groups(weight, dimensions[0][1]):
             result = _by_group(x, weight, dimensions, free)
         else:
             result = product(x, weight.widened(x.dtype), x.dtype)
@@ -56,12 +56,10 @@ def multiply(
     return narrowed
 
 
-def _pays_by_group(x: jax.Array, weight: Quantized, dimensions: Any, free: list[int]) -> bool:
-    """The groups must lie along the one dimension that is summed over."""
-    summed = dimensions[0][1]
+def _sums_groups(weight: Quantized, summed: tuple[int, ...]) -> bool:
+    """Whether the groups lie along the one dimension that is summed over."""
     sizes = enumerate(zip(weight.values.shape, weight.scale.shape, strict=True))
-    is_aligned = len(summed) == 1 and all(n in summed or a == b for n, (a, b) in sizes)
-    return is_aligned and math.prod(x.shape[axis] for axis in free) <= FEW_ROWS
+    return len(summed) == 1 and all(n in summed or a == b for n, (a, b) in sizes)
 
 
 def _by_group(x: jax.Array, weight: Quantized, dimensions: Any, free: list[int]) -> jax.Array:

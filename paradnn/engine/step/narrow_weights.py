@@ -1,5 +1,6 @@
 """Arrays in 8 or 4 bits, with their scales."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -46,13 +47,17 @@ def quantize(x: jax.Array, format: str, axes: Sequence[int] | None = None) -> Qu
     return Quantized(values.astype(dtype), scale.squeeze(axes and tuple(axes)))
 
 
-def quantize_weight(scheme: Quantization, weight: jax.Array, inner: int) -> Quantized:
-    """Groups lie along the `inner` dimension. They are longer where theirs would not divide it."""
+def quantize_weight(scheme: Quantization, devices: int, weight: jax.Array, inner: int) -> Quantized:
+    """Groups lie along the `inner` dimension, which so many `devices` may split.
+
+    They are longer than the scheme's where those would not divide a device's part.
+    """
     if not scheme.group:
         return quantize(weight, scheme.storage)
     shape = weight.shape
-    most = max(shape[inner] // scheme.group, 1)
-    groups = next(count for count in range(most, 0, -1) if shape[inner] % count == 0)
+    parts = math.gcd(shape[inner], devices)
+    most = max(shape[inner] // scheme.group // parts, 1) * parts
+    groups = next(count for count in range(most, 0, -parts) if shape[inner] % count == 0)
     grouped = weight.reshape(*shape[:inner], groups, -1, *shape[inner + 1 :])
     values, scale = quantize(grouped, scheme.storage, [inner + 1])
     return Quantized(values.reshape(shape), scale.astype(weight.dtype))

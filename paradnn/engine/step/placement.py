@@ -84,14 +84,10 @@ class Placement:
         return self.split(dimension, across)
 
     def _tensor_dimension(self, name: str, shape: tuple[int, ...]) -> int | None:
-        """By the outermost part of its name that the family lists."""
         family, devices = self.variant.built_in, self.variant.tensor_devices
-        if not family or devices == 1 or len(shape) < 2:
+        if not (family and family.tensor_dimension) or devices == 1 or len(shape) < 2:
             return None
-        splits = family.tensor_splits
-        if any(dimension is None and part in name for part, dimension in splits.items()):
-            return None
-        dimension = next((splits[part] for part in name.split("/") if part in splits), None)
+        dimension = family.tensor_dimension(name)
         order = list(range(len(shape)))
         if name.endswith("/transposed"):
             order[-2:] = reversed(order[-2:])

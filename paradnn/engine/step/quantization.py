@@ -21,15 +21,16 @@ from paradnn.engine.tracing.jaxprs import bodies_of, jaxpr_of, scan_layout, vari
 from paradnn.engine.tracing.model import Model, Tree
 from paradnn.number_formats import QUANTIZATIONS
 from paradnn.protocol import Failure
+from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause
 
 
-def quantized(model: Model, quantization: str, dense_weights: Mapping[int, int]) -> Model:
+def quantized(model: Model, variant: Variant, dense_weights: Mapping[int, int]) -> Model:
     """`dense_weights` has the places, among the leaves, of the parameters to narrow.
 
     With each is the dimension that its matmul sums over.
     """
-    scheme = QUANTIZATIONS[quantization]
+    scheme = QUANTIZATIONS[variant["quantization"]]
     layout: Any = jax.tree.structure(model.params)
 
     def replaced(function: Any, leaves: Sequence[Any]) -> Tree:
@@ -38,12 +39,14 @@ def quantized(model: Model, quantization: str, dense_weights: Mapping[int, int])
         )
 
     def narrowed(params: Tree) -> Tree:
-        return replaced(partial(quantize_weight, scheme), jax.tree.leaves(params))
+        return replaced(
+            partial(quantize_weight, scheme, variant.tensor_devices), jax.tree.leaves(params)
+        )
 
     def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         closed, shapes = jax.make_jaxpr(model.apply, return_shape=True)(model.params, state, inputs)
         arguments = [*layout.flatten_up_to(params), *jax.tree.leaves((state, inputs))]
-        results = _Interpreter(scheme.matmul, model.training).run(closed, arguments)
+        results = _Interpreter(variant).run(closed, arguments)
         outputs, state = jax.tree.unflatten(jax.tree.structure(shapes), results)
         return outputs, state
 
@@ -62,10 +65,8 @@ def _plain(value: Any, variable: Any) -> Any:
 
 
 class _Interpreter:
-    """`matmul` is the format to multiply in, or None for the activations' own."""
-
-    def __init__(self, matmul: str | None, training: bool) -> None:
-        self._format, self._training = matmul, training
+    def __init__(self, variant: Variant) -> None:
+        self._variant = variant
 
     def run(self, closed: Any, arguments: Sequence[Any], keep_narrow: bool = False) -> list[Any]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -107,10 +108,10 @@ class _Interpreter:
     def _matmul(self, equation: Any, operands: list[Any]) -> jax.Array:
         side = int(isinstance(operands[1], Quantized))
         x = _plain(operands[1 - side], equation.invars[1 - side])
-        matmul = partial(multiply, equation, side, self._format)
+        matmul = partial(multiply, equation, side, self._variant)
         # The backward pass widens the weight again, or every layer's wide copy would be kept.
-        matmul_again: Any = jax.checkpoint(matmul) if self._training else matmul
-        result: jax.Array = matmul_again(x, operands[side], *operands[2:])
+        run: Any = jax.checkpoint(matmul) if self._variant["mode"] == "train" else matmul
+        result: jax.Array = run(x, operands[side], *operands[2:])
         return result
 
     def _scan(self, equation: Any, body: Any, operands: list[Any]) -> list[Any]:
