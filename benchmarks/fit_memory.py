@@ -1,6 +1,6 @@
-"""Fit the memory model's weights to memory/fitted.csv, and judge them on the other two samples.
+"""Fit the memory model's weights to some of the samples in memory/, and judge them on the others.
 
-compiled_memory.py writes all three. This takes about two minutes, most of it to trace the plug-ins.
+compiled_memory.py writes them all. This takes about two minutes, most of it to trace the plug-ins.
 """
 
 import json
@@ -17,12 +17,14 @@ from paradnn.estimation import memory
 from paradnn.estimation.memory_sizes import phases_of
 
 TOLERANCE = 0.15
+# The sample of llm-forms takes its 21 grids in turn. The first five turns are fitted.
+FITTED_FORMS, HELD_OUT_FORMS = slice(5 * 21), slice(5 * 21, None)
 
 
-def compiled_steps(name):
+def compiled_steps(name, part=slice(None)):
     """Each one's chip, variant and forward pass, and the compiler's bytes."""
     compiled = compiled_bytes(name)
-    for chip, variant in sample(name):
+    for chip, variant in list(sample(name))[part]:
         forward = forward_pass(variant) or Count(variant, build_model(variant)).forward
         yield chip, variant, forward, compiled[chip.name, *variant.key]
 
@@ -43,17 +45,17 @@ def fit(steps):
     return dict(zip(names, found.round(3).tolist(), strict=True))
 
 
-def errors_on(name):
+def errors_on(name, part=slice(None)):
     """By family, the relative error of each estimate."""
     errors = {}
-    for chip, variant, forward, compiled in compiled_steps(name):
+    for chip, variant, forward, compiled in compiled_steps(name, part):
         estimate = sum(memory.estimate_memory(chip, variant, forward))
         errors.setdefault(variant.family, []).append(estimate / compiled - 1)
     return errors
 
 
 def main():
-    steps = list(compiled_steps("fitted"))
+    steps = [*compiled_steps("fitted"), *compiled_steps("llm-forms", FITTED_FORMS)]
     weights = {
         "train": fit([step for step in steps if step[1]["mode"] == "train"]),
         "infer": fit([step for step in steps if step[1]["mode"] != "train"]),
@@ -61,6 +63,7 @@ def main():
     memory.FILE.write_text(json.dumps(weights, indent=1) + "\n")
     for name in ("held-out", "unseen"):
         print_errors(errors_on(name))
+    print_errors(errors_on("llm-forms", HELD_OUT_FORMS))
 
 
 def print_errors(by_family):

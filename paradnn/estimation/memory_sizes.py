@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Iterable
 
 from paradnn.costs.attention import BLOCK, AttentionForm
+from paradnn.costs.loss import loss_chunks
 from paradnn.costs.operations import Activation, Array, ForwardPass, Kind, Operation, Role
+from paradnn.costs.step import copies
 from paradnn.estimation.datasheet.kernel_time import ALIGNMENT
 from paradnn.estimation.datasheet.step_parts import execution_on
 from paradnn.hardware.catalogue import Chip
-from paradnn.number_formats import number_format
+from paradnn.number_formats import FEW_ROWS, number_format
 from paradnn.spec.variant import Variant
 
 # The sizes that are needed throughout a step. Of the other phases, only the largest counts.
@@ -25,6 +27,23 @@ Phases = dict[str, dict[str, float]]
 def phases_of(chip: Chip, variant: Variant, forward: ForwardPass) -> Phases:
     step = _Step(chip, variant, forward)
     return {THROUGHOUT: step.training()} if variant["mode"] == "train" else step.inference()
+
+
+def kept_share(variant: Variant, forward: ForwardPass) -> float:
+    """Of the forward pass's results, the share that training holds at once."""
+    if variant.recomputes_layers:
+        return 1 / int(variant["layers"])
+    # Recomputation keeps results at √n places, and those of the √n matmuls that it redoes.
+    depth = sum(each.repeats for each in forward.operations if each.shape)
+    return min(2 / math.sqrt(depth or 1), 1) if variant["remat"] else 1
+
+
+def layer_inputs(variant: Variant, forward: ForwardPass) -> float:
+    """The bytes that recomputation by layer keeps beside that share, for the whole batch."""
+    if not variant.recomputes_layers:
+        return 0
+    elements = int(variant["layers"] * variant["width"]) * (forward.tokens or 0)
+    return elements * number_format(variant["dtype"] or "float32").bits / 8
 
 
 def _bytes(arrays: Iterable[Array]) -> float:
@@ -67,10 +86,19 @@ class _Step:
         return max(map(size, operations), default=0) / self._devices
 
     def _gathered_weights(self) -> float:
-        if self._variant["parallelism"] != "fsdp" or self._devices == 1:
+        variant = self._variant
+        if variant["parallelism"] != "fsdp" or variant.replicas == 1:
             return 0
-        weights = self._forward.having_role(Role.WEIGHT, Role.FROZEN)
-        return sum(each.elements * min(each.bits, self._bits) / 8 for each in weights)
+        weights = self._forward.having_role(Role.WEIGHT, Role.FROZEN, Role.SCALES)
+        size = sum(each.elements * min(each.bits, self._bits) / 8 for each in weights)
+        if variant.recomputes_layers:
+            # One layer's are held at a time, beside the output layer's.
+            size = size / variant["layers"] + _bytes(self._output_layer.operands[1:])
+        return size / variant.tensor_devices
+
+    @property
+    def _output_layer(self) -> Operation:
+        return next(each for each in reversed(self._forward.operations) if each.shape)
 
     def training(self) -> dict[str, float]:
         """What the backward pass needs is all in memory at once."""
@@ -84,8 +112,12 @@ class _Step:
         plain = by_kind[Kind.ATTENTION] if self._attention == AttentionForm.PLAIN else []
         scores, is_ours = self._total(_scores, plain), variant.built_in is not None
         activated = results(Kind.MATMUL, Activation.PLAIN)
+        matmuls = max(results(Kind.MATMUL, Activation.NONE) - logits, 0)
+        has_adapters = variant.has_adapters
         kept = {
-            "matmul results": max(results(Kind.MATMUL, Activation.NONE) - logits, 0),
+            "matmul results": matmuls * (not has_adapters),
+            # Only the sum of a matrix's and its adapter's is kept.
+            "results with adapters": matmuls * has_adapters,
             "activations": activated,
             "unfused activations": activated * self._is_unfused,
             "gated activations": results(Kind.MATMUL, Activation.GATED),
@@ -97,19 +129,27 @@ class _Step:
             "float32 scores": scores * is_ours * 32 / self._bits,
             "scores": scores * (not is_ours),
         }
-        if variant["remat"]:
-            # Recomputation keeps results at √n places, and those of the √n matmuls that it redoes.
-            depth = sum(each.repeats for each in self._forward.operations if each.shape)
-            kept = {name: size * min(2 / math.sqrt(depth or 1), 1) for name, size in kept.items()}
-        shards = 1 if variant["parallelism"] == "data" else self._devices
+        share = kept_share(variant, self._forward)
         weights = self._forward.having_role(Role.WEIGHT, Role.FROZEN)
-        cast = sum(each.elements * self._bits / 8 for each in weights if each.bits > self._bits)
-        return kept | {
+        cast = sum(
+            each.elements * self._bits / 8 * copies(variant, each) / self._devices
+            for each in weights
+            if each.bits > self._bits
+        )
+        chunks = loss_chunks(variant)
+        summed = self._output_layer.operands[1] if chunks > 1 else Array(0, 0)
+        return {name: size * share for name, size in kept.items()} | {
             "workspace": MEGABYTE,
-            "logits": logits,
+            "layer inputs": layer_inputs(variant, self._forward) / variant.replicas,
+            "logits": logits / chunks,
+            "output layer's gradient": 4
+            * summed.elements
+            * summed.has_gradient
+            / variant.tensor_devices,
             "largest scores": self._largest(_scores, plain),
-            "cast weights": cast / shards,
+            "cast weights": cast,
             "gathered weights": self._gathered_weights(),
+            "widened weight": self._widened_weight(),
         }
 
     def inference(self) -> Phases:
@@ -132,7 +172,8 @@ class _Step:
                 "residuals": largest(_read, (each for each in passes if not each.results)),
                 "gathered weights": self._gathered_weights() * (not is_unfused),
                 "unfused gathered weights": self._gathered_weights() * is_unfused,
-                "widened weight": self._widened_weight() * is_unfused,
+                "widened weight": self._widened_weight(),
+                "widened cache": largest(self._widened_cache, attention) * is_unfused,
             },
             "convolution": {"convolution": largest(live, by_kind[Kind.CONVOLUTION])},
             "matmul": {
@@ -155,10 +196,27 @@ class _Step:
         }
 
     def _widened_weight(self) -> float:
-        """The float32 copy of a narrow matrix, for a chip that cannot multiply by it as it is."""
-        wide = (each for each in self._by_kind[Kind.MATMUL] if each.precision != "int8")
-        narrow = (a for each in wide for a in each.operands if a.is_weight and a.bits <= 8)
-        return 4 * max((array.elements for array in narrow), default=0)
+        """The wide copy of a narrow matrix, where the chip cannot multiply by it as it is.
+
+        That of an 8-bit matrix is in float32.
+        """
+        variant, sizes = self._variant, [0.0]
+        for each in self._by_kind[Kind.MATMUL]:
+            weight = each.operands[1]
+            if not (each.shape and weight.is_weight and weight.bits <= 8):
+                continue
+            size = weight.elements / variant.tensor_devices
+            matrices = max(weight.elements / (each.shape[2] * each.shape[3]), 1)
+            has_many_rows = each.shape[1] / matrices > FEW_ROWS * variant.replicas
+            if weight.bits == 8:
+                sizes.append(4 * size * self._is_unfused * (each.precision != "int8"))
+            elif self._is_unfused or has_many_rows:
+                sizes.append(size * self._bits / 8)
+        return max(sizes)
+
+    def _widened_cache(self, attention: Operation) -> float:
+        cached = attention.operands[1]
+        return cached.elements * self._bits / 8 if cached.bits < self._bits else 0
 
 
 def _block_of_scores(operation: Operation) -> float:
