@@ -1,77 +1,45 @@
 """Fit the estimator's constants, and write them to paradnn/estimation/datasheet/fitted.json.
 
-It needs the public timings (see public_timings.py), and takes a few minutes.
+It needs the public timings (see public_timings.py) and timm (see timm_passes.py), and takes about
+ten minutes.
 """
 
 import json
 
 import numpy as np
 import public_timings as public
-from scipy.optimize import least_squares
+import timm_passes
+from fit_stacks import fit_stacks
+from solving import NOT_SHIPPED, RANGES, add, shippable, solve
 
 import paradnn
 from paradnn.estimation.datasheet import constants
-from paradnn.estimation.datasheet.constants import Fit, Fitted
-from paradnn.estimation.datasheet.estimate import chip_of_platform, estimate_parts
-from paradnn.estimation.datasheet.kernels import Layout, gather_kernels, work_of
-from paradnn.estimation.datasheet.step_parts import execution_on, step_parts
+from paradnn.estimation.datasheet.constants import Fit, Fitted, Software
+from paradnn.estimation.datasheet.estimate import chip_of_platform, estimate_parts, kernels_on
+from paradnn.estimation.datasheet.kernel_sums import kernel_sums
+from paradnn.estimation.datasheet.step_parts import step_parts
 from paradnn.estimation.recorded import recorded_costs, variants_of
 from paradnn.estimation.records.conformal import conformal_bound
 from paradnn.table.warnings import WarningName, warned
 
 CREDIT = (
     "Fitted by benchmarks/fit_estimates.py to timings from NeuSight (Georgia Institute of "
-    "Technology and Microsoft, MIT licence), aiconfigurator (NVIDIA, Apache-2.0), "
-    "LLM-Inference-Bench (Argonne National Laboratory, BSD-3-Clause), ParaDnn (Wang, Wei and "
-    "Brooks, Apache-2.0) and paradnn's own reference runs."
+    "Technology and Microsoft, MIT licence), LLMServingSim (KAIST and swjeong9, MIT), "
+    "LLM-Inference-Bench (Argonne National Laboratory, BSD-3-Clause) and paradnn's own reference "
+    "runs, and, under Apache-2.0, from aiconfigurator (NVIDIA), MaxText and tpu-recipes (Google), "
+    "llm-foundry (MosaicML), pytorch-image-models, DeepBench (Baidu) and ParaDnn (Wang, Wei and "
+    "Brooks)."
 )
-# Each constant's least, first and greatest value. A kernel that is timed alone may find its
-# operands in a cache, which a whole step would not, so its share of the bandwidth may not pass 1.
-RANGES = {
-    "rate_share": (0.05, 0.8, 1.1),
-    "bandwidth_share": (0.05, 0.8, 1),
-    "latency": (2e-7, 4e-6, 2e-4),
-    "overlap": (1, 2, 6),
-    "tile_overhead": (1, 15, 300),
-    "split_power": (0.05, 0.5, 1),
-    "last_wave": (0.02, 0.5, 1),
-    "prologue": (1, 30, 2000),
-    "ragged": (1, 1.1, 4),
-    "convolution": (0.2, 1, 8),
-    "stream_share": (0.05, 0.8, 2.0),
-    "reduction_share": (0.02, 0.6, 2.0),
-    "link_share": (0.02, 0.5, 1),
-    "attention_share": (0.05, 0.6, 1.2),
-    "attention_bandwidth_share": (0.1, 0.8, 1),
-    "attention_ramp": (1, 300, 5000),
-    "convolution_latency": (1e-7, 2e-5, 1e-2),
-    # These belong to the timings, and are not shipped.
-    "attention_latency": (1e-6, 1e-5, 1e-4),
-    "host_seconds": (1e-4, 2e-3, 1e-2),
-    "host_seconds_per_example": (1e-8, 1e-6, 1e-4),
-    "host_seconds_per_input": (1e-11, 1e-9, 1e-7),
-}
 MATMUL = list(RANGES)[:9]
 ATTENTION = [name for name in RANGES if name.startswith("attention")]
-_NOT_SHIPPED = list(RANGES)[-4:]
-# A weak pull towards the first values settles the constants that the data says nothing about.
-PULL = 0.3
+LINKS = ["link_share", "link_latency", "hop_latency"]
+VISION = ["rate_share", "convolution", "convolution_traffic", "depthwise_share"]
+# One systolic array has no waves, and its tiles are padded already. It takes a convolution as it
+# does a matmul.
+TPU = dict(tile_overhead=1e-3, split_power=1, last_wave=1e-3, ragged=1, prologue=1)
+TPU |= dict(convolution=1, convolution_traffic=1, convolution_latency=1e-7)
 # The sweep whose prediction is judged, and so no part of any fit of times.
 HELD_OUT_SWEEP = "small"
-
-
-def solve(names, seconds_of, measured):
-    """The constants with the least absolute log error."""
-    low, first, high = np.log([RANGES[name] for name in names]).T
-
-    def named(logs):
-        return dict(zip(names, np.exp(logs).tolist(), strict=True))
-
-    def residuals(logs):
-        return np.append(np.log(seconds_of(named(logs)) / measured), PULL * (logs - first))
-
-    options = dict(bounds=(low, high), loss="soft_l1", f_scale=0.05, ftol=1e-4)
-    return named(least_squares(residuals, first, **options).x)
 
 
 def fit_matmuls(rows):
@@ -111,12 +79,64 @@ def fit_gpus(matmuls):
             known |= solve(
                 names, lambda c, r=rows, b=base, f=seconds_of: f(r, b | c), rows["seconds"]
             )
-    return [_shippable(fit) for fit in fits]
+    for fit in fits:
+        if "convolution" in fit.constants:
+            fit.constants["convolution_traffic"] = 1
+    return [fit._replace(constants=shippable(fit.constants)) for fit in fits]
 
 
-def _shippable(fit):
-    kept = {n: float(f"{v:.4g}") for n, v in fit.constants.items() if n not in _NOT_SHIPPED}
-    return fit._replace(constants=kept)
+def add_links(fits):
+    for device, rows in public.read("collectives.csv.gz").groupby("device"):
+        found = solve(
+            LINKS, lambda c, r=rows: public.collective_seconds(r, c), rows["time_ms"] / 1e3
+        )
+        add(fits, public.chip_of(device), "matrix", found)
+
+
+def add_matrix_convolutions(fits):
+    """Forwards and for both gradients. These two chips' matmuls in 16 bits were never timed."""
+    for device, rows in public.deepbench_rows().query("precision == 'float16'").groupby("device"):
+        chip = public.chip_of(device)
+        known = Fitted(fits).constants(chip, "matrix") | dict.fromkeys(VISION[1:], 1)
+        found = solve(
+            ["convolution", "bandwidth_share", "cudnn_latency"],
+            lambda c, r=rows, k=known: public.deepbench_seconds(r, k | c),
+            rows["seconds"].to_numpy(),
+        )
+        add(fits, chip, "matrix", found | {"convolution_traffic": 1})
+
+
+def fit_vision(rows, fits):
+    """The constants that give one card's whole vision models their times."""
+    chip = public.chip_of(rows["chip"].iloc[0])
+    seconds = step_timer(chip, list(rows["variant"]), list(rows["costs"]), fits, "matrix")
+    # At these batch sizes a launch takes no time to speak of.
+    return solve(
+        VISION,
+        lambda c: seconds(c | {"convolution_latency": 1e-7}),
+        rows["step_time"].to_numpy() / 1e3,
+    )
+
+
+def add_vision(fits):
+    # One card's constants are no part of what the other borrows while it is fitted.
+    cards = timm_passes.traced_sample().groupby("chip")
+    for card, found in [(card, fit_vision(rows, fits)) for card, rows in cards]:
+        add(fits, public.chip_of(card), "matrix", found)
+
+
+def add_tpu_kernels(fits):
+    """Their prefill is no fused kernel, so that of a TPU has only the training runs behind it."""
+    for device, rows in public.tpu_matmuls().groupby("device"):
+        found = solve(
+            MATMUL[:4],
+            lambda c, r=rows: public.matmul_seconds(r, TPU | c),
+            rows["seconds"].to_numpy(),
+        )
+        shares = (each.median() for each in public.tpu_passes(device))
+        found |= dict(zip(("stream_share", "reduction_share"), shares, strict=True))
+        found["attention_bandwidth_share"] = public.tpu_decoding(device).median()
+        add(fits, public.chip_of(device), "matrix", TPU | found)
 
 
 def finished_with_closed_form(*runs):
@@ -125,70 +145,53 @@ def finished_with_closed_form(*runs):
     return table[~warned(table["warnings"], WarningName.FLOAT32_WEIGHTS)]
 
 
-def step_timer(rows, gpu_fits, units):
-    """A function from a platform's constants to the steps of its `rows`."""
-    chip, variants = chip_of_platform(rows), variants_of(rows)
-    pairs = zip(variants, recorded_costs(rows, variants), strict=True)
-    pairs = list(pairs)
-    executions = [execution_on(chip, v, costs.forward) for v, costs in pairs]
-    works = [work_of(*pair, execution) for pair, execution in zip(pairs, executions, strict=True)]
-    kernels = gather_kernels(list(map(Layout.of, variants, executions)), works)
+def step_timer(chip, variants, costs, fits, units):
+    """A function from some of a chip's constants to the times of steps on one host."""
+    kernels, traits = kernels_on(chip, variants, costs), Fit.of(chip, units, {}).traits
+    others = [fit for fit in fits if fit.traits != traits]
+    known = next((fit.constants for fit in fits if fit.traits == traits), {})
 
     def seconds(own):
-        fitted = Fitted([*gpu_fits, Fit.of(chip, units, own)])
-        return step_parts(kernels, len(rows), chip, fitted).sum(axis=1)
+        fitted = Fitted([*others, Fit.of(chip, units, known | own)])
+        sums, stack = kernel_sums(kernels, len(variants), chip, fitted), fitted.stack(chip, "ours")
+        return step_parts(sums, np.ones(len(variants)), stack).sum(axis=1)
 
-    return chip, seconds
+    return seconds
 
 
-def add_convolution_latency(gpu_fits):
+def timer_of_records(rows, fits, units):
+    variants = variants_of(rows)
+    return step_timer(chip_of_platform(rows), variants, recorded_costs(rows, variants), fits, units)
+
+
+def add_convolution_latency(fits):
     """XLA surrounds each call of cuDNN with small kernels, whose cost only our own runs show."""
-    table = finished_with_closed_form(
-        [run for run in paradnn.reference_runs() if run not in cpu_runs()]
-    )
+    runs = [run for run in paradnn.reference_runs() if run not in cpu_runs()]
+    table = finished_with_closed_form(runs)
     rows = table[(table["family"] == "cnn") & table["hardware"].str.startswith("NVIDIA")]
     for _, own in rows.groupby("platform"):
-        chip, variants = chip_of_platform(own), variants_of(own)
-        costs = recorded_costs(own, variants)
-        known = next(fit for fit in gpu_fits if fit.traits == Fit.of(chip, "matrix", {}).traits)
-
-        def seconds(found, chip=chip, variants=variants, costs=costs, known=known):
-            known.constants.update(found)
-            return estimate_parts(chip, variants, costs, Fitted(with_plain_links(gpu_fits))).sum(
-                axis=1
-            )
-
+        seconds = timer_of_records(own, fits, "matrix")
         found = solve(["convolution_latency"], seconds, own["step_seconds"].to_numpy())
-        known.constants.update(_shippable(known._replace(constants=found)).constants)
+        add(fits, chip_of_platform(own), "matrix", found)
 
 
-def with_plain_links(gpu_fits):
-    """No GPU's links were timed. Without the TPU's fit to borrow from, they get half their rate."""
-    return [fit._replace(constants=fit.constants | {"link_share": 0.5}) for fit in gpu_fits]
-
-
-def fit_tpu(gpu_fits):
+def add_tpu_v2(fits):
     """The published run was fed by a host, whose time is fitted too and then dropped."""
     rows = finished_with_closed_form("tpu-v2-published")
-    chip, on_device = step_timer(rows, gpu_fits, "matrix")
+    on_device = timer_of_records(rows, fits, "matrix")
     batch, inputs = (rows[axis].to_numpy(dtype=float) for axis in ("batch_size", "input_size"))
-    # One systolic array has no waves, and its tiles are padded already.
-    fixed = dict(tile_overhead=1e-3, split_power=1, last_wave=1e-3, ragged=1, prologue=1, overlap=3)
-    fixed["convolution_latency"] = RANGES["convolution_latency"][0]
+
+    def whole(c):
+        streams = dict.fromkeys(("stream_share", "reduction_share"), c["bandwidth_share"])
+        return TPU | {"overlap": 3} | streams | c
 
     def seconds(c):
-        own = {n: v for n, v in c.items() if n not in _NOT_SHIPPED} | tied(c)
         per_example = c["host_seconds_per_example"] + inputs * c["host_seconds_per_input"]
-        return (
-            on_device(fixed | own) ** 4 + (c["host_seconds"] + batch * per_example) ** 4
-        ) ** 0.25
+        return (on_device(whole(c)) ** 4 + (c["host_seconds"] + batch * per_example) ** 4) ** 0.25
 
-    def tied(c):
-        return dict.fromkeys(("stream_share", "reduction_share"), c["bandwidth_share"])
-
-    names = ["rate_share", "bandwidth_share", "latency", "link_share", *_NOT_SHIPPED[1:]]
+    names = ["rate_share", "bandwidth_share", "latency", "link_share", *NOT_SHIPPED[-3:]]
     found = solve(names, seconds, rows["step_seconds"].to_numpy())
-    return _shippable(Fit.of(chip, "matrix", fixed | found | tied(found)))
+    add(fits, chip_of_platform(rows), "matrix", whole(found))
 
 
 def cpu_runs():
@@ -196,17 +199,17 @@ def cpu_runs():
     return [run for run in runs if HELD_OUT_SWEEP not in run and "real" not in run]
 
 
-def fit_cpu(gpu_fits):
+def add_cpu(fits):
     """As shares of each processor's own measured ceilings."""
     table = finished_with_closed_form(cpu_runs())
     platforms = [rows for _, rows in table.groupby("platform")]
-    timers = [step_timer(rows, gpu_fits, "vector") for rows in platforms]
+    timers = [timer_of_records(rows, fits, "vector") for rows in platforms]
     fixed = dict(tile_overhead=1e-3, split_power=1, last_wave=1e-3, ragged=1, link_share=1)
     others = ["convolution", "convolution_latency", "stream_share", "reduction_share"]
     names = [name for name in MATMUL + others if name not in fixed]
     measured = np.concatenate([rows["step_seconds"] for rows in platforms])
-    found = solve(names, lambda c: np.concatenate([t(fixed | c) for _, t in timers]), measured)
-    return _shippable(Fit.of(timers[0][0], "vector", fixed | found))
+    found = solve(names, lambda c: np.concatenate([t(fixed | c) for t in timers]), measured)
+    add(fits, chip_of_platform(platforms[0]), "vector", fixed | found)
 
 
 def left_out_errors(matmuls, fits):
@@ -234,26 +237,41 @@ def whole_step_errors(fitted):
     }
 
 
-def fit_reach(matmuls, fitted, gpu_fits):
-    """Borrowing adds the error of a GPU that is left out, and twice that for another make."""
-    own = conformal_bound(np.abs(np.concatenate(list(whole_step_errors(fitted).values()))))
-    errors = np.concatenate([each for _, each in left_out_errors(matmuls, gpu_fits)])
-    borrowing = conformal_bound(np.abs(errors))
-    reach = {"own": 0, "relative": borrowing, "distant": 2 * borrowing}
-    return {name: round(float(np.hypot(own, added)), 3) for name, added in reach.items()}
+def fit_margins(matmuls, fitted):
+    """Of our own steps, and what it adds to borrow a chip's constants from the others."""
+    errors = {
+        Software.OURS: whole_step_errors(fitted).values(),
+        "borrowing": [each for _, each in left_out_errors(matmuls, fitted.fits)],
+    }
+    return {
+        name: round(conformal_bound(np.abs(np.concatenate(list(each)))), 3)
+        for name, each in errors.items()
+    }
 
 
 def main():
     matmuls = public.read("matmul.csv.gz")
-    gpu_fits = fit_gpus(matmuls)
-    add_convolution_latency(gpu_fits)
-    fits = [*gpu_fits, fit_tpu(gpu_fits), fit_cpu(gpu_fits)]
-    stored = {
-        "credit": CREDIT,
-        "reach": fit_reach(matmuls, Fitted(fits), gpu_fits),
+    fits = fit_gpus(matmuls)
+    for extend in (add_links, add_matrix_convolutions, add_vision, add_convolution_latency):
+        extend(fits)
+    for extend in (add_tpu_kernels, add_tpu_v2, add_cpu):
+        extend(fits)
+    stacks, margins = fit_stacks(fits)
+    # Nothing is fitted to these requests, but they show that the estimates hold on their chips.
+    stacks[Software.SERVING]["gpu"].chips.extend(
+        public.read("requests-vllm.csv.gz")["chip"].unique()
+    )
+    write(Fitted(fits, stacks, margins | fit_margins(matmuls, Fitted(fits, stacks))))
+
+
+def write(fitted):
+    stacks = {
+        software: {backend: stack._asdict() for backend, stack in own.items()}
+        for software, own in fitted.stacks.items()
     }
+    stored = {"credit": CREDIT, "margins": fitted.margins, "stacks": stacks}
     lines = [f" {json.dumps(name)}: {json.dumps(value)}," for name, value in stored.items()]
-    listed = ",\n".join(f"  {json.dumps(fit._asdict())}" for fit in fits)
+    listed = ",\n".join(f"  {json.dumps(fit._asdict())}" for fit in fitted.fits)
     constants.FILE.write_text("\n".join(["{", *lines, ' "fits": [', listed, " ]", "}", ""]))
 
 

@@ -10,7 +10,6 @@ from compiled_memory import compiled_bytes, sample
 from scipy.optimize import least_squares
 
 from paradnn.costs.closed_forms import forward_pass
-from paradnn.costs.step import held_bytes
 from paradnn.engine.frameworks.building import build_model
 from paradnn.engine.tracing.counting import Count
 from paradnn.estimation import memory
@@ -32,9 +31,9 @@ def compiled_steps(name, part=slice(None)):
 def fit(steps):
     """The weights with the least log error, where an outlier's pull is bounded."""
     phases = [phases_of(chip, variant, forward) for chip, variant, forward, _ in steps]
-    held = np.array([held_bytes(variant, forward) for _, variant, forward, _ in steps])
+    held = np.array([memory.counted_bytes(variant, forward) for _, variant, forward, _ in steps])
     compiled = np.array([step[-1] for step in steps])
-    names = [name for sizes in phases[0].values() for name in sizes]
+    names = list({name: None for each in phases for sizes in each.values() for name in sizes})
 
     def errors(values):
         weights = dict(zip(names, values, strict=True))

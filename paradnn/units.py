@@ -8,6 +8,7 @@ from paradnn.errors import InputError
 SECONDS_PER_HOUR = 3600
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)\s*(ms|sec|s|min|m|h|d)\s*"
+_COUNTS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
 _PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
@@ -24,6 +25,31 @@ def parse_duration(value: str | float, name: str) -> float:
     if not 0 < seconds < math.inf:
         raise InputError(f"{name}: {value!r} is not a positive duration. Write 45s, 30m or 1h30m.")
     return seconds
+
+
+def parse_count(value: float | str, name: str) -> int:
+    """The number in `4096`, `"1.5B"`, `"15T"` or `"2e9"`. `name` is the option to blame."""
+    text = str(value).strip().lower()
+    digits = text.rstrip("".join(_COUNTS)) if text[-1:] in _COUNTS else text
+    try:
+        count = float(digits) * _COUNTS.get(text[len(digits) :], math.nan)
+    except ValueError:
+        count = math.nan
+    if not 1 <= count < 1e21 or abs(count - round(count)) > 1e-9 * count:
+        raise InputError(f"{name}: {value!r} is not a number of tokens. Write 4096, 1B or 15T.")
+    return round(count)
+
+
+def dollars(amount: float) -> str:
+    """`$0.0312`, `$1.48`, `$12,300`."""
+    rounded = float(f"{amount:.3g}")
+    return f"${rounded:,.{max(2 - math.floor(math.log10(rounded or 1)), 0)}f}"
+
+
+def long_duration(seconds: float) -> str:
+    """`40 minutes`, `3.5 hours`, `12 days`."""
+    days = seconds / _SECONDS["d"]
+    return f"{days:,.{int(days < 10)}f} days" if days >= 3 else rough_duration(seconds)
 
 
 def duration(seconds: float) -> str:

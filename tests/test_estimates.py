@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import runpy
 import sys
 from dataclasses import replace
@@ -16,7 +17,11 @@ from paradnn.costs.closed_forms import closed_form
 from paradnn.estimation.datasheet import kernel_time
 from paradnn.estimation.datasheet.constants import Fit, Fitted, shipped
 from paradnn.estimation.datasheet.estimate import estimate_parts
+from paradnn.estimation.datasheet.kernel_sums import Sum
+from paradnn.estimation.datasheet.step_parts import step_parts
 from paradnn.hardware.chip_names import chip_called, find_chips
+from paradnn.spec.families import FAMILIES
+from paradnn.spec.variant import Variant
 from paradnn.store.records import Device
 
 BENCHMARKS = Path(__file__).resolve().parents[1] / "benchmarks"
@@ -31,6 +36,7 @@ MODEL = FC | {
 IDEAL = dict.fromkeys(("rate_share", "bandwidth_share", "stream_share", "reduction_share"), 1.0)
 IDEAL |= dict(link_share=1.0, ragged=1.0, last_wave=1.0, split_power=0.0, convolution=1.0)
 IDEAL |= dict(tile_overhead=0.0, prologue=0.0, overlap=1e3, latency=1e-6, convolution_latency=0.0)
+IDEAL |= dict(link_latency=0.0, hop_latency=0.0)
 CHIP = replace(
     chip_called("NVIDIA T4"), tflops={"float16": 1}, bandwidth_gbs=10, cores=1, link_gbs=1
 )
@@ -53,6 +59,56 @@ def test_several_devices_add_a_ring_all_reduce():
     of = variant("fc", 1, 1024, 1024, 1024, 1024, dtype="float16", devices=4)
     gradients = 2 * closed_form(of).params
     assert ideal_parts(of)[-2] == pytest.approx(2 * 3 / 4 * gradients / 1e9)
+
+
+def test_gradients_cross_the_network_once_for_each_host():
+    of = variant("fc", 1, 1024, 1024, 1024, 1024, dtype="float16", devices=16)
+    # Four chips on a host make a ring, and then each sends its quarter round the four hosts.
+    seconds = 2 * 2 * closed_form(of).params * (3 / 4 / 1e9 + 1 / 4 * 3 / 4 / 1.56e9)
+    assert ideal_parts(of)[-2] == pytest.approx(seconds + 2 * 2 * kernel_time.NETWORK_LATENCY)
+
+
+def test_sending_gradients_overlaps_the_arithmetic():
+    sums = np.zeros((3, len(Sum)))
+    sums[:, Sum.MATMUL_ARITHMETIC], sums[1:, Sum.SENDING_WEIGHTS] = 4, 3
+    parts = step_parts(sums, np.array([1, 1, 4]), dict(link_overlap=2, straggling=0.1))
+    assert parts.sum(axis=1).tolist() == pytest.approx([4, 5, 5 * 1.2])
+
+
+def test_an_interval_widens_with_the_hosts():
+    sweep = MODEL | {"batch_size": 4096, "devices": [1, 8, 64, 512]}
+    table = paradnn.predict(sweep=sweep, on="h100")
+    one, host, *others = table["step_seconds_high"] / table["step_seconds"]
+    assert one == pytest.approx(host)
+    assert host < others[0] < others[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_estimate_beats_a_chips_limits_and_more_work_is_never_faster(seed):
+    choices, variants = random.Random(seed), []
+    for family in ("fc", "cnn", "rnn", "transformer", "llm", "dlrm"):
+        row = FAMILIES[family]
+        sizes = {axis: row.example[axis] * 2 ** choices.randrange(5) for axis in row.size_axes}
+        mode = choices.choice(["train", "infer", *["decode"] * row.has_cache])
+        of = Variant.example(family).having(**sizes, mode=mode, devices=choices.choice([1, 4]))
+        of = of.having(dtype=choices.choice(["float32", "float16"]))
+        # A TPU's fused attention starts at this length, and may beat the plain layer's at half.
+        of = of.having(length=max(of["length"], 128)) if "heads" in of.axes else of
+        grown = choices.choice(row.size_axes)
+        variants += [of, *(of.having(**{n: 2 * of[n]}) for n in (grown, "batch_size"))]
+    costs = list(map(closed_form, variants))
+    for chip in find_chips(["all"]):
+        seconds = estimate_parts(chip, variants, costs).sum(axis=1)
+        assert not (seconds.reshape(-1, 3)[:, 1:] < seconds[::3, None] * 0.999999).any(), chip.name
+        for of, each, found in zip(
+            variants, costs, seconds * [v["devices"] for v in variants], strict=True
+        ):
+            peak = max(chip.tflops.values()) * 1e12 / chip.devices_per_chip
+            least = max(
+                (each.flops - each.masked_flops) / peak,
+                each.params * 2 * (of.family == "fc") / chip.bytes_per_second,
+            )
+            assert not found < least, (chip.name, of)
 
 
 def test_a_pipelines_stages_send_a_microbatch_on_in_every_tick():
@@ -153,7 +209,7 @@ def test_the_notes_of_a_recommendation_count_only_the_asked_variants():
 
 
 def test_a_chip_without_timings_gets_a_wider_interval():
-    table = paradnn.predict(sweep=MODEL, on=["h200", "4090", "v6e"])
+    table = paradnn.predict(sweep=MODEL, on=["h200", "3090", "MI300X"])
     widths = (table["step_seconds_high"] / table["step_seconds"]).tolist()
     assert 1 < widths[0] < widths[1] < widths[2]
 

@@ -38,7 +38,8 @@ def test_lora_by_hand():
 @pytest.mark.parametrize(
     "axes",
     [
-        dict(quantization="int4-weights"),
+        # Scales are counted for whole groups of 128 inputs.
+        dict(quantization="int4-weights", width=128, head_dim=64, ffn=128),
         pytest.param(
             dict(quantization="int8-weights", experts=3, remat=True), marks=pytest.mark.slow
         ),

@@ -214,7 +214,7 @@ def test_eight_tpu_chips_are_put_in_the_order_of_their_ring(monkeypatch):
         def __init__(self, number):
             self.id, self.coords = number, (number % 2, number // 2, 0)
 
-    monkeypatch.setattr(placement, "Mesh", lambda devices, names: [each.id for each in devices])
+    monkeypatch.setattr(placement, "Mesh", lambda grid, names: [each.id for each in grid.flat])
     assert placement.mesh_of(list(map(Chip, range(8)))) == [0, 1, 2, 3, 7, 6, 5, 4]
 
 

@@ -39,7 +39,7 @@ def recorded(kind, **axes):
 @pytest.mark.parametrize("kind", RECORDED["tiny"])
 def test_logits_are_those_of_transformers(kind):
     of = recorded(kind)
-    apply = jax.jit(Llm.of(of, jnp.float32).apply, static_argnames="train")
+    apply = jax.jit(Llm(LlmSizes.of(of), jnp.float32).apply, static_argnames="train")
     ours = apply({"params": our_params(of, kind)}, jnp.array(TOKENS), train=True)
     np.testing.assert_allclose(ours, RECORDED["tiny"][kind]["logits"], atol=3e-5)
 
@@ -63,7 +63,7 @@ def test_logits_are_those_of_transformers(kind):
 )
 def test_so_are_those_of_decoding_through_the_cache(kind, axes, tolerance):
     of, tokens = recorded(kind, mode="decode", **axes), np.array(TOKENS)
-    model, expected = Llm.of(of, jnp.float32), np.array(RECORDED["tiny"][kind]["logits"])
+    model, expected = Llm(LlmSizes.of(of), jnp.float32), np.array(RECORDED["tiny"][kind]["logits"])
     shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), tokens, train=False))
     # A slot that has not been written must not be read, whatever it holds.
     cache = jax.tree.map(lambda x: np.full(x.shape, 9, x.dtype), shapes["cache"])

@@ -142,7 +142,9 @@ def test_an_invalid_estimate_comes_with_its_reason():
 def test_nine_in_ten_estimates_are_within_15_percent_of_the_compiler(monkeypatch):
     """On variants that the weights were not fitted to."""
     monkeypatch.setattr(sys, "path", [str(BENCHMARKS), *sys.path])
-    errors_on = runpy.run_path(str(BENCHMARKS / "fit_memory.py"))["errors_on"]
+    fitting = runpy.run_path(str(BENCHMARKS / "fit_memory.py"))
+    errors_on = fitting["errors_on"]
+    assert np.mean(np.abs(errors_on("llm-forms", fitting["HELD_OUT_FORMS"])["llm"]) <= 0.15) >= 0.9
     by_family, unseen = errors_on("held-out"), errors_on("unseen")
     assert {*by_family, *unseen} >= {*FAMILIES, "Mixer", "Vgg", "Decoder"}
     # Families that the fit never saw do worse.

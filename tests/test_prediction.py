@@ -48,8 +48,7 @@ def test_a_known_law_is_recovered_with_honest_intervals():
 def test_the_published_tpu_from_a_twentieth(published_runs, monkeypatch):
     # The TPU's own constants were fitted to these very records, so it borrows the GPUs'.
     gpus = [fit for fit in shipped().fits if fit.backend == "gpu"]
-    fits = [fit._replace(constants=fit.constants | {"link_share": 0.5}) for fit in gpus]
-    borrowed = Fitted(fits, shipped().reach)
+    borrowed = Fitted(gpus, shipped().stacks, shipped().margins)
     monkeypatch.setattr("paradnn.estimation.datasheet.estimate.shipped", lambda: borrowed)
     table = paradnn.export(published_runs[1], out="all.csv")
     done = table[table["status"] == "ok"]

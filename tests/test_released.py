@@ -25,6 +25,10 @@ next(each for each in FIRST["functions"]["paradnn.run"] if each[0] == "loop")[2]
 # With --on, these two need no run.
 for verb in ("predict", "recommend"):
     FIRST["commands"][f"paradnn {verb}"]["runs"][1] = False
+# Without --by, what could be asked then is still ranked by throughput.
+for release in RELEASES.values():
+    release["commands"]["paradnn recommend"]["--by"][0] = "None"
+    next(each for each in release["functions"]["paradnn.recommend"] if each[0] == "by")[2] = "None"
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from paradnn.estimation.datasheet.constants import shipped
-from paradnn.estimation.datasheet.step_parts import units_of
+from paradnn.estimation.datasheet.kernel_sums import units_of
 from paradnn.hardware.arithmetic import auto_dtype_on
 from paradnn.hardware.catalogue import catalogue
 from paradnn.number_formats import NUMBER_FORMATS

@@ -1,101 +1,28 @@
 """`paradnn.predict`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from paradnn.api.common import Runs, announce, flattened, listed, open_runs
-from paradnn.api.sides import check_prices
-from paradnn.errors import InputError, RunError, one_each
-from paradnn.estimation.predict import predict_variants
+from paradnn.api.candidates import Candidates
+from paradnn.api.common import Runs
+from paradnn.api.goals import assumed_axes, goal_of
+from paradnn.api.plans import predict_plans
+from paradnn.errors import RunError
 from paradnn.estimation.question import Question
-from paradnn.estimation.recorded import passes_of
-from paradnn.hardware.catalogue import Chip
-from paradnn.hardware.chip_names import chip_called, chips_called, find_chip, find_chips
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.spec.columns import LEADING
 from paradnn.spec.sweep import SweepLike
-from paradnn.store.results import Results
 from paradnn.table.names import public_table
-from paradnn.table.rows import to_table
-from paradnn.text.estimates import note_sentences
-from paradnn.units import SECONDS_PER_HOUR
-from paradnn.workers.counting import counting
 from paradnn.workers.cpu_tasks import open_sweep
 
 _SHOWN = [
     *("step_seconds", "step_seconds_low", "step_seconds_high", "examples_per_second"),
     *("fits", "fit_probability", "extrapolated", "cv_error", "tokens_per_second"),
     *("params", "flops", "basis", "bound", "memory_bytes", "chips", "examples_per_dollar"),
+    *("stack", "emulated"),
 ]
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """The platforms of some runs, and the chips to estimate."""
-
-    results: Results
-    table: pd.DataFrame
-    chips: list[Chip]
-    # In dollars per hour: of a whole platform, or of one chip.
-    prices: dict[str, float]
-
-    @classmethod
-    def open(
-        cls, runs: Iterable[Runs], on: str | Iterable[str], prices: Mapping[str, float] | None
-    ) -> "Candidates":
-        chips, paths = find_chips(listed(on)), flattened(runs)
-        if not (chips or paths):
-            raise InputError(
-                "Name a run to predict from, or a chip to estimate with --on, such as --on T4. "
-                "`paradnn hardware` lists the chips."
-            )
-        results = open_runs(paths) if paths else Results([], [])
-        names = [platform.name for platform in results.platforms]
-        given = ((_full_name(name, names, chips), price) for name, price in (prices or {}).items())
-        spelt_out = one_each(given, "--price")
-        checked = check_prices(spelt_out, [*names, *(chip.name for chip in chips)])
-        return cls(results, to_table(results.platforms), chips, checked)
-
-    def predict(self, question: Question) -> tuple[pd.DataFrame, list[str]]:
-        """With the notes, such as each model's error. Those also go to standard error."""
-        if self.table.empty and not self.chips:
-            raise RunError(
-                "The runs hold no records to learn from. Measure some with `paradnn run`."
-            )
-        passes = passes_of(self.results.platforms)
-        with counting(announce, question.extra_ids) as costs_of:
-            predicted, notes = predict_variants(self.table, passes, question, costs_of, self.chips)
-        sentences = note_sentences(notes)
-        for sentence in sentences:
-            announce(sentence)
-        predicted["examples_per_dollar"] = (
-            predicted["examples_per_second"] * SECONDS_PER_HOUR / self._dollars_per_hour(predicted)
-        )
-        return predicted, sentences
-
-    def _dollars_per_hour(self, predicted: pd.DataFrame) -> pd.Series:
-        """A chip's price holds for each chip that a variant uses, on a platform that has it too."""
-        hardware = self.table.drop_duplicates("platform").set_index("platform")["hardware"]
-        chips = {name: chip.name for name, kind in hardware.items() if (chip := chip_called(kind))}
-        chips |= {n: c.name for c in self.chips for n in (c.name, f"{c.name} (estimated)")}
-        per_chip = predicted["platform"].map(chips).map(self.prices).astype(float)
-        own = {name: price for name, price in self.prices.items() if name in hardware}
-        whole = predicted["platform"].map(own).astype(float)
-        return whole.fillna(per_chip * np.ceil(predicted["chips"]))
-
-
-def _full_name(name: str, platforms: list[str], chips: list[Chip]) -> str:
-    """A price may use the same short name as --on."""
-    if name.lower() in map(str.lower, platforms):
-        return name
-    matches = [chip for chip in chips_called(name) if chip in chips]
-    if len(matches) > 1:
-        return find_chip(name, "--price").name
-    return matches[0].name if matches else name
 
 
 def require_predictions(predicted: pd.DataFrame) -> None:
@@ -110,6 +37,11 @@ def predict(
     axes: Mapping[str, Any] | None = None,
     on: str | Iterable[str] = (),
     prices: Mapping[str, float] | None = None,
+    prompt: int | str | None = None,
+    answer: int | str | None = None,
+    max_ttft: str | float | None = None,
+    max_tpot: str | float | None = None,
+    tokens: float | str | None = None,
 ) -> pd.DataFrame:
     """Each variant's step time with a 90% interval, on the runs' platforms and the chips of `on`.
 
@@ -117,9 +49,17 @@ def predict(
     `estimated` without any. `cv_error` is the model's median error on records it did not see.
     Rows are empty where there is too little data, and `attrs["notes"]` says why. `prices` are
     dollars per hour, of a platform or of one chip. `model` and `axes` are as for `plan`.
+
+    With `prompt` and `answer`, in tokens, each variant is a server with `batch_size` requests in
+    flight. `max_ttft` and `max_tpot` limit its times to the first token and per token. With
+    `tokens`, each variant trains on that many. Such rows are for a tuned `stack`.
     """
+    goal = goal_of(prompt, answer, max_ttft, max_tpot, tokens)
     candidates = Candidates.open(runs, on, prices)
-    variants = list(open_sweep(sweep, model=model, axes=axes))
+    grids = open_sweep(sweep, model=model, axes=axes, assumed=assumed_axes(goal, False))
+    if goal:
+        return predict_plans(candidates, grids, goal)
+    variants = list(grids)
     predicted, notes = candidates.predict(Question(variants))
     require_predictions(predicted)
     own = dict.fromkeys(axis for variant in variants for axis in variant.own_axes)

@@ -6,8 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from paradnn.api.candidates import Candidates
 from paradnn.api.common import Runs, announce, flattened, listed
-from paradnn.api.predict import Candidates, require_predictions
+from paradnn.api.goals import assumed_axes, goal_of
+from paradnn.api.plans import recommend_plans
+from paradnn.api.predict import require_predictions
 from paradnn.comparison.recommendation import GOALS, rank_platforms
 from paradnn.errors import InputError, suggest
 from paradnn.estimation.question import Question
@@ -25,9 +28,14 @@ def recommend(
     sweep: SweepLike | None = None,
     model: Any = None,
     axes: Mapping[str, Any] | None = None,
-    by: str = "throughput",
+    by: str | None = None,
     prices: Mapping[str, float] | None = None,
     on: str | Iterable[str] = (),
+    prompt: int | str | None = None,
+    answer: int | str | None = None,
+    max_ttft: str | float | None = None,
+    max_tpot: str | float | None = None,
+    tokens: float | str | None = None,
 ) -> pd.DataFrame:
     """Rank the runs' platforms and the chips of `on` for each model of a sweep.
 
@@ -37,14 +45,27 @@ def recommend(
     large. `tied_with` names the platforms whose 90% intervals overlap its own.
 
     `model` and `axes` are as for `plan`. A model without runs or chips is ranked on all chips.
+
+    The last five arguments are as for `predict`. With them, each row is a platform's best plan
+    among the values of the axes that the sweep leaves open. Plans are ranked by cost if there are
+    `prices`, and anything else by throughput, unless `by` says otherwise.
     """
+    goal = goal_of(prompt, answer, max_ttft, max_tpot, tokens)
+    by = ("cost" if goal and prices else "throughput") if by is None else by
+    if goal and by.lower() == "energy":
+        raise InputError(
+            "--by energy: a plan's power is not estimated. Rank by cost or throughput."
+        )
     if by.lower() not in GOALS:
         raise InputError(f"--by: unknown goal {by!r}. {suggest(by, GOALS)}")
     chips = listed(on) or ([] if flattened(runs) or model is None else ["all"])
     candidates = Candidates.open(runs, chips, prices)
-    asked = list(open_sweep(sweep, model=model, axes=axes))
+    grids = open_sweep(sweep, model=model, axes=axes, assumed=assumed_axes(goal, True))
     if by.lower() == "cost" and not candidates.prices:
         raise InputError("--by cost needs prices. Give each as --price PLATFORM=DOLLARS, per hour.")
+    if goal:
+        return recommend_plans(candidates, grids, goal, by_cost=by.lower() == "cost")
+    asked = list(grids)
     variants = _at_every_batch(asked)
     predicted, notes = candidates.predict(Question(asked, variants, tries_whole_chips=True))
     require_predictions(predicted)

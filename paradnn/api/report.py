@@ -32,7 +32,7 @@ def report(
     checked = check_prices(prices, [platform.name for platform in results.platforms])
     chips, predicted, notes = find_chips(listed(on)), None, list[str]()
     if predict is not None:
-        from paradnn.api.predict import Candidates
+        from paradnn.api.candidates import Candidates
 
         candidates = Candidates(results, to_table(results.platforms), [], {})
         predicted, notes = candidates.predict(Question(list(open_sweep(predict))))

@@ -47,6 +47,19 @@ On = Annotated[
     list[str] | None,
     Option(metavar="CHIP", help="Estimate this chip, such as T4, h100, v5e or all. Repeatable."),
 ]
+Prompt = Annotated[
+    str | None, Option(metavar="N", help="Plan a server for prompts of this many tokens.")
+]
+Answer = Annotated[str | None, Option(metavar="N", help="The tokens of each of its answers.")]
+MaxTtft = Annotated[
+    str | None, Option(metavar="TIME", help="Its limit on the time to the first token, such as 1s.")
+]
+MaxTpot = Annotated[
+    str | None, Option(metavar="TIME", help="Its limit on the time per token, such as 30ms.")
+]
+Tokens = Annotated[
+    str | None, Option(metavar="N", help="Plan training on this many tokens, such as 1B or 15T.")
+]
 Device = Annotated[str, Option(metavar="auto|cpu|gpu|tpu", help="Where to measure.")]
 Name = Annotated[str | None, Option(metavar="PLATFORM", help="The platform's name in reports.")]
 Out = Annotated[

@@ -12,9 +12,15 @@ def predict(
     format: options.TableFormat = "table",
     on: options.On = None,
     price: options.Prices = None,
+    prompt: options.Prompt = None,
+    answer: options.Answer = None,
+    max_ttft: options.MaxTtft = None,
+    max_tpot: options.MaxTpot = None,
+    tokens: options.Tokens = None,
 ) -> None:
-    """Predict step times with 90% intervals, from what runs have measured or for any chip."""
+    """Predict steps, a server or a training run, from what runs have measured or for any chip."""
     from paradnn.cli.tables import print_table
+    from paradnn.text.predictions import prediction_table
 
     table = paradnn.predict(
         runs or (),
@@ -23,5 +29,13 @@ def predict(
         axes=options.axes(axis),
         on=on or (),
         prices=options.prices(price),
+        prompt=prompt,
+        answer=answer,
+        max_ttft=max_ttft,
+        max_tpot=max_tpot,
+        tokens=tokens,
     )
-    print_table(table.dropna(axis="columns", how="all") if format == "table" else table, format)
+    if format == "table":
+        print(prediction_table(table))
+    else:
+        print_table(table, format)

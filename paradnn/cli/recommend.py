@@ -14,14 +14,24 @@ def recommend(
     model: options.Model = None,
     axis: options.Axes = None,
     by: Annotated[
-        str, Option(metavar="throughput|cost|energy", help="What to rank by.")
-    ] = "throughput",
+        str | None,
+        Option(
+            metavar="throughput|cost|energy",
+            help="What to rank by.  [default: cost for a plan with prices, or else throughput]",
+        ),
+    ] = None,
     price: options.Prices = None,
     format: options.TableFormat = "table",
     on: options.On = None,
+    prompt: options.Prompt = None,
+    answer: options.Answer = None,
+    max_ttft: options.MaxTtft = None,
+    max_tpot: options.MaxTpot = None,
+    tokens: options.Tokens = None,
 ) -> None:
     """Rank the platforms of some runs, and any chips, for your model."""
     from paradnn.cli.tables import print_table
+    from paradnn.text.plans import plans_summary
     from paradnn.text.recommendations import recommendation_summary
 
     table = paradnn.recommend(
@@ -32,8 +42,15 @@ def recommend(
         by=by,
         prices=options.prices(price),
         on=on or (),
+        prompt=prompt,
+        answer=answer,
+        max_ttft=max_ttft,
+        max_tpot=max_tpot,
+        tokens=tokens,
     )
-    if format == "table":
-        print(recommendation_summary(table, by.lower()))
-    else:
+    if format != "table":
         print_table(table, format)
+    elif "command" in table:
+        print(plans_summary(table))
+    else:
+        print(recommendation_summary(table, (by or "throughput").lower()))

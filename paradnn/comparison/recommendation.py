@@ -18,7 +18,7 @@ GOALS = {
 EFFICIENT_SHARE = 0.9
 _ABOUT_THE_STEP = (
     *("tokens_per_second", "basis", "bound", "chips", "memory_bytes"),
-    *("step_seconds", "step_seconds_low", "step_seconds_high"),
+    *("step_seconds", "step_seconds_low", "step_seconds_high", "stack", "emulated"),
 )
 _OF_THE_BEST = ("dtype", "devices", "batch_size", "extrapolated", *_ABOUT_THE_STEP)
 COLUMNS = [
@@ -35,6 +35,7 @@ class Unranked(StrEnum):
     TOO_FEW_RECORDS = "too few measurements"
     NO_ESTIMATE = "cannot be estimated"
     TOO_LARGE = "does not fit"
+    BREAKS_LIMIT = "breaks a limit"
     INVALID = "invalid on its devices"
     NO_PRICE = "no price was given"
     NO_POWER = "its power was not measured"
@@ -57,20 +58,18 @@ def rank_platforms(predicted: pd.DataFrame, measured: pd.DataFrame, goal: str) -
         table = table.sort_values(rate, ascending=False, ignore_index=True)
         ranked = table[table[rate].notna()]
         table["rank"] = pd.Series(ranked.index + 1, index=ranked.index, dtype="Int64")
-        table["tied_with"] = [
-            "; ".join(
-                ranked.loc[
-                    (ranked[low] <= table[high][n])
-                    & (ranked[high] >= table[low][n])
-                    & (ranked.index != n),
-                    "platform",
-                ]
-            )
-            for n in table.index
-        ]
+        table["tied_with"] = overlapping(table["platform"], table[low], table[high])
         tables.append(table)
     counts = ("devices", "batch_size", "efficient_batch", "largest_batch", "memory_bytes")
     return pd.concat(tables, ignore_index=True).astype(dict.fromkeys(counts, "Int64"))
+
+
+def overlapping(names: pd.Series, low: pd.Series, high: pd.Series) -> list[str]:
+    """For each interval, the names of the others that overlap it."""
+    return [
+        "; ".join(names[(low <= high[n]) & (high >= low[n]) & (names.index != n)])
+        for n in names.index
+    ]
 
 
 def _entry(rows: pd.DataFrame, records: pd.DataFrame, goal: str) -> dict[str, Any]:

@@ -22,6 +22,10 @@ class Collective(NamedTuple):
     times: int = 1
     # Otherwise `accumulation` repeats it in each pass.
     is_after_passes: bool = False
+    # Those of weights and of their gradients can run beside the arithmetic of other layers.
+    can_overlap: bool = False
+    # How far apart its devices are. Neighbours split a layer.
+    stride: int = 1
 
     @property
     def sent(self) -> float:
@@ -31,7 +35,7 @@ class Collective(NamedTuple):
         return shares.get(self.name, share) * self.bytes * self.times
 
 
-def collectives(variant: Variant, forward: ForwardPass) -> list[Collective]:
+def collectives(variant: Variant, forward: ForwardPass, is_tuned: bool = False) -> list[Collective]:
     """The loss, batch norm's statistics and the ids of a table's rows are too small to count."""
     family = variant.built_in
     found: list[Collective] = []
@@ -44,8 +48,10 @@ def collectives(variant: Variant, forward: ForwardPass) -> list[Collective]:
         found += _by_batch(variant, forward, groups)
     if family and family.tensor_dimension:
         sizes = LlmSizes.of(variant)
-        found += _tensor(variant, sizes) if variant.tensor_devices > 1 else []
         found += _between_experts(variant, sizes) if sizes.expert_devices > 1 else []
+        found = [each._replace(stride=variant.tensor_devices) for each in found]
+        if variant.tensor_devices > 1:
+            found += (_tuned_tensor if is_tuned else _tensor)(variant, sizes)
     return [
         each if each.is_after_passes else each._replace(times=each.times * variant.passes)
         for each in found
@@ -65,7 +71,7 @@ def _by_batch(variant: Variant, forward: ForwardPass, devices: int) -> Iterator[
         weights = forward.having_role(Role.WEIGHT, Role.FROZEN, Role.SCALES)
         gathered = sum(min(each.bytes, _bytes(variant, each.elements)) for each in weights)
         times = 2 if variant.recomputes_layers else 1
-        yield Collective("all-gather", devices, gathered // parts, times)
+        yield Collective("all-gather", devices, gathered // parts, times, can_overlap=True)
     if variant["quantization"] == "fp8":
         # The activations of a matmul have one scale for the whole batch.
         matmuls = sum(op.repeats for op in forward.operations if op.is_dense)
@@ -77,7 +83,8 @@ def _by_batch(variant: Variant, forward: ForwardPass, devices: int) -> Iterator[
         trained = forward.having_role(Role.WEIGHT)
         shared = sum(w.elements for w in trained if not (w.is_expert and parallelism == "expert"))
         name = "reduce-scatter" if is_sharded else "all-reduce"
-        yield Collective(name, devices, _bytes(variant, shared // parts), 1, not is_sharded)
+        size = _bytes(variant, shared // parts)
+        yield Collective(name, devices, size, is_after_passes=not is_sharded, can_overlap=True)
     if training and forward.touched_elements:
         # The rows that an example sums have one gradient.
         rows = forward.touched_elements // variant["lookups"]
@@ -131,6 +138,13 @@ def _tensor(variant: Variant, sizes: LlmSizes) -> Iterator[Collective]:
         if not training:
             logits = sizes.batch_size // sizes.replicas * sizes.vocab_size
             yield Collective("all-gather", devices, _bytes(variant, logits))
+
+
+def _tuned_tensor(variant: Variant, sizes: LlmSizes) -> Iterator[Collective]:
+    """Megatron-LM's two sums in each pass over a layer. Experts' results are added up first."""
+    hidden = _bytes(variant, sizes.tokens // sizes.replicas * sizes.width)
+    sums = 2 + 2 * (variant["mode"] == "train") + variant.recomputes_layers
+    yield Collective("all-reduce", variant.tensor_devices, hidden, sums * sizes.layers + 1)
 
 
 def _pipeline(variant: Variant, forward: ForwardPass) -> Iterator[Collective]:

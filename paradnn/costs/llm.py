@@ -239,14 +239,19 @@ class _Layers:
         self.add(Kind.ELEMENTWISE, self._halves(sizes.heads * sizes.rotary_dim), rotated.elements)
         batch, slots = sizes.batch_size * sizes.cached_heads, window or sizes.length
         shape, scores = (batch, rows // batch, sizes.rotary_dim, slots), self.array(rows * slots)
-        self._tally.add(
-            Operation(Kind.MATMUL, (rotated, rotated_keys), (scores,), self._count, shape)
-        )
+        operands = [latents, latents]
+        if self._tally.is_tuned:
+            # One kernel reads the cache once, for the scores and the weighted sum alike.
+            operands = [latents, rotated_keys]
+        else:
+            self._tally.add(
+                Operation(Kind.MATMUL, (rotated, rotated_keys), (scores,), self._count, shape)
+            )
         for size in (sizes.head_dim, sizes.value_dim):
             self.parameters(rank * sizes.heads * size, is_dense=True)
         by_head = partial(self.matmul, is_trained=True, heads=sizes.heads)
         by_head(self.array(rows * sizes.head_dim), sizes.head_dim, rank)
-        attended = self._attend(sizes.cached_heads, rank, rank, [latents, latents], window)
+        attended = self._attend(sizes.cached_heads, rank, rank, operands, window)
         return by_head(attended, rank, sizes.value_dim)
 
     def _halves(self, columns: int) -> Terms:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from paradnn.costs.attention import AttentionForm
-from paradnn.costs.collectives import collectives
+from paradnn.costs.collectives import Collective, collectives
 from paradnn.costs.operations import Array, ForwardPass, HeldArrays, Kind, Operation, Role, Shape
 from paradnn.number_formats import number_format
 from paradnn.spec.variant import Variant
@@ -30,6 +30,9 @@ class Work(NamedTuple):
     shape: Shape | None = None
     batch_dimension: int = 0
     precision: str | None = None
+    # Of a matmul by experts, whose rows they share: how many there are.
+    experts: int = 0
+    collective: Collective | None = None
 
 
 class Execution(NamedTuple):
@@ -38,6 +41,8 @@ class Execution(NamedTuple):
     attention: AttentionForm = AttentionForm.FUSED
     # Inference held float32 weights before results format 2.
     float32_weights: bool = False
+    # By a tuned stack with kernels of its own, such as vLLM or MaxText, and not by our step.
+    is_tuned: bool = False
 
     @classmethod
     def of(cls, formulations: Iterable[str]) -> "Execution":
@@ -84,10 +89,10 @@ def step_work(variant: Variant, forward: ForwardPass, execution: Execution) -> l
     work: list[Work] = []
     for operation in forward.operations:
         work += _known_work(operation, repetition, training, execution.attention)
-    for each in collectives(variant, forward):
+    for each in collectives(variant, forward, execution.is_tuned):
         # What is sent is read on one device, and written on another.
-        moved = 2 * each.sent * devices
-        work.append(Work(Kind.COLLECTIVE, 0, round(moved), each.times, f"({each.name})"))
+        moved = round(2 * each.sent * devices)
+        work.append(Work(Kind.COLLECTIVE, 0, moved, each.times, f"({each.name})", collective=each))
     return [*work, *_parameter_work(variant, forward)]
 
 
@@ -123,10 +128,12 @@ def _operation_work(
     count = passes * repeats
     shape, precision = operation.shape, operation.precision
     split = 0 if not shape or shape[0] > 1 else 1
-    launches = 0 if has_joined else count
-    yield Work(
-        kind, flops * count, (read + written) * count, launches, layer, shape, split, precision
-    )
+    launches, weight = 0 if has_joined else count, operation.operands[-1:]
+    experts = weight[0].elements // (shape[2] * shape[3]) if shape and weight[0].is_expert else 0
+    # A fused kernel is one whole, so both halves and their gradients have the shape of the scores.
+    kernel_shape = _scores_shape(operation) if kind == Kind.ATTENTION and fused else None
+    amounts = flops * count, (read + written) * count, launches
+    yield Work(kind, *amounts, layer, kernel_shape or shape, split, precision, experts)
 
     learned = [array for array in operation.operands if array.has_gradient] if training else []
     if kind == Kind.ATTENTION and not fused and operation.results[0].is_scores:
@@ -145,7 +152,8 @@ def _operation_work(
             if array is operation.operands[0]:
                 turned, own_split = (batch, rows, columns, inner), split
             amounts = flops * repeats, moved * repeats, repeats
-            yield Work(kind, *amounts, layer, turned, own_split, precision)
+            own_split = split if kernel_shape else own_split
+            yield Work(kind, *amounts, layer, kernel_shape or turned, own_split, precision, experts)
             extra = 0
     elif has_joined:
         yield Work(kind, 0, read * repeats, 0, layer)
@@ -156,6 +164,16 @@ def _operation_work(
     else:
         gradients = sum(size(array, 8 * MASTER_BYTES) for array in learned)
         yield Work(kind, 0, (read + written + gradients) * repeats, repeats, layer)
+
+
+def _scores_shape(attention: Operation) -> Shape | None:
+    """(batch, queries, head_dim, the keys that a query can see)"""
+    if attention.shape is None:
+        return None
+    batch, rows, head_dim, keys = attention.shape
+    if not attention.results[0].is_scores:
+        head_dim, keys = keys, head_dim
+    return batch, rows, head_dim, min(sum(attention.band or [keys]) + 1, keys)
 
 
 def copies(variant: Variant, arrays: HeldArrays) -> int:

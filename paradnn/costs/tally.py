@@ -55,7 +55,7 @@ class Tally:
     def __init__(self, variant: Variant, execution: Execution) -> None:
         self.training = variant["mode"] == "train"
         self.bits = number_format(variant["dtype"] or "auto").bits
-        self.weight_bits = weight_bits(variant, execution)
+        self.weight_bits, self.is_tuned = weight_bits(variant, execution), execution.is_tuned
         self.held: list[HeldArrays] = []
         self.touched_elements = self.stacked_params = 0
         self.tokens: int | None = None

@@ -17,7 +17,7 @@ from scipy.special import ndtr
 from paradnn.arrays import Floats
 from paradnn.costs.operations import ForwardPass
 from paradnn.costs.step import held_bytes
-from paradnn.estimation.memory_sizes import THROUGHOUT, Phases, phases_of
+from paradnn.estimation.memory_sizes import THROUGHOUT, Phases, layer_inputs, phases_of
 from paradnn.hardware.catalogue import Chip
 from paradnn.spec.variant import Variant
 
@@ -36,7 +36,12 @@ def estimate_memory(chip: Chip, variant: Variant, forward: ForwardPass | None) -
         return MemoryNeed(math.nan, math.nan)
     weights = _shipped_weights()["train" if variant["mode"] == "train" else "infer"]
     working = working_bytes(phases_of(chip, variant, forward), weights)
-    return MemoryNeed(held_bytes(variant, forward), working)
+    return MemoryNeed(counted_bytes(variant, forward), working)
+
+
+def counted_bytes(variant: Variant, forward: ForwardPass) -> float:
+    """The part of one device's memory that needs no fit."""
+    return held_bytes(variant, forward) + layer_inputs(variant, forward) / variant.replicas
 
 
 def chance_to_fit(needs: Floats, capacity: float, deviation: float = DEVIATION) -> Floats:

@@ -7,8 +7,8 @@ from paradnn.costs.attention import BLOCK, AttentionForm
 from paradnn.costs.loss import loss_chunks
 from paradnn.costs.operations import Activation, Array, ForwardPass, Kind, Operation, Role
 from paradnn.costs.step import copies
+from paradnn.estimation.datasheet.estimate import execution_on
 from paradnn.estimation.datasheet.kernel_time import ALIGNMENT
-from paradnn.estimation.datasheet.step_parts import execution_on
 from paradnn.hardware.catalogue import Chip
 from paradnn.number_formats import FEW_ROWS, number_format
 from paradnn.spec.variant import Variant
@@ -26,7 +26,7 @@ Phases = dict[str, dict[str, float]]
 
 def phases_of(chip: Chip, variant: Variant, forward: ForwardPass) -> Phases:
     step = _Step(chip, variant, forward)
-    return {THROUGHOUT: step.training()} if variant["mode"] == "train" else step.inference()
+    return step.training() if variant["mode"] == "train" else step.inference()
 
 
 def kept_share(variant: Variant, forward: ForwardPass) -> float:
@@ -98,10 +98,12 @@ class _Step:
 
     @property
     def _output_layer(self) -> Operation:
-        return next(each for each in reversed(self._forward.operations) if each.shape)
+        """The last matmul. A model without any has an empty one."""
+        matmuls = (each for each in reversed(self._forward.operations) if each.shape)
+        return next(matmuls, Operation(Kind.MATMUL, (Array(0, 0),) * 2))
 
-    def training(self) -> dict[str, float]:
-        """What the backward pass needs is all in memory at once."""
+    def training(self) -> Phases:
+        """What the backward pass needs is all in memory at once, unless it is recomputed."""
         variant, by_kind = self._variant, self._by_kind
 
         def results(kind: Kind, *activations: Activation) -> float:
@@ -123,7 +125,9 @@ class _Step:
             "gated activations": results(Kind.MATMUL, Activation.GATED),
             "convolution results": results(Kind.CONVOLUTION, Activation.NONE),
             "activated convolutions": results(Kind.CONVOLUTION, Activation.PLAIN, Activation.GATED),
-            "element-wise results": self._total(_written, by_kind[Kind.ELEMENTWISE]),
+            # Devices that split a layer each hold the whole of its norms' results.
+            "element-wise results": self._total(_written, by_kind[Kind.ELEMENTWISE])
+            * variant.tensor_devices,
             "reduction results": self._total(_written, by_kind[Kind.REDUCTION]),
             # The built-in families take their softmax in float32.
             "float32 scores": scores * is_ours * 32 / self._bits,
@@ -136,21 +140,27 @@ class _Step:
             for each in weights
             if each.bits > self._bits
         )
-        chunks = loss_chunks(variant)
-        summed = self._output_layer.operands[1] if chunks > 1 else Array(0, 0)
-        return {name: size * share for name, size in kept.items()} | {
-            "workspace": MEGABYTE,
-            "layer inputs": layer_inputs(variant, self._forward) / variant.replicas,
+        chunks, output = loss_chunks(variant), self._output_layer
+        gradient = 4 * output.operands[1].elements * output.operands[1].has_gradient * (chunks > 1)
+        in_layers = {name: size * share for name, size in kept.items()}
+        in_layers["largest scores"] = self._largest(_scores, plain)
+        in_loss = {
             "logits": logits / chunks,
-            "output layer's gradient": 4
-            * summed.elements
-            * summed.has_gradient
-            / variant.tensor_devices,
-            "largest scores": self._largest(_scores, plain),
+            "output layer's gradient": gradient / variant.tensor_devices,
+            "widened output layer": self._widened_weight([output]),
+        }
+        throughout = {
+            "workspace": MEGABYTE,
             "cast weights": cast,
             "gathered weights": self._gathered_weights(),
-            "widened weight": self._widened_weight(),
+            # XLA keeps more of a split layer than its input.
+            "inputs of split layers": layer_inputs(variant, self._forward)
+            * (variant.tensor_devices > 1)
+            / variant.replicas,
         }
+        if variant.recomputes_layers:
+            return {THROUGHOUT: throughout, "layers": in_layers, "loss": in_loss}
+        return {THROUGHOUT: throughout | in_layers | in_loss}
 
     def inference(self) -> Phases:
         """A result is freed once it has been read, so the largest operation decides."""
@@ -165,14 +175,19 @@ class _Step:
         passes = [*by_kind[Kind.ELEMENTWISE], *by_kind[Kind.REDUCTION]]
         matmuls, attention = by_kind[Kind.MATMUL], by_kind[Kind.ATTENTION]
         output = largest(_written, filter(None, [last]))
+        gathered = self._gathered_weights()
+        widened = self._widened_weight(each for each in matmuls if each is not last)
+        has_groups = bool(self._forward.having_role(Role.SCALES))
+        output_layer = _bytes(a for a in last.operands if a.is_weight) if last else 0
+        output_layer /= self._variant.tensor_devices
         is_padded = last and last.shape and self._bits == 16 and last.shape[3] % ALIGNMENT > 0
         is_blocked = self._attention == AttentionForm.BLOCKS and self._variant["mode"] != "decode"
         return {
             THROUGHOUT: {
                 "residuals": largest(_read, (each for each in passes if not each.results)),
-                "gathered weights": self._gathered_weights() * (not is_unfused),
-                "unfused gathered weights": self._gathered_weights() * is_unfused,
-                "widened weight": self._widened_weight(),
+                "gathered weights": gathered * (not is_unfused),
+                "widened weight": widened * (not has_groups),
+                "widened weight with groups": widened * has_groups,
                 "widened cache": largest(self._widened_cache, attention) * is_unfused,
             },
             "convolution": {"convolution": largest(live, by_kind[Kind.CONVOLUTION])},
@@ -192,16 +207,21 @@ class _Step:
                 # Until the output is written, its memory serves other results.
                 "unused output": -output,
             },
-            "output": {"padded output": output * bool(is_padded)},
+            "output": {
+                "padded output": output * bool(is_padded),
+                "padded output layer": output_layer * bool(is_padded) * is_unfused,
+                "widened output layer": self._widened_weight(filter(None, [last])),
+                "gathered output layer": output_layer * bool(gathered) * is_unfused,
+            },
         }
 
-    def _widened_weight(self) -> float:
+    def _widened_weight(self, matmuls: Iterable[Operation]) -> float:
         """The wide copy of a narrow matrix, where the chip cannot multiply by it as it is.
 
         That of an 8-bit matrix is in float32.
         """
         variant, sizes = self._variant, [0.0]
-        for each in self._by_kind[Kind.MATMUL]:
+        for each in matmuls:
             weight = each.operands[1]
             if not (each.shape and weight.is_weight and weight.bits <= 8):
                 continue

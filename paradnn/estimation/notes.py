@@ -1,7 +1,9 @@
 """What a reader of some predictions must be told. `text/estimates.py` has the words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from paradnn.spec.axes import Value
 
@@ -62,6 +64,14 @@ class RecordsInstead:
 
 
 @dataclass(frozen=True)
+class CorrectedBy:
+    """A platform has the chip, so its records correct that chip's plans."""
+
+    chip: str
+    platform: str
+
+
+@dataclass(frozen=True)
 class Estimated:
     """Some rows rest on no measurement."""
 
@@ -70,4 +80,49 @@ class Estimated:
     has_host_feed: bool
 
 
-Note = Learned | OtherSetup | Invalid | NoUnits | RecordsInstead | Estimated
+@dataclass(frozen=True)
+class TunedStack:
+    """The rows are plans."""
+
+    is_serving: bool
+
+
+class Remedy(NamedTuple):
+    """A change to some axes, and the memory that a device then needs."""
+
+    changes: Mapping[str, Value]
+    memory_bytes: float
+
+
+@dataclass(frozen=True)
+class NothingFits:
+    """The plan that comes nearest, with its bytes on one device by part."""
+
+    platform: str
+    axes: Mapping[str, Value]
+    parts: Mapping[str, float]
+    capacity: float
+    remedy: Remedy | None
+
+
+@dataclass(frozen=True)
+class BreaksLimit:
+    """No plan keeps the limits, and this one comes nearest."""
+
+    platform: str
+    time_to_first_token: float
+    time_per_output_token: float
+
+
+Note = (
+    Learned
+    | OtherSetup
+    | Invalid
+    | NoUnits
+    | RecordsInstead
+    | CorrectedBy
+    | Estimated
+    | TunedStack
+    | NothingFits
+    | BreaksLimit
+)

@@ -65,7 +65,7 @@ def predict_variants(
     chips: Sequence[Chip] = (),
 ) -> Prediction:
     """One row for each variant on each platform of `table`, and on each of `chips`."""
-    counted_once, notes = _cached(costs_of), list[Note]()
+    counted_once, notes = cached(costs_of), list[Note]()
     parts = [
         _on_platform(name, records, passes, question, counted_once, notes)
         for name, records in table.groupby("platform", sort=False)
@@ -86,7 +86,7 @@ def predict_variants(
     return Prediction(predicted, notes)
 
 
-def _cached(costs_of: CostsOf) -> CostsOf:
+def cached(costs_of: CostsOf) -> CostsOf:
     """Many platforms and chips run a variant in the same dtype."""
     known: dict[Key, Costs] = {}
 
@@ -128,7 +128,7 @@ def _on_chip(chip: Chip, question: Question, costs_of: CostsOf, notes: list[Note
         bound=estimate.bounds_of(parts),
         chips=numbers(rows["devices"]) / chip.devices_per_chip,
     )
-    return _completed(rows, chip.name, placed, costs, notes)
+    return _completed(rows, chip.name, chip, placed, costs, notes)
 
 
 def _format_notes(chip: Chip, placed: list[Variant], costs: list[Costs]) -> Iterator[NoUnits]:
@@ -170,7 +170,12 @@ def _without_measured(
 
 
 def _completed(
-    rows: pd.DataFrame, name: str, placed: list[Variant], costs: list[Costs], notes: list[Note]
+    rows: pd.DataFrame,
+    name: str,
+    chip: Chip,
+    placed: list[Variant],
+    costs: list[Costs],
+    notes: list[Note],
 ) -> pd.DataFrame:
     # An import may not say how many devices it had.
     found = [why_invalid(v, v["devices"]) if v["devices"] else None for v in placed]
@@ -180,7 +185,15 @@ def _completed(
         notes.append(Invalid(name, len(asked), asked.iloc[0]))
     rows.loc[rows["step_seconds"].isna(), ["basis", "bound"]] = None
     tokens = np.array([each.tokens for each in costs], dtype=float)
-    return rows.assign(platform=name, tokens_per_second=tokens / rows["step_seconds"])
+    # Only the catalogue knows which units a device has.
+    is_emulated = [
+        bool(chip.kinds) and arithmetic_on(chip, v["dtype"] or "float32", each.precision).emulated
+        for v, each in zip(placed, costs, strict=True)
+    ]
+    rates = tokens / rows["step_seconds"]
+    return rows.assign(
+        platform=name, tokens_per_second=rates, stack="paradnn", emulated=is_emulated
+    )
 
 
 def _on_platform(
@@ -221,7 +234,7 @@ def _on_platform(
             notes.append(learned)
     per_device = (records["chips"] / numbers(records["devices"])).max()
     rows = pd.concat(found).sort_index().assign(chips=numbers(wanted["devices"]) * per_device)
-    return _completed(rows, name, placed, costs, notes)
+    return _completed(rows, name, chip, placed, costs, notes)
 
 
 def _with_outcome(rows: pd.DataFrame, records: pd.DataFrame, outcome: "Outcome") -> pd.DataFrame:

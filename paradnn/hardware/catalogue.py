@@ -35,8 +35,13 @@ class Chip:
     board: str
     # Streaming multiprocessors, compute units or matrix units.
     cores: int
-    # What it can send to the other chips of its host.
+    # What it can send to the chips that it is linked to.
     link_gbs: float
+    host_chips: int = 8
+    # How many chips those links can join, where that is more than one host's, as in a TPU's slice.
+    linked_chips: int | None = None
+    # Its share of its host's network, which reaches all others. The default is 100 Gb/s among 8.
+    network_gbs: float = 1.56
     # NVIDIA's compute capability.
     capability: float | None = None
     # The side of a TPU's matrix unit.
@@ -59,10 +64,20 @@ class Chip:
         return self.bandwidth_gbs * GIGA / self.devices_per_chip
 
     @property
+    def vector_rate(self) -> float:
+        """One device's FLOP/s without its matrix units. On a TPU, about a fiftieth of theirs."""
+        tflops = self.tflops.get("float32") or max(self.tflops.values(), default=math.nan) / 50
+        return tflops * TERA / self.devices_per_chip
+
+    @property
     def host_devices(self) -> int:
-        """The devices of a TPU's host, or else those of one chip."""
+        """What `devices = "all"` finds in a runtime: those of a TPU's host, or of one chip."""
         sides = self.topology.partition(":")[2].split("x") if self.topology else []
         return math.prod(map(int, sides)) * self.devices_per_chip
+
+    @property
+    def linked_devices(self) -> int:
+        return (self.linked_chips or self.host_chips) * self.devices_per_chip
 
     @property
     def step_bytes(self) -> int:

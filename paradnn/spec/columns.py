@@ -96,6 +96,7 @@ DERIVED = (
     *("basis", "examples_per_dollar", "estimated_seconds"),
     *("scaling", "efficiency", "line", "winner", "lead", "clear", "variants", "predicted"),
     *("finished", "failed", "out_of_memory", "too_large", "memory_saved", "time_added"),
+    *("stack", "hours", "dollars", "dollars_per_million_tokens", "meets_limits", "command"),
 )
 NOT_AXES = frozenset([*LEADING, *TRAILING, *DERIVED])
 OUR_NAMES = NOT_AXES.union(COMMON_AXES)

@@ -87,6 +87,8 @@ class LlmSizes:
     def layer_kinds(self) -> list[LayerKind]:
         """The dense layers come first, and those that attend to everything are evenly spaced."""
         dense = self.layers if self.experts == 1 else min(self.dense_layers, self.layers)
+        if dense == self.layers and not self.full_layers:
+            return [LayerKind(self.window, 0)] * dense
         kinds = []
         for number, touched in enumerate([0] * dense + self._touched(self.layers - dense)):
             before, after = (n * self.full_layers // self.layers for n in (number, number + 1))

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from paradnn.errors import InputError, suggest
+from paradnn.spec.columns import public_names
 from paradnn.spec.families import FAMILIES
 from paradnn.spec.model_config import HUB_ID, fits_llm
 from paradnn.spec.open_models import OPEN_MODELS
 from paradnn.spec.plugin import HUGGINGFACE, KERAS_APPLICATIONS, Describe, installed_families
-from paradnn.spec.sweep import Sweep, read_grid
+from paradnn.spec.sweep import NOTHING_ASSUMED, Assumed, Sweep, read_grid
+from paradnn.spec.variant import Variant
 from paradnn.textfile import encodable
 
 # Without a batch size, a run climbs these for as long as the rate rises.
@@ -34,17 +36,24 @@ def axis_values(text: str) -> list[Any]:
     return [value(word.strip()) for word in text.split(",")]
 
 
-def read_model(model: Any, axes: Mapping[str, Any], describe: Describe) -> Sweep:
-    """`model` is whatever a grid's `family` or `config` can be."""
+def read_model(
+    model: Any, axes: Mapping[str, Any], describe: Describe, known: Assumed = NOTHING_ASSUMED
+) -> Sweep:
+    """`model` is whatever a grid's `family` or `config` can be.
+
+    `known` are assumed too, but need no notice.
+    """
     if "family" in axes:
         raise InputError("--axis: the family is no axis. Name it with --model.")
     table = _named(model)
     assumed: dict[str, Any] = {"length": LLM_LENGTH} if table["family"] == "llm" else {}
-    if not axes.keys() & {"batch_size", "paradnn.batch_size"}:
+    if not {*axes, *known} & {"batch_size", "paradnn.batch_size"}:
         assumed["batch_size"] = BATCH_SIZES
     name = _short_name(model)
     try:
-        sweep = read_grid(name, table | assumed | dict(axes), f"--model {name}", describe)
+        sweep = read_grid(
+            name, table | dict(axes), f"--model {name}", describe, assumed | dict(known)
+        )
     except InputError as error:
         message = re.sub(r"Give each a value.*", "Give each as --axis NAME=VALUE.", str(error))
         raise InputError(message) from None
@@ -52,7 +61,7 @@ def read_model(model: Any, axes: Mapping[str, Any], describe: Describe) -> Sweep
     defaults = [
         f"{axis}={first.values[axis][0]}"
         for axis in ("mode", "length")
-        if axis in first.values and axis not in axes
+        if axis in first.values and axis not in {*axes, *known}
     ]
     if "batch_size" in assumed:
         defaults.append(f"batch sizes from 1 to {BATCH_SIZES[-1]}")
@@ -70,6 +79,12 @@ def _flags(model: Any, axes: Mapping[str, Any]) -> tuple[str, ...]:
         words = (json.dumps(each) if isinstance(each, bool) else str(each) for each in values)
         flags += ["--axis", f"{axis}={'VALUE' if isinstance(given, Mapping) else ','.join(words)}"]
     return tuple(map(encodable, flags))
+
+
+def axis_flag(variant: Variant, axis: str) -> str:
+    """What follows `--axis` to give an axis the value that it has in `variant`."""
+    names, value = dict(zip(variant.axes, public_names(variant.axes), strict=True)), variant[axis]
+    return f"{names[axis]}={json.dumps(value) if isinstance(value, bool) else value}"
 
 
 def _named(model: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import math
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ from paradnn.spec.plugin import (
     is_huggingface,
 )
 from paradnn.spec.variant import Variant
-from paradnn.textfile import read_text
+from paradnn.textfile import encodable, read_text
 
 MAX_VARIANTS = 1_000_000
 MAX_FRACTIONAL_VALUES = 1000
@@ -40,6 +40,9 @@ _RANGE_EXAMPLE = "Write { from = 32, to = 1024, times = 2 } or { from = 1, to = 
 
 # A file, the name of a shipped sweep, or the tables of one or more grids.
 SweepLike = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+# Values for the axes that a grid has but does not state, in place of their defaults.
+Assumed = Mapping[str, Any]
+NOTHING_ASSUMED: Assumed = {}
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class Grid:
     plugin: Plugin | None = None
     # Its name, if it is a ladder: one model, whose batch sizes are climbed.
     ladder: str | None = None
+    # What `--model` would call its model, and the axes that the user gave beside that.
+    model: str = field(default="", compare=False)
+    stated: frozenset[str] = field(default=frozenset(), compare=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -110,14 +116,16 @@ def within_devices(variants: Iterable[Variant], devices: int) -> list[Variant]:
     return [variant for variant in variants if variant.device_count <= devices]
 
 
-def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
+def read_sweep(
+    source: SweepLike, describe: Describe | None = None, assumed: Assumed = NOTHING_ASSUMED
+) -> Sweep:
     """Check a sweep. `describe` loads a plug-in family, which runs the user's code."""
     if not isinstance(source, str | os.PathLike):
         is_whole = isinstance(source, Mapping) and (
             "grid" in source or set(source) in ({"ladder"}, {"comparison"})
         )
         document: Any = source if is_whole else {"grid": source}
-        return _Parser(Path(), describe).sweep("sweep", document, "the sweep")
+        return _Parser(Path(), describe, assumed).sweep("sweep", document, "the sweep")
     path = Path(source)
     if not os.path.exists(path) or os.path.isdir(path):
         shipped = shipped_sweeps()
@@ -133,18 +141,20 @@ def read_sweep(source: SweepLike, describe: Describe | None = None) -> Sweep:
         last_line = f"line {len(text.splitlines())}, the end of the file"
         cause = str(error).replace("end of document", last_line)
         raise InputError(f"{path}: broken TOML: {cause}. Fix that line.") from None
-    return _Parser(path.parent, describe).sweep(path.stem, document, str(path))
+    return _Parser(path.parent, describe, assumed).sweep(path.stem, document, str(path))
 
 
-def read_grid(name: str, table: Mapping[str, Any], place: str, describe: Describe) -> Sweep:
+def read_grid(
+    name: str, table: Mapping[str, Any], place: str, describe: Describe, assumed: Assumed
+) -> Sweep:
     """A sweep of one grid, which errors call `place`."""
-    parser = _Parser(Path(), describe)
+    parser = _Parser(Path(), describe, assumed)
     return parser.checked(name, tuple(parser.grids_of(table, place)), place)
 
 
 class _Parser:
-    def __init__(self, folder: Path, describe: Describe | None) -> None:
-        self._folder, self._describe = folder, describe
+    def __init__(self, folder: Path, describe: Describe | None, assumed: Assumed) -> None:
+        self._folder, self._describe, self._assumed = folder, describe, assumed
         self._plugins: dict[Source, Plugin] = {}
         self._notices: list[str] = []
 
@@ -210,12 +220,20 @@ class _Parser:
                 raise InputError(f"{place}, config: {error}") from None
             if config:
                 self._notices += (f"{source}: {each}" for each in config.notices(given))
-                yield from self._as_llm(config, given, place)
+                grids = self._as_llm(config, given, place)
             else:
-                yield self._grid(given | family_line, place)
+                grids = [self._grid(given | family_line, place)]
+            yield from (replace(grid, model=self._typed(source)) for grid in grids)
+
+    def _typed(self, name: object) -> str:
+        """A model's name as it is typed in the working folder, which need not be the sweep's."""
+        text = str(getattr(name, "__name__", name)).strip()
+        is_file = text and os.path.exists(self._folder / text.partition(":")[0])
+        return encodable(str(self._folder / text) if is_file else text)
 
     def _as_llm(self, config: ModelConfig, given: Mapping[str, Any], place: str) -> list[Grid]:
         grid = self._grid({"family": "llm", **config.axes, **given}, place)
+        grid = replace(grid, stated=grid.stated.difference(config.axes.keys() - given.keys()))
         grids = list(self.checked("", (grid,), place).grids)
         for name, derived in config.derived.items():
             if name not in given:
@@ -237,7 +255,8 @@ class _Parser:
                 raise InputError(f"{place}: {error}") from None
             family = plugin.source.name
         axes = {**(plugin.axes if plugin else FAMILIES[family].axes), **COMMON_AXES}
-        table = _by_axis(table, axes, f"{place}: {family}")
+        model, stated = self._typed(table["family"]), _by_axis(table, axes, f"{place}: {family}")
+        table = {**self._assumed, **stated}
         shown = dict(zip(axes, public_names(axes), strict=True))
         values: dict[str, Sequence[Value | None]] = {}
         for name, axis in axes.items():
@@ -253,7 +272,7 @@ class _Parser:
                 f"{place}: {family} needs {', '.join(missing)}. Give each a value, "
                 "a list or a range."
             )
-        return Grid(family, values, plugin)
+        return Grid(family, values, plugin, model=model, stated=frozenset(stated))
 
     def _plugin(self, family: Any) -> Plugin:
         source = family if isinstance(family, Source) else find_source(family, self._folder)

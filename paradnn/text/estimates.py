@@ -1,24 +1,40 @@
 """The notes of `predict` and `recommend`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from paradnn.estimation.notes import (
+    BreaksLimit,
+    CorrectedBy,
     Estimated,
     Invalid,
     Learned,
     Method,
     Note,
+    NothingFits,
     NoUnits,
     OtherSetup,
     RecordsInstead,
+    TunedStack,
 )
 from paradnn.estimation.records.conformal import FEWEST_RECORDS
-from paradnn.units import counted
+from paradnn.spec.axes import COMMON_AXES, Value
+from paradnn.spec.llm_axes import AXES
+from paradnn.units import counted, duration, si
 
 DISCLAIMER = (
-    "Estimates are not measurements. They rest on timings made with other software than ours "
-    "(PyTorch, TensorRT-LLM and TensorFlow), and no TPU after v2 is among those."
+    "Estimates are not measurements. These are for paradnn's own step, but rest mostly on timings "
+    "made with other software."
 )
+_SERVING = (
+    "These are estimates for a tuned server, such as vLLM, and not measurements. They assume a "
+    "steady load, and leave out the time that a request waits in a queue."
+)
+_TRAINING = (
+    "These are estimates for a tuned training stack, and not measurements. They rest on MaxText "
+    "for TPUs, and for GPUs on PyTorch as of 2023, which newer stacks may beat. They leave out "
+    "starting, checkpoints and failures."
+)
+_PARTS = {"optimizer": "gradients and optimizer state"}
 
 
 def note_sentences(notes: Iterable[Note]) -> list[str]:
@@ -44,15 +60,46 @@ def _sentences(note: Note) -> Iterator[str]:
             yield f"{chip} has no units for {name}, and emulates it in {emulated_in}."
         case RecordsInstead(chip, platform):
             yield f"{chip}: the records of {platform} take the estimate's place."
+        case CorrectedBy(chip, platform):
+            yield f"{chip}: the records of {platform} correct its plans."
         case Estimated(link_bound, has_host_feed):
             yield DISCLAIMER
             if link_bound:
                 yield (
-                    f"On {', '.join(link_bound)}, some steps spend most of their time on the "
-                    "links between the devices. Their bound counts that as memory."
+                    f"On {', '.join(link_bound)}, some steps spend most of their time sending "
+                    "data between the devices."
                 )
             if has_host_feed:
                 yield 'Estimates leave out the time that feed = "host" takes to send each batch.'
+        case TunedStack(is_serving):
+            yield _SERVING if is_serving else _TRAINING
+        case NothingFits():
+            yield from _nothing_fits(note)
+        case BreaksLimit(platform, first, per_token):
+            yield (
+                f"No plan keeps the limits. The nearest is on {platform}, with {duration(first)} "
+                f"to the first token and {duration(per_token)} per token."
+            )
+
+
+def _nothing_fits(note: NothingFits) -> Iterator[str]:
+    parts = (f"{si(size, 'B')} of {_PARTS.get(n, n)}" for n, size in note.parts.items() if size)
+    defaults = {name: axis.default for name, axis in (AXES | COMMON_AXES).items()}
+    stated = {name: value for name, value in note.axes.items() if value != defaults[name]}
+    yield (
+        f"Nothing fits. The nearest plan is on {note.platform}, with {_settings(stated)}. It needs "
+        f"{si(sum(note.parts.values()), 'B')} on a device that offers {si(note.capacity, 'B')}: "
+        f"{', '.join(parts)}."
+    )
+    if note.remedy:
+        changes, needs = _settings(note.remedy.changes), si(note.remedy.memory_bytes, "B")
+        yield f"The smallest change that would fit is {changes}, which needs {needs}."
+    else:
+        yield "No change to its layout, batch or precision would fit. Try a chip with more memory."
+
+
+def _settings(axes: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name}={str(value).lower()}" for name, value in axes.items())
 
 
 def _how_learned(note: Learned) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from paradnn.comparison.recommendation import GOALS
 from paradnn.table.encoding import plain_rows
-from paradnn.text.wording import aligned
+from paradnn.text.wording import table_of
 from paradnn.units import duration, si
 
 MOST_NAMED = 4
@@ -23,9 +23,7 @@ def recommendation_summary(table: pd.DataFrame, goal: str) -> str:
 def _ranking_lines(model: str, rows: pd.DataFrame, goal: str) -> Iterator[str]:
     rate = GOALS[goal]
     yield f"{model}, by {goal}:"
-    lines = [_ranking_cells(row, rate) for row in plain_rows(rows)]
-    columns = [[name, *(line[name] for line in lines)] for name in lines[0]]
-    yield aligned([column for column in columns if any(column[1:])])
+    yield table_of([_ranking_cells(row, rate) for row in plain_rows(rows)])
     ranked = plain_rows(rows[rows["rank"].notna()])
     if ranked and ranked[0]["tied_with"]:
         rivals = ranked[0]["tied_with"].split("; ")
@@ -40,6 +38,8 @@ def _ranking_cells(row: dict[str, Any], rate: str) -> dict[str, Any]:
         return si(row[name]) if row[name] else ""
 
     cells = {name: row[name] for name in ("platform", "rank", "basis", "dtype", "devices")}
+    if row["emulated"]:
+        cells["dtype"] += " (emulated)"
     cells[rate.replace("_per_", "/")] = figure(rate)
     cells["90% interval"] = row[rate] and f"{figure(f'{rate}_low')} to {figure(f'{rate}_high')}"
     cells |= {"tokens/s": figure("tokens_per_second")}

@@ -34,6 +34,12 @@ def aligned(columns: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
 
 
+def table_of(rows: Sequence[Mapping[str, object]]) -> str:
+    """Rows of cells by their heading, without the columns that are empty."""
+    columns = [[name, *(row[name] for row in rows)] for name in rows[0]]
+    return aligned([each for each in columns if any(c not in (None, "") for c in each[1:])])
+
+
 def percent(share: float) -> str:
     """With enough digits that a small share never reads as 0%."""
     if share >= 0.095 or share <= 0:

@@ -10,7 +10,7 @@ from paradnn.hardware import host
 from paradnn.protocol import DescribePlugin, Failure
 from paradnn.spec.one_model import read_model
 from paradnn.spec.plugin import Plugin, Source
-from paradnn.spec.sweep import Sweep, SweepLike, read_sweep
+from paradnn.spec.sweep import NOTHING_ASSUMED, Assumed, Sweep, SweepLike, read_sweep
 from paradnn.store.records import Cause
 from paradnn.textfile import encodable
 from paradnn.units import duration
@@ -44,6 +44,7 @@ def open_sweep(
     *,
     model: Any = None,
     axes: Mapping[str, Any] | None = None,
+    assumed: Assumed = NOTHING_ASSUMED,
 ) -> Sweep:
     """A sweep, or else that of one `model`. `seconds` is how long a plug-in may take to import."""
     if model is not None and sweep is not None:
@@ -52,9 +53,9 @@ def open_sweep(
         raise InputError("--axis sets an axis of --model. For a sweep, set it in the file.")
     describe = partial(describe_plugin, seconds=seconds)
     if model is not None:
-        found = read_model(model, axes or {}, describe)
+        found = read_model(model, axes or {}, describe, assumed)
     elif sweep is not None:
-        found = read_sweep(sweep, describe)
+        found = read_sweep(sweep, describe, assumed)
     else:
         raise InputError("Name a sweep, or a model with --model, such as --model net.py:Net.")
     frameworks = {grid.plugin.framework for grid in found.grids if grid.plugin}

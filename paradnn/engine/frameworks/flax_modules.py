@@ -13,9 +13,11 @@ from paradnn.engine.frameworks.loading import load_plugin
 from paradnn.engine.frameworks.losses import own_loss
 from paradnn.engine.tracing.model import Model, Tree
 from paradnn.families.initialisers import Drawn
+from paradnn.families.llm.model import Llm
 from paradnn.number_formats import number_format
 from paradnn.protocol import Failure
 from paradnn.spec.families import FAMILIES
+from paradnn.spec.llm_sizes import LlmSizes
 from paradnn.spec.plugin import Framework
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Cause
@@ -32,9 +34,9 @@ def adapt(variant: Variant, module_class: Any = None) -> Model:
         arguments["dtype"] = dtype
     if plugin and plugin.framework == Framework.NNX:
         adapter: _Linen | _Nnx = _Nnx(family, arguments, mode)
-    elif plugin is None and hasattr(family, "of"):
-        # Its shapes depend on more than its own axes.
-        adapter = _Linen(family.of(variant, dtype), mode, random=False)
+    elif family is Llm:
+        # Its shapes depend on the mode, the batch and the layout too.
+        adapter = _Linen(Llm(LlmSizes.of(variant), dtype), mode, random=False)
     else:
         adapter = _Linen(family(**arguments), mode, random=plugin is not None)
     module, built_in = adapter.module, variant.built_in

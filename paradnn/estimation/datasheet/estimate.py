@@ -1,24 +1,26 @@
 """Estimates for variants on a chip of the catalogue, or on a platform that a table describes."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from paradnn.arrays import Flags, Floats, Words
+from paradnn.costs.attention import AttentionForm, choose_attention
+from paradnn.costs.operations import ForwardPass, Kind
+from paradnn.costs.step import Execution
 from paradnn.costs.totals import Costs
-from paradnn.estimation.datasheet.constants import Fitted, shipped
-from paradnn.estimation.datasheet.kernels import Layout, gather_kernels, work_of
-from paradnn.estimation.datasheet.step_parts import (
-    PARTS,
-    execution_on,
-    step_parts,
-    units_of,
-)
+from paradnn.estimation.datasheet.constants import Fitted, Software, shipped
+from paradnn.estimation.datasheet.kernel_sums import kernel_sums, units_of
+from paradnn.estimation.datasheet.kernels import Kernels, gather_kernels, work_of
+from paradnn.estimation.datasheet.step_parts import PARTS, step_parts
 from paradnn.hardware.arithmetic import arithmetic_on, auto_dtype_on
 from paradnn.hardware.catalogue import GIGA, TERA, Chip
 from paradnn.hardware.chip_names import chip_called
 from paradnn.number_formats import DTYPES, matmul_format
+from paradnn.spec.plugin import Framework
 from paradnn.spec.variant import Variant
 from paradnn.table.axes import numbers
 
@@ -26,6 +28,9 @@ from paradnn.table.axes import numbers
 ACCELERATOR_BANDWIDTH = 200e9
 # FLOPs per byte, for a device whose bandwidth is unknown.
 USUAL_RIDGE = 50
+# No network between hosts was timed on its own, and clusters differ far more in it than in their
+# chips. So each doubling of the hosts widens an interval by this much, in logs.
+MARGIN_PER_DOUBLING = 0.02
 
 
 def resolve_on(chip: Chip, variant: Variant) -> Variant:
@@ -63,25 +68,55 @@ def chip_of_platform(records: pd.DataFrame) -> Chip:
     )
 
 
+def execution_on(chip: Chip, variant: Variant, forward: ForwardPass | None) -> Execution:
+    """With the form of attention that the engine would choose."""
+    scores = (op for op in (forward.operations if forward else ()) if op.kind == Kind.ATTENTION)
+    shapes = [each.shape for each in islice(scores, 2) if each.shape]
+    if not shapes:
+        return Execution()
+    is_translated = variant.plugin is not None and variant.plugin.framework == Framework.PYTORCH
+    if variant.built_in is None and not is_translated:
+        # The engine swaps the attention of its own families and of PyTorch's models alone.
+        return Execution(AttentionForm.PLAIN)
+    (_, _, head_dim, keys), value_dim = shapes[0], shapes[-1][-1]
+    head_dims = head_dim, value_dim
+    name = choose_attention(chip.backend, chip.capability, variant["dtype"], [keys], head_dims)
+    return Execution(AttentionForm.of([name]))
+
+
+def kernels_on(chip: Chip, variants: Sequence[Variant], costs: Sequence[Costs]) -> list[Kernels]:
+    """Of our own steps."""
+    executions = [execution_on(chip, v, c.forward) for v, c in zip(variants, costs, strict=True)]
+    return gather_kernels(variants, executions, list(map(work_of, variants, costs, executions)))
+
+
+def hosts_of(chip: Chip, devices: ArrayLike) -> Floats:
+    return np.asarray(np.ceil(np.divide(devices, chip.host_chips * chip.devices_per_chip)))
+
+
 def estimate_parts(
     chip: Chip, variants: Sequence[Variant], costs: Sequence[Costs], fitted: Fitted | None = None
 ) -> Floats:
-    """A row of seconds for each variant, and a column for each part of its step."""
-    executions = [execution_on(chip, v, c.forward) for v, c in zip(variants, costs, strict=True)]
-    layouts = list(map(Layout.of, variants, executions))
-    works = list(map(work_of, variants, costs, executions))
-    return step_parts(gather_kernels(layouts, works), len(variants), chip, fitted or shipped())
+    """A row of seconds for each variant, and a column for each part of our own step."""
+    fitted = fitted or shipped()
+    sums = kernel_sums(kernels_on(chip, variants, costs), len(variants), chip, fitted)
+    hosts = hosts_of(chip, [variant.device_count for variant in variants])
+    return step_parts(sums, hosts, fitted.stack(chip, Software.OURS))
+
+
+def margin_of(
+    chip: Chip, dtype: str, quantization: str, devices: ArrayLike, software: Software
+) -> Floats:
+    """Half the width of an estimate's 90% interval, in logs, for each number of devices."""
+    arithmetic = arithmetic_on(chip, dtype, matmul_format(quantization)).name
+    on_one_host = shipped().margin(chip, units_of(chip, arithmetic, quantization), software)
+    return on_one_host + MARGIN_PER_DOUBLING * np.log2(hosts_of(chip, devices))
 
 
 def margin_on(chip: Chip, variants: Sequence[Variant]) -> Floats:
-    """Half the width of each estimate's 90% interval, in logs."""
-
-    def reach(dtype: str, quantization: str) -> float:
-        arithmetic = arithmetic_on(chip, dtype or "float32", matmul_format(quantization)).name
-        return shipped().reach[shipped().kinship(chip, units_of(chip, arithmetic, quantization))]
-
-    setups = [(variant["dtype"], variant["quantization"]) for variant in variants]
-    by_setup = {setup: reach(*setup) for setup in set(setups)}
+    """The same for our own steps."""
+    setups = [(v["dtype"] or "float32", v["quantization"], v.device_count) for v in variants]
+    by_setup = {setup: margin_of(chip, *setup, Software.OURS) for setup in set(setups)}
     return np.array([by_setup[setup] for setup in setups])
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from paradnn.arrays import Floats, Indices, Words
+from paradnn.arrays import Flags, Floats, Indices, Words
 from paradnn.costs.attention import AttentionForm
 from paradnn.costs.operations import Kind
 from paradnn.costs.step import Execution, Work, step_work
@@ -19,46 +19,42 @@ LAUNCHES_PER_MATMUL = {True: 6, False: 2}
 _LARGE = (1, 4096, 4096, 4096)
 
 
-class Layout(NamedTuple):
-    """What a variant's kernels have in common."""
+class Setup(NamedTuple):
+    """What decides how fast the kernels of a variant are, whatever their shapes."""
 
     dtype: str
     quantization: str
-    devices: int
-    tensor_devices: int
-    parallelism: str
-    microbatches: int
     attention: AttentionForm
-
-    @classmethod
-    def of(cls, variant: Variant, execution: Execution) -> "Layout":
-        return cls(
-            dtype=variant["dtype"] or "float32",
-            quantization=variant["quantization"],
-            devices=variant["devices"] or 1,
-            tensor_devices=variant.tensor_devices,
-            parallelism=variant["parallelism"],
-            microbatches=variant["microbatches"],
-            attention=execution.attention,
-        )
 
 
 @dataclass(frozen=True)
 class Kernels:
-    """The distinct kernels of the variants of one layout, with one device's share of the work.
+    """The distinct kernels of the variants of one setup, with one device's share of the work.
 
     The variant at place `users[n]` runs the kernel at place `uses[n]`.
     """
 
-    layout: Layout
+    setup: Setup
     kinds: Words
     precisions: Words
+    # Of a collective, in place of a matmul's: (devices, stride, bytes, 0).
     shapes: Floats
     flops: Floats
     bytes: Floats
     launches: Floats
+    is_expert: Flags
+    # Of a collective: its name, and whether it can run beside the arithmetic.
+    names: Words
+    can_overlap: Flags
     users: Indices
     uses: Indices
+
+
+class _Layout(NamedTuple):
+    devices: int
+    tensor_devices: int
+    parallelism: str
+    microbatches: int
 
 
 def work_of(variant: Variant, costs: Costs, execution: Execution) -> list[Work]:
@@ -70,36 +66,77 @@ def work_of(variant: Variant, costs: Costs, execution: Execution) -> list[Work]:
     return [Work(Kind.MATMUL, costs.flops, costs.bytes or 0, launches)]
 
 
-def gather_kernels(layouts: Sequence[Layout], works: Sequence[list[Work]]) -> list[Kernels]:
+def gather_kernels(
+    variants: Sequence[Variant], executions: Sequence[Execution], works: Sequence[list[Work]]
+) -> list[Kernels]:
     """`works` has each variant's work, on all of its devices together."""
-    found: dict[Layout, tuple[dict[Work, int], list[int], list[int]]] = {}
-    for place, (layout, work) in enumerate(zip(layouts, works, strict=True)):
-        distinct, users, uses = found.setdefault(layout, ({}, [], []))
-        users += [place] * len(work)
-        uses += [distinct.setdefault(each, len(distinct)) for each in work]
-    return [_kernels(layout, list(each[0]), *each[1:]) for layout, each in found.items() if each[0]]
+    found: dict[Setup, tuple[dict[_Layout, dict[Work, int]], list[Any], list[int], list[int]]] = {}
+    for place, variant in enumerate(variants):
+        dtype, attention = variant["dtype"] or "float32", executions[place].attention
+        setup = Setup(dtype, variant["quantization"], attention)
+        layout = _Layout(
+            variant.device_count,
+            variant.tensor_devices,
+            variant["parallelism"],
+            variant["microbatches"],
+        )
+        places, kernels, users, uses = found.setdefault(setup, ({}, [], [], []))
+        known = places.setdefault(layout, {})
+        for work in works[place]:
+            if work not in known:
+                known[work] = len(kernels)
+                kernels.append(_on_one_device(work, layout))
+            users.append(place)
+            uses.append(known[work])
+    return [
+        _as_arrays(setup, kernels, users, uses)
+        for setup, (_, kernels, users, uses) in found.items()
+        if kernels
+    ]
 
 
-def _kernels(layout: Layout, work: list[Work], users: list[int], uses: list[int]) -> Kernels:
-    flops, moved, launches = np.array([(w.flops, w.bytes, w.launches) for w in work], float).T
-    shapes = np.array([each.shape or _LARGE for each in work], dtype=float)
-    pieces = layout.devices // layout.tensor_devices
+class _Kernel(NamedTuple):
+    work: Work
+    shape: Sequence[float]
+    # The share of the work's FLOPs and bytes that a device's time goes into.
+    share: float
+    launches: float
+
+
+def _on_one_device(work: Work, layout: _Layout) -> _Kernel:
+    if each := work.collective:
+        return _Kernel(work, (each.devices, each.stride, each.bytes, 0), 0, each.times)
+    shape, launches = list(map(float, work.shape or _LARGE)), float(work.launches)
+    by_batch, pieces = work.batch_dimension, layout.devices // layout.tensor_devices
+    share = 1 / layout.devices
     if layout.parallelism == "pipeline":
-        # Each stage has its share of the layers, and runs them once for each microbatch.
-        pieces, launches = layout.microbatches, launches * layout.microbatches / layout.devices
-    by_batch = np.array([each.batch_dimension for each in work])
-    by_heads_or_columns = np.where(shapes[:, 0] > 1, 0, 3)
-    for split, parts in ((by_batch, pieces), (by_heads_or_columns, layout.tensor_devices)):
-        cut = np.arange(len(work)), split
-        shapes[cut] = np.ceil(shapes[cut] / parts)
+        # Each stage has its share of the layers, and runs them once for each microbatch. It also
+        # waits while the pipeline fills and drains.
+        pieces, ticks = layout.microbatches, layout.microbatches + layout.devices - 1
+        launches, share = launches * ticks / layout.devices, share * ticks / pieces
+    by_heads_or_columns = 0 if shape[0] > 1 else 3
+    if work.experts:
+        shape[0], shape[by_batch] = work.experts, shape[by_batch] / work.experts
+        by_batch = 0 if layout.parallelism == "expert" else by_batch
+    for dimension, parts in ((by_batch, pieces), (by_heads_or_columns, layout.tensor_devices)):
+        shape[dimension] = max(shape[dimension] / parts, 1)
+    return _Kernel(work, shape, share, launches)
+
+
+def _as_arrays(setup: Setup, kernels: list[_Kernel], users: list[int], uses: list[int]) -> Kernels:
+    work, shapes, shares, launches = zip(*kernels, strict=True)
+    flops, moved = np.array([(each.flops, each.bytes) for each in work], float).T * shares
     return Kernels(
-        layout,
+        setup,
         kinds=np.array([each.kind.value for each in work]),
         precisions=np.array([each.precision or "" for each in work]),
-        shapes=shapes.T,
-        flops=flops / layout.devices,
-        bytes=moved / layout.devices,
-        launches=launches,
+        shapes=np.array(shapes, float).T,
+        flops=flops,
+        bytes=moved,
+        launches=np.array(launches, float),
+        is_expert=np.array([each.experts > 0 for each in work]),
+        names=np.array([each.collective.name if each.collective else "" for each in work]),
+        can_overlap=np.array([bool(w.collective and w.collective.can_overlap) for w in work]),
         users=np.array(users),
         uses=np.array(uses),
     )

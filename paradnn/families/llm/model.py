@@ -1,7 +1,5 @@
 """The layers of a language model in a row, between its embedding and its logits."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -12,8 +10,7 @@ from paradnn.families.llm.attention import GroupedQueryAttention, LatentAttentio
 from paradnn.families.llm.cache import Cache
 from paradnn.families.llm.feed_forward import EXPERTS, Experts, FeedForward
 from paradnn.families.llm.parts import Linear, Part
-from paradnn.spec.llm_sizes import LayerKind, LlmSizes
-from paradnn.spec.variant import Variant
+from paradnn.spec.llm_sizes import LayerKind
 
 
 class Layer(Part):
@@ -46,10 +43,6 @@ class Layer(Part):
 
 class Llm(Part):
     """Training keeps no cache. Otherwise the logits are those of the last position alone."""
-
-    @classmethod
-    def of(cls, variant: Variant, dtype: Any) -> "Llm":
-        return cls(LlmSizes.of(variant), dtype)
 
     @nn.compact
     def __call__(self, tokens: jax.Array, train: bool, decode: bool = False) -> jax.Array:

@@ -1,0 +1,141 @@
+"""The tables of `predict` and `recommend` with `--prompt` or `--tokens`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from paradnn.api.candidates import Candidates
+from paradnn.api.common import announce
+from paradnn.api.planner import Planner
+from paradnn.comparison.plan_ranking import RankedBy, rank_plans
+from paradnn.comparison.recommendation import Unranked
+from paradnn.errors import InputError
+from paradnn.estimation.notes import BreaksLimit
+from paradnn.estimation.plans.choices import open_axes_of
+from paradnn.estimation.plans.figures import MEMORY_PARTS
+from paradnn.estimation.plans.goals import Goal, Serving, Training
+from paradnn.estimation.plans.search import estimate_plans, on_all_devices, search
+from paradnn.spec.sweep import Grid, Sweep
+from paradnn.spec.variant import Key, Variant
+from paradnn.table.frames import tabulate
+from paradnn.table.names import public_table
+from paradnn.text.plans import measuring_command, model_of_plan
+from paradnn.workers.counting import counting
+
+MOST_MODELS = 10
+# The figures that have an interval.
+_RATES = ["tokens_per_second", "tokens_per_second_per_chip", "dollars_per_million_tokens"]
+_FIGURES = {
+    Serving: ["time_to_first_token", "time_per_output_token", *_RATES],
+    Training: ["step_seconds", "hours", "dollars", *_RATES],
+}
+_ABOUT_A_PLAN = ["basis", "bound", "bound_share", "emulated", "chips", "fits", "fit_probability"]
+_BYTES = ["memory_bytes", *MEMORY_PARTS, "device_memory_bytes"]
+_ABOUT_A_RANK = ["ranked_by", "held_back_by", "tied_with", "detail"]
+
+
+def predict_plans(candidates: Candidates, sweep: Sweep, goal: Goal) -> pd.DataFrame:
+    """A row for each valid variant on each platform and chip."""
+    asked, tables = _asked(sweep, goal), []
+    with counting(announce) as costs_of:
+        planner = Planner(candidates, goal, costs_of)
+        for plans, sites in on_all_devices([plan for _, plan in asked], planner.sites):
+            if valid := planner.valid(plans, sites[0]):
+                tables += estimate_plans(goal, valid, sites, planner.passes_of)
+        table = planner.joined(tables)
+    grids = {plan.id: grid for grid, plan in asked}
+    table["grid"] = [grids[plan.id] for plan in table["plan"]]
+    rows = (plan.row() for plan in _resolved(table))
+    axes = tabulate(rows, {"variant_id": "object", "family": "object"}, {})
+    parts = table["platform"], axes, _figures(table, goal)
+    shown = public_table(pd.concat(parts, axis="columns"))
+    shown.attrs["notes"] = planner.announce_notes()
+    return shown
+
+
+def recommend_plans(
+    candidates: Candidates, sweep: Sweep, goal: Goal, by_cost: bool
+) -> pd.DataFrame:
+    """For each model, the best plan of each platform and chip."""
+    models: dict[str, list[tuple[Grid, Variant]]] = {}
+    for grid, plan in _asked(sweep, goal):
+        models.setdefault(model_of_plan(plan, goal), []).append((grid, plan))
+    if len(models) > MOST_MODELS:
+        raise InputError(
+            f"The sweep has {len(models):,} models, and plans are searched for up to "
+            f"{MOST_MODELS}. Narrow it, or see them all with `paradnn predict`."
+        )
+    with counting(announce) as costs_of:
+        planner = Planner(candidates, goal, costs_of)
+        found = {name: _ranked(planner, asked, by_cost) for name, asked in models.items()}
+    shown = pd.concat(found, names=["model", None]).reset_index("model").reset_index(drop=True)
+    shown.attrs["notes"] = planner.announce_notes()
+    return shown
+
+
+def _asked(sweep: Sweep, goal: Goal) -> list[tuple[Grid, Variant]]:
+    """Each distinct plan, with the grid that it is from."""
+    found: dict[Key, tuple[Grid, Variant]] = {}
+    for grid in sweep.grids:
+        if "length" not in grid.values:
+            raise InputError(
+                f"{grid.family} has no axis length, so it has no tokens to plan for. "
+                "Leave out --prompt and --tokens to predict its steps."
+            )
+        if isinstance(goal, Serving) and grid.plugin and not grid.plugin.framework.is_flax:
+            raise InputError(
+                f"{grid.family} cannot decode, so it cannot be served here. Give the axes of the "
+                "nearest llm, or a Flax family with a cache."
+            )
+        for plan in map(goal.plan, grid):
+            found.setdefault(plan.key, (grid, plan))
+    return list(found.values())
+
+
+def _ranked(planner: Planner, asked: list[tuple[Grid, Variant]], by_cost: bool) -> pd.DataFrame:
+    """Of one model."""
+    goal, table = planner.goal, planner.joined(list(_searched(planner, asked)))
+    is_per_chip = any("devices" in open_axes_of(goal, plan, grid.stated) for grid, plan in asked)
+    by = RankedBy.COST if by_cost else RankedBy.PER_CHIP if is_per_chip else RankedBy.THROUGHPUT
+    best = rank_plans(table, by)
+    breaks_limit = best["detail"] == Unranked.BREAKS_LIMIT
+    if breaks_limit.any() and not (best["fits"] & best["meets_limits"]).any():
+        row = best.loc[best.loc[breaks_limit, "limit_share"].idxmin()]
+        waits = row["time_to_first_token"], row["time_per_output_token"]
+        planner.notes.append(BreaksLimit(row["platform"], *waits))
+    best.loc[breaks_limit | ~best["fits"], _FIGURES[type(goal)]] = np.nan
+    plans = _resolved(best)
+    axes = {axis: [plan.axes.get(axis) for plan in plans] for axis in ("dtype", *goal.searched)}
+    parts = best[["rank", "platform"]].assign(**axes), _figures(best, goal), best[_ABOUT_A_RANK]
+    return pd.concat(parts, axis="columns")
+
+
+def _searched(planner: Planner, asked: list[tuple[Grid, Variant]]) -> Iterator[pd.DataFrame]:
+    for grid, plan in asked:
+        open_axes = open_axes_of(planner.goal, plan, grid.stated)
+        for (own,), sites in on_all_devices([plan], planner.sites):
+            tables = search(planner.goal, own, open_axes, sites, planner.passes_of)
+            if not tables:
+                planner.valid([own], sites[0])
+            yield from (table.assign(grid=[grid] * len(table)) for table in tables)
+
+
+def _resolved(table: pd.DataFrame) -> list[Variant]:
+    pairs = zip(table["plan"], table["auto_dtype"], strict=True)
+    return [plan.resolved(dtype, plan.device_count) for plan, dtype in pairs]
+
+
+def _figures(table: pd.DataFrame, goal: Goal) -> pd.DataFrame:
+    """The columns that both verbs give."""
+    columns: dict[str, object] = {}
+    spread = np.exp(table["margin"])
+    for name in _FIGURES[type(goal)]:
+        values = table[name]
+        columns |= {name: values, f"{name}_low": values / spread, f"{name}_high": values * spread}
+    if isinstance(goal, Serving):
+        columns |= {name: table[name] for name in ("prompt_share", "meets_limits")}
+    columns |= {"stack": "tuned"} | {name: table[name] for name in _ABOUT_A_PLAN}
+    columns |= {name: table[name].clip(upper=2**62).round().astype("Int64") for name in _BYTES}
+    commands = map(measuring_command, table["grid"], map(goal.steps, table["plan"]))
+    return pd.DataFrame(columns).assign(command=list(commands))
