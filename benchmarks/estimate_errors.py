@@ -165,8 +165,9 @@ def jobs(options):
         if source.software == Software.SERVING:
             stack = constants.shipped().stacks[source.software]["gpu"].constants
             first = timings.estimated(stack, figure="time_to_first_token")
-            errors = np.log(first / np.concatenate([job.first_token for job in timings.jobs]))
-            show("Time to the first token, which has queueing in it", [errors], [margins])
+            ratios = np.concatenate([job.first_token for job in timings.jobs]) / first
+            low, median, high = np.quantile(ratios, [0.25, 0.5, 0.75])
+            print(f"First token with queueing: {median:.1f} times ours ({low:.1f} to {high:.1f})")
     trained = [*published_jobs.gpu_training(), *published_jobs.tpu_training()]
     fits = [
         job.plans.memory.sum() <= job.chip.step_bytes for job in trained if not job.is_offloaded

@@ -1,7 +1,7 @@
 """Fit the estimator's constants, and write them to paradnn/estimation/datasheet/fitted.json.
 
 It needs the public timings (see public_timings.py) and timm (see timm_passes.py), and takes about
-ten minutes.
+a few minutes, once the timm models have been traced.
 """
 
 import json

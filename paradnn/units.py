@@ -48,6 +48,8 @@ def dollars(amount: float) -> str:
 
 def long_duration(seconds: float) -> str:
     """`40 minutes`, `3.5 hours`, `12 days`."""
+    if seconds < _SECONDS["m"]:
+        return duration(seconds)
     days = seconds / _SECONDS["d"]
     return f"{days:,.{int(days < 10)}f} days" if days >= 3 else rough_duration(seconds)
 

@@ -121,6 +121,7 @@ def group(bits, kind, activations=None):
     ("stated", "expected"),
     [
         ({"quant_method": "fp8"}, "fp8"),
+        ({"quant_method": "exl2", "bits": 4.25}, "int4-weights"),
         ({"quant_method": "mxfp4"}, "int4-weights"),
         ({"quant_method": "gptq", "bits": 8}, "int8-weights"),
         ({"quant_method": "awq", "bits": "4"}, "int4-weights"),
@@ -138,8 +139,9 @@ def test_a_quantization_config_sets_the_nearest_of_ours(stated, expected):
     assert f'sets quantization = "{expected}"' in sweep.notices[0]
 
 
-def test_a_quantized_checkpoint_still_trains():
-    config = LLAMA | {"quantization_config": {"quant_method": "fp8", "kv_cache_scheme": "FP8"}}
+@pytest.mark.parametrize("cache", ["FP8", {"type": "float", "zp_dtype": "torch.int8"}], ids=str)
+def test_a_quantized_checkpoint_still_trains(cache):
+    config = LLAMA | {"quantization_config": {"quant_method": "fp8", "kv_cache_scheme": cache}}
     sweep = sweep_of(config, mode=["train", "infer"], lora_rank=[0, 4])
     assert [of["quantization"] for of in sweep] == ["none", "int8-weights", "fp8"]
     assert {of["cache_dtype"] for of in sweep} == {"fp8"}

@@ -134,9 +134,10 @@ def test_lora_is_planned_where_full_training_does_not_fit():
     axes = {"devices": 1, "length": 2048, "batch_size": 32}
     full = paradnn.recommend(axes=axes, **question)
     assert full["detail"].tolist() == ["does not fit"]
-    *_, parts, remedy = full.attrs["notes"]
+    *_, parts, remedy, on_one = full.attrs["notes"]
     assert "32.1 GB of weights, 96.4 GB of gradients and optimizer state" in parts
     assert "would fit is devices=8," in remedy
+    assert "lora_rank=16" in on_one
     lora = paradnn.recommend(axes=axes | {"lora_rank": 16}, **question).iloc[0]
     assert (lora["rank"], lora["batch_size"]) == (1, 32)
     assert lora["accumulation"] > 1
@@ -157,6 +158,43 @@ def test_a_long_run_gets_more_chips():
     assert short["chips"] <= 16 < long["chips"]
     assert long["hours"] <= 90 * 24
     assert long["hours_high"] / long["hours"] > short["hours_high"] / short["hours"]
+
+
+def test_a_run_of_years_is_not_ranked_however_cheap():
+    prices = {"T4": 0.01, "h100": 3}
+    ranked = paradnn.recommend(
+        model="llama-3.1-70b", axes={"length": 8192}, on=list(prices), prices=prices, tokens="15T"
+    )
+    assert ranked["detail"].fillna("").tolist() == ["", "takes over 90 days"]
+    assert (ranked["batch_size"] * 8192 <= 2**24).all()
+
+
+@pytest.mark.parametrize("axes", [{"batch_size": 2048}, {"tensor_devices": 2}], ids=str)
+def test_copies_of_a_server_are_tried_where_its_size_is_stated(axes):
+    best = paradnn.recommend(model="llama-3.1-8b", axes=axes, on="h100", **CHAT).iloc[0]
+    assert (best["model"], best["parallelism"], best["rank"]) == ("llama-3.1-8b", "data", 1)
+    assert best["devices"] > 1
+
+
+def test_no_chip_is_left_out_of_the_answer():
+    axes = {"quantization": "none"}
+    ranked = paradnn.recommend(model="llama-3.1-405b", axes=axes, on=["v2", "v5e"], **CHAT)
+    assert ranked["detail"].fillna("").tolist() == ["", "does not fit"]
+    # Its 40 heads divide among at most 8 devices.
+    axes |= {"layers": 2000}
+    ranked = paradnn.recommend(model="qwen3-14b", axes=axes, on="T4", **CHAT)
+    assert ranked[["devices", "detail"]].to_numpy().tolist() == [[8, "does not fit"]]
+
+
+def test_an_answer_of_one_token_waits_for_the_other_prompts():
+    table = predicted(batch_size=[1, 64], length=9, goal=dict(prompt=2000, answer=1, max_tpot=50))
+    alone, busy = table["time_to_first_token"]
+    assert table["tokens_per_second"].tolist() == pytest.approx([1 / alone, 64 / busy])
+    assert busy == pytest.approx(64 * alone, rel=0.02)
+    assert table.attrs["notes"][1:] == [
+        "A plan may take at most 50 s per token.",
+        "A plan sets its own length, so what you gave for that is ignored.",
+    ]
 
 
 def steps_of(command):
@@ -203,7 +241,7 @@ def test_the_answer_is_a_short_table_with_its_reason():
     lines = cli("recommend", *flags).stdout.splitlines()
     assert (lines[0], len(lines)) == ("llama-3.2-1b, by throughput:", 14)
     assert " of its time on " in lines[-3]
-    assert "the runner-up" in lines[-3]
+    assert "The runner-up" in lines[-3]
     heading = cli("predict", *flags, "--on", "L4").stdout.splitlines()[0].split()
     assert "requests" in heading
     assert "variant_id" not in heading
@@ -217,6 +255,7 @@ def test_the_answer_is_a_short_table_with_its_reason():
         (["--prompt", 5, "--answer", 0], "--answer: '0' is not a number of tokens"),
         (["--prompt", 5, "--answer", 5, "--max-ttft", "soon"], "--max-ttft: 'soon'"),
         (["--prompt", 5, "--answer", 5, "--tokens", "1B"], "Give one of the two"),
+        (["--prompt", 5, "--answer", 5, "--axis", "positions=8"], "only 8 positions"),
         (["--tokens", "1B", "--by", "energy"], "power is not estimated"),
         (["--tokens", "1B", "--by", "cost"], "needs prices"),
         (["--tokens", "1B", "--model", "real", "--axis", "model=retinanet"], "has no axis length"),

@@ -21,6 +21,7 @@ from paradnn.engine.step.values import fill
 from paradnn.engine.timing.measure import losses
 from paradnn.engine.timing.timer import Stepper
 from paradnn.estimation.records import step_time
+from paradnn.number_formats import QUANTIZATIONS
 from paradnn.protocol import CheckFamily, Failure, Job
 from paradnn.spec.sweep import read_sweep
 from paradnn.spec.validity import why_invalid
@@ -159,6 +160,13 @@ def test_results_comparisons_and_figures_speak_in_tokens():
     (axes,) = chart.figure.axes
     assert axes.get_title() == "smollm2-135m"
     np.testing.assert_allclose(axes.lines[0].get_xydata(), [[40, 40], [1 / 0.0475, 10 / 0.0475]])
+
+
+def test_each_quantization_has_a_curve_of_its_own():
+    grid = {"config": "smollm2-135m", "length": 100, "mode": "decode", "dtype": "bfloat16"}
+    sweep = read_sweep(grid | {"batch_size": [1, 10], "quantization": ["none", *QUANTIZATIONS]})
+    chart = figures.serving(paradnn.load(write_run("run", [record(of, 0.1) for of in sweep])))
+    assert len(chart.figure.axes[0].lines) == 1 + len(QUANTIZATIONS)
 
 
 def test_an_export_imports_with_its_tokens_and_its_quantization():

@@ -46,4 +46,4 @@ def assumed_axes(goal: Goal | None, is_searched: bool) -> dict[str, Any]:
     batch = {"batch_size": 1} if is_searched else {}
     if isinstance(goal, Serving):
         return {"mode": "decode", "length": 1, "batch_size": BATCH_SIZES} | batch
-    return {"mode": "train"} | batch
+    return {"mode": "train", "optimizer": "adam"} | batch

@@ -7,11 +7,11 @@ import pandas as pd
 from paradnn.api.candidates import Candidates
 from paradnn.api.common import announce
 from paradnn.errors import RunError
-from paradnn.estimation.notes import CorrectedBy, Invalid, Note, NothingFits, TunedStack
+from paradnn.estimation.notes import CorrectedBy, Invalid, Limits, Note, NothingFits, TunedStack
 from paradnn.estimation.plans.correction import site_of
 from paradnn.estimation.plans.figures import MEMORY_PARTS, Site
 from paradnn.estimation.plans.goals import Goal, Serving, Training
-from paradnn.estimation.plans.remedy import smallest_change
+from paradnn.estimation.plans.remedy import smallest_changes
 from paradnn.estimation.plans.steps import Memory, passes_by
 from paradnn.estimation.predict import cached
 from paradnn.estimation.recorded import CostsOf, passes_of
@@ -27,6 +27,8 @@ class Planner:
         self._candidates, self.goal, costs_of = candidates, goal, cached(costs_of)
         self.passes_of = passes_by(costs_of)
         self.notes: list[Note] = [TunedStack(is_serving=isinstance(goal, Serving))]
+        if isinstance(goal, Serving):
+            self.notes.append(Limits(goal.max_ttft, goal.max_tpot))
         self.sites = self._sites(costs_of)
 
     def _sites(self, costs_of: CostsOf) -> list[Site]:
@@ -70,10 +72,10 @@ class Planner:
 
     def _nothing_fits(self, row: pd.Series) -> NothingFits:
         plan, capacity = row["plan"], row["device_memory_bytes"]
-        remedy = smallest_change(self.goal, plan, capacity, row["auto_dtype"], self.passes_of)
+        remedies = smallest_changes(self.goal, plan, capacity, row["auto_dtype"], self.passes_of)
         axes = {axis: plan[axis] for axis in self.goal.searched if axis in plan.axes}
         parts = Memory(*row[MEMORY_PARTS])._asdict()
-        return NothingFits(row["platform"], axes, parts, capacity, remedy)
+        return NothingFits(row["platform"], axes, parts, capacity, tuple(remedies))
 
     def announce_notes(self) -> list[str]:
         sentences = note_sentences(self.notes)

@@ -11,7 +11,7 @@ from paradnn.api.planner import Planner
 from paradnn.comparison.plan_ranking import RankedBy, rank_plans
 from paradnn.comparison.recommendation import Unranked
 from paradnn.errors import InputError
-from paradnn.estimation.notes import BreaksLimit
+from paradnn.estimation.notes import BreaksLimit, Note, Replaced
 from paradnn.estimation.plans.choices import open_axes_of
 from paradnn.estimation.plans.figures import MEMORY_PARTS
 from paradnn.estimation.plans.goals import Goal, Serving, Training
@@ -30,7 +30,10 @@ _FIGURES = {
     Serving: ["time_to_first_token", "time_per_output_token", *_RATES],
     Training: ["step_seconds", "hours", "dollars", *_RATES],
 }
-_ABOUT_A_PLAN = ["basis", "bound", "bound_share", "emulated", "chips", "fits", "fit_probability"]
+_ABOUT_A_PLAN = [
+    *("basis", "extrapolated", "bound", "bound_share", "emulated"),
+    *("chips", "fits", "fit_probability"),
+]
 _BYTES = ["memory_bytes", *MEMORY_PARTS, "device_memory_bytes"]
 _ABOUT_A_RANK = ["ranked_by", "held_back_by", "tied_with", "detail"]
 
@@ -40,6 +43,7 @@ def predict_plans(candidates: Candidates, sweep: Sweep, goal: Goal) -> pd.DataFr
     asked, tables = _asked(sweep, goal), []
     with counting(announce) as costs_of:
         planner = Planner(candidates, goal, costs_of)
+        planner.notes += _replaced(sweep, goal)
         for plans, sites in on_all_devices([plan for _, plan in asked], planner.sites):
             if valid := planner.valid(plans, sites[0]):
                 tables += estimate_plans(goal, valid, sites, planner.passes_of)
@@ -60,7 +64,7 @@ def recommend_plans(
     """For each model, the best plan of each platform and chip."""
     models: dict[str, list[tuple[Grid, Variant]]] = {}
     for grid, plan in _asked(sweep, goal):
-        models.setdefault(model_of_plan(plan, goal), []).append((grid, plan))
+        models.setdefault(model_of_plan(grid, plan, goal), []).append((grid, plan))
     if len(models) > MOST_MODELS:
         raise InputError(
             f"The sweep has {len(models):,} models, and plans are searched for up to "
@@ -68,6 +72,7 @@ def recommend_plans(
         )
     with counting(announce) as costs_of:
         planner = Planner(candidates, goal, costs_of)
+        planner.notes += _replaced(sweep, goal)
         found = {name: _ranked(planner, asked, by_cost) for name, asked in models.items()}
     shown = pd.concat(found, names=["model", None]).reset_index("model").reset_index(drop=True)
     shown.attrs["notes"] = planner.announce_notes()
@@ -89,8 +94,27 @@ def _asked(sweep: Sweep, goal: Goal) -> list[tuple[Grid, Variant]]:
                 "nearest llm, or a Flax family with a cache."
             )
         for plan in map(goal.plan, grid):
+            _check_positions(plan, goal)
             found.setdefault(plan.key, (grid, plan))
     return list(found.values())
+
+
+def _check_positions(plan: Variant, goal: Goal) -> None:
+    """A plan has the length of half an answer, but the model must reach the end of one."""
+    positions = plan.axes.get("positions", 0) if plan.built_in else 0
+    if isinstance(goal, Serving) and 0 < positions < goal.prompt + goal.answer:
+        raise InputError(
+            f"--prompt and --answer add up to {goal.prompt + goal.answer:,} tokens, but the model "
+            f"has only {positions:,} positions. Shorten one of them."
+        )
+
+
+def _replaced(sweep: Sweep, goal: Goal) -> Iterator[Note]:
+    for grid in sweep.grids:
+        plan, stated = goal.plan(next(iter(grid))), sorted(grid.stated & {"mode", "length"})
+        axes = stated if isinstance(goal, Serving) else {*stated} - {"length"}
+        if changed := tuple(axis for axis in axes if grid.values[axis] != [plan[axis]]):
+            yield Replaced(changed)
 
 
 def _ranked(planner: Planner, asked: list[tuple[Grid, Variant]], by_cost: bool) -> pd.DataFrame:
@@ -98,7 +122,7 @@ def _ranked(planner: Planner, asked: list[tuple[Grid, Variant]], by_cost: bool) 
     goal, table = planner.goal, planner.joined(list(_searched(planner, asked)))
     is_per_chip = any("devices" in open_axes_of(goal, plan, grid.stated) for grid, plan in asked)
     by = RankedBy.COST if by_cost else RankedBy.PER_CHIP if is_per_chip else RankedBy.THROUGHPUT
-    best = rank_plans(table, by)
+    best = rank_plans(table, by, chips_are_searched=is_per_chip)
     breaks_limit = best["detail"] == Unranked.BREAKS_LIMIT
     if breaks_limit.any() and not (best["fits"] & best["meets_limits"]).any():
         row = best.loc[best.loc[breaks_limit, "limit_share"].idxmin()]

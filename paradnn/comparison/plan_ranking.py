@@ -31,12 +31,15 @@ class RankedBy(StrEnum):
         return plans["tokens_per_second" + "_per_chip" * (self == RankedBy.PER_CHIP)]
 
 
-def rank_plans(plans: pd.DataFrame, by: RankedBy) -> pd.DataFrame:
+def rank_plans(plans: pd.DataFrame, by: RankedBy, chips_are_searched: bool) -> pd.DataFrame:
     """One row for each platform of one model's plans. `detail` says why one has no `rank`.
 
     The row of such a platform is that of its nearest plan.
     """
     best = pd.DataFrame([_best(own, by) for _, own in plans.groupby("platform", sort=False)])
+    in_time = does_the_job(best)
+    if chips_are_searched and in_time.any():
+        best.loc[best["detail"].isna() & ~in_time, "detail"] = Unranked.TOO_LONG.value
     best["rate"] = by.rates(best).where(best["detail"].isna())
     best = best.sort_values("rate", ascending=False, kind="stable", ignore_index=True)
     best["rank"] = pd.Series(best.index + 1, dtype="Int64").where(best["rate"].notna())

@@ -36,6 +36,7 @@ class Unranked(StrEnum):
     NO_ESTIMATE = "cannot be estimated"
     TOO_LARGE = "does not fit"
     BREAKS_LIMIT = "breaks a limit"
+    TOO_LONG = "takes over 90 days"
     INVALID = "invalid on its devices"
     NO_PRICE = "no price was given"
     NO_POWER = "its power was not measured"

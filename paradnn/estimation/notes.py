@@ -87,6 +87,21 @@ class TunedStack:
     is_serving: bool
 
 
+@dataclass(frozen=True)
+class Limits:
+    """In seconds. One that the user did not set is infinite."""
+
+    time_to_first_token: float
+    time_per_output_token: float
+
+
+@dataclass(frozen=True)
+class Replaced:
+    """The user gave values for axes that the goal of the plans decides."""
+
+    axes: tuple[str, ...]
+
+
 class Remedy(NamedTuple):
     """A change to some axes, and the memory that a device then needs."""
 
@@ -102,7 +117,8 @@ class NothingFits:
     axes: Mapping[str, Value]
     parts: Mapping[str, float]
     capacity: float
-    remedy: Remedy | None
+    # The smallest, and then the smallest that takes no more devices.
+    remedies: tuple[Remedy, ...]
 
 
 @dataclass(frozen=True)
@@ -123,6 +139,8 @@ Note = (
     | CorrectedBy
     | Estimated
     | TunedStack
+    | Limits
+    | Replaced
     | NothingFits
     | BreaksLimit
 )

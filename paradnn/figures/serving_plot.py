@@ -4,12 +4,14 @@ import pandas as pd
 
 from paradnn.figures import style
 from paradnn.figures.chart import Chart, NothingToDraw
+from paradnn.number_formats import QUANTIZATIONS
 from paradnn.spec.axes import PLATFORM_AXES
 from paradnn.table.axes import as_text, axes_of, numbers, with_series
 from paradnn.text.tokens import describe_model
 
 MOST_PANELS = 9
-_LINES = {"none": "-", "int8-weights": "--", "int8": "-.", "fp8": ":"}
+_DASHES = ["-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5))]
+_LINES = dict(zip(["none", *QUANTIZATIONS], _DASHES, strict=True))
 # These make curves within a panel. Every other axis makes panels.
 _WITHIN = ("batch_size", "quantization", "parallelism", *PLATFORM_AXES)
 
@@ -42,7 +44,7 @@ def serving(table: pd.DataFrame) -> Chart:
             points = curve[["tokens_per_second_per_user", "tokens_per_second"]].to_numpy()
             marker = "o" if parallelism == "data" else "s"
             (line,) = axes.plot(
-                *points.T, _LINES[quantization], color=palette[name], marker=marker, ms=4
+                *points.T, ls=_LINES[quantization], color=palette[name], marker=marker, ms=4
             )
             details = [word for word in (quantization, parallelism) if word not in ("none", "data")]
             entries[", ".join([name, *details])] = line

@@ -48,7 +48,10 @@ def read_narrowing(config: Fields) -> Narrowing:
     groups = config.get("config_groups")
     group = config.part("config_groups").part(*groups if isinstance(groups, Mapping) else ())
     weights = group.part("weights")
-    bits = weights.size("num_bits") or config.size("bits", "weight_bits", "nbits")
+    # A method that mixes widths states their average, which need not be whole.
+    stated = config.get("bits")
+    average = stated if isinstance(stated, float) else config.size("bits", "weight_bits", "nbits")
+    bits = weights.size("num_bits") or average
     if config.is_true("load_in_4bit") or 0 < bits < 7:
         quantization: str | None = "int4-weights"
     elif config.is_true("load_in_8bit") or (bits == 8 and group.get("input_activations")):
@@ -56,7 +59,8 @@ def read_narrowing(config: Fields) -> Narrowing:
     else:
         known = (ours for part, ours in _BY_NAME.items() if part in name)
         quantization = "int8-weights" if bits == 8 else next(known, None)
-    cache = str(config.get("kv_cache_scheme", "kv_cache_quant_algo") or "").lower()
+    scheme = config.get("kv_cache_scheme", "kv_cache_quant_algo") or ""
+    cache = str(scheme.get("type", "float") if isinstance(scheme, Mapping) else scheme).lower()
     cache_dtype = "auto" if not cache else "int8" if "int" in cache else "fp8"
     is_partial = bool(config.get("modules_to_not_convert", "ignore", "llm_int8_skip_modules"))
     return Narrowing(name, quantization, cache_dtype, is_partial)

@@ -48,20 +48,21 @@ def open_model(name: str) -> ModelConfig:
     return convert(dict(zip(_KEYS, sizes, strict=True)) | others)
 
 
-def open_model_name(axes: Mapping[str, Any]) -> str | None:
-    """The open model that has the shape of an `llm` variant, if one has."""
-    return _names_at(axes["length"]).get(_shape(axes))
+def open_model_name(axes: Mapping[str, Any], typed: str = "") -> str | None:
+    """The open model that has the shape of an `llm` variant: the `typed` one, or else the first."""
+    names = _names_at(axes["length"]).get(_shape(axes), [])
+    return typed.lower() if typed.lower() in names else next(iter(names), None)
 
 
 @cache
-def _names_at(length: int) -> dict[tuple[Any, ...], str]:
-    """A window beyond the length is no part of a shape. Of two names, the first is taken."""
-    names: dict[tuple[Any, ...], str] = {}
+def _names_at(length: int) -> dict[tuple[Any, ...], list[str]]:
+    """A window beyond the length is no part of a shape."""
+    names: dict[tuple[Any, ...], list[str]] = {}
     for name in OPEN_MODELS:
         config = open_model(name)
         derived = {axis: each.value(config.axes) for axis, each in config.derived.items()}
         axes = {"kv_heads": config.axes["heads"], **config.axes, **derived, "length": length}
-        names.setdefault(_shape(axes), name)
+        names.setdefault(_shape(axes), []).append(name)
     return names
 
 

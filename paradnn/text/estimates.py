@@ -1,5 +1,6 @@
 """The notes of `predict` and `recommend`."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 
 from paradnn.estimation.notes import (
@@ -8,12 +9,14 @@ from paradnn.estimation.notes import (
     Estimated,
     Invalid,
     Learned,
+    Limits,
     Method,
     Note,
     NothingFits,
     NoUnits,
     OtherSetup,
     RecordsInstead,
+    Replaced,
     TunedStack,
 )
 from paradnn.estimation.records.conformal import FEWEST_RECORDS
@@ -27,7 +30,8 @@ DISCLAIMER = (
 )
 _SERVING = (
     "These are estimates for a tuned server, such as vLLM, and not measurements. They assume a "
-    "steady load, and leave out the time that a request waits in a queue."
+    "steady load and simulate no queue. With queueing, the first token often takes four times "
+    "as long."
 )
 _TRAINING = (
     "These are estimates for a tuned training stack, and not measurements. They rest on MaxText "
@@ -73,6 +77,12 @@ def _sentences(note: Note) -> Iterator[str]:
                 yield 'Estimates leave out the time that feed = "host" takes to send each batch.'
         case TunedStack(is_serving):
             yield _SERVING if is_serving else _TRAINING
+        case Limits(first, per_token):
+            limits = {"to the first token": first, "per token": per_token}
+            if said := [f"{duration(t)} {name}" for name, t in limits.items() if t < math.inf]:
+                yield f"A plan may take at most {' and '.join(said)}."
+        case Replaced(axes):
+            yield f"A plan sets its own {' and '.join(axes)}, so what you gave for that is ignored."
         case NothingFits():
             yield from _nothing_fits(note)
         case BreaksLimit(platform, first, per_token):
@@ -91,10 +101,10 @@ def _nothing_fits(note: NothingFits) -> Iterator[str]:
         f"{si(sum(note.parts.values()), 'B')} on a device that offers {si(note.capacity, 'B')}: "
         f"{', '.join(parts)}."
     )
-    if note.remedy:
-        changes, needs = _settings(note.remedy.changes), si(note.remedy.memory_bytes, "B")
-        yield f"The smallest change that would fit is {changes}, which needs {needs}."
-    else:
+    openings = "The smallest change that would fit is", "Without more devices, it would take"
+    for opening, remedy in zip(openings, note.remedies, strict=False):
+        yield f"{opening} {_settings(remedy.changes)}, which needs {si(remedy.memory_bytes, 'B')}."
+    if not note.remedies:
         yield "No change to its layout, batch or precision would fit. Try a chip with more memory."
 
 

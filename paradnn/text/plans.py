@@ -34,11 +34,12 @@ _HELD_BACK = {
 }
 
 
-def model_of_plan(plan: Variant, goal: Goal) -> str:
+def model_of_plan(grid: Grid, plan: Variant, goal: Goal) -> str:
     """Its name if it has one, without the axes that are the plan's own."""
     is_training = isinstance(goal, Training)
-    if plan.built_in and plan.family == "llm" and (name := open_model_name(plan.axes)):
-        uses = ("length", "lora_rank") if is_training else ()
+    is_llm = plan.built_in and plan.family == "llm"
+    if is_llm and (name := open_model_name(plan.axes, grid.model)):
+        uses = ("length", "optimizer", "lora_rank") if is_training else ()
         return ", ".join([name, *(f"{axis} {plan[axis]}" for axis in uses if plan[axis])])
     own = [*goal.searched, "mode", "dtype", *([] if is_training else ["length"])]
     return str(plan.having(**{axis: None for axis in own if axis in plan.axes}))
@@ -49,7 +50,8 @@ def measuring_command(grid: Grid, steps: Sequence[Variant]) -> str:
 
     def command(step: Variant) -> str:
         changed = (n for n, value in step.axes.items() if grid.values[n] not in ([value], [None]))
-        names = {"mode", "batch_size", "length", *grid.stated, *changed}
+        assumed = ["mode", "batch_size", "length", *["optimizer"] * (step["mode"] == "train")]
+        names = {*assumed, *grid.stated, *changed}
         axes = (axis_flag(step, name) for name in step.axes if name in names)
         flags = (word for axis in axes for word in ("--axis", axis))
         return shlex.join(
@@ -120,7 +122,9 @@ def _caveat(row: Row) -> str | None:
         return row.get("detail") or "does not fit"
     if not row.get("meets_limits", True):
         return "breaks a limit"
-    return "corrected by its records" if row["basis"] == "predicted" else None
+    if row["basis"] != "predicted":
+        return None
+    return f"{'extrapolated from' if row['extrapolated'] else 'corrected by'} its records"
 
 
 def plans_summary(table: pd.DataFrame) -> str:
@@ -146,5 +150,5 @@ def _about_the_winner(winner: Row, runner_up: Row | None = None) -> Iterator[str
     yield f"{winner['platform']} spends {share} of its time on {bound}{held_back}."
     if runner_up:
         is_tied = runner_up["platform"] in winner["tied_with"].split("; ")
-        told = "cannot tell it from" if is_tied else "put it ahead of"
-        yield f"The intervals {told} the runner-up, {runner_up['platform']}."
+        how_far = "within" if is_tied else "behind by more than"
+        yield f"The runner-up, {runner_up['platform']}, is {how_far} the margin of error."

@@ -34,10 +34,8 @@ def prediction_table(table: pd.DataFrame) -> str:
     ]
     if not is_plan:
         return table_of([label | _cells(row) for row, label in zip(rows, labels, strict=True)])
-    first = next((row for row in rows if row["fits"]), None)
-    measuring = (
-        f"\nTo measure the first plan that fits, run:\n  {first['command']}" if first else ""
-    )
+    first = next((row for row in rows if row["fits"] and row.get("meets_limits", True)), None)
+    measuring = f"\nTo measure the first usable plan, run:\n  {first['command']}" if first else ""
     return plan_table(rows, labels) + measuring
 
 

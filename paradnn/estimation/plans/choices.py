@@ -14,6 +14,7 @@ from paradnn.spec.variant import Variant
 Choice = dict[str, Any]
 
 MOST_SERVING_DEVICES, MOST_TRAINING_DEVICES = 64, 16384
+# Of training. A server may split its layers among all of its devices.
 MOST_TENSOR_DEVICES = 16
 # On one server.
 REQUESTS = sorted({size << shift for size in (1, 3) for shift in range(11)})
@@ -30,6 +31,8 @@ TENSOR_DEVICES = {"data": (1, 2, 4, 8), "fsdp": (1, 2, 4, 8), "expert": (1, 8)}
 MOST_PASS_TOKENS = 2**15
 # Few runs have larger batches or fewer steps, since they would learn less from each token.
 MOST_BATCH_TOKENS, FEWEST_STEPS = 2**22, 1000
+# The largest runs go this far, to give each of their devices a sequence.
+MOST_TOKENS_OF_CLUSTER = 2**24
 
 
 def device_counts(goal: Goal) -> list[int]:
@@ -58,7 +61,7 @@ def choices(goal: Goal, plan: Variant, open_axes: Collection[str]) -> list[Varia
                 found[variant_key(changed)] = changed
         return list(found.values())
 
-    plans = varied([plan], lambda each: _layouts(goal, each, "devices" not in open_axes))
+    plans = varied([plan], lambda each: _layouts(goal, each, open_axes))
     if isinstance(goal, Serving):
         plans = varied(plans, lambda each: ({"batch_size": n * _groups(each)} for n in REQUESTS))
         plans = varied(plans, lambda _: PRECISIONS)
@@ -75,14 +78,13 @@ def _groups(plan: Variant) -> int:
     return plan.device_count // plan.tensor_devices
 
 
-def _layouts(goal: Goal, plan: Variant, is_fixed: bool) -> Iterator[Choice]:
-    """`is_fixed` says that the number of devices is."""
+def _layouts(goal: Goal, plan: Variant, open_axes: Collection[str]) -> Iterator[Choice]:
     devices, is_training = plan.device_count, isinstance(goal, Training)
-    if devices <= MOST_TENSOR_DEVICES:
+    if devices <= MOST_TENSOR_DEVICES or not is_training:
         yield dict(parallelism="tensor" if devices > 1 else "data", tensor_devices=1)
     is_useful = {
-        # Copies of a server do no more for each chip than one does.
-        "data": is_training or is_fixed,
+        # Copies of a server do no more for each chip than one does, if its size is free.
+        "data": is_training or not {"devices", "batch_size", "tensor_devices"} <= {*open_axes},
         "fsdp": is_training,
         "expert": plan.axes.get("experts", 1) > 1,
     }
@@ -101,7 +103,8 @@ def _batches(goal: Training, plan: Variant, open_axes: Collection[str]) -> Itera
         yield from ({"accumulation": n} for n in parts if n == 1 or batch // n <= in_pass[-1])
         return
     most = min(MOST_BATCH_TOKENS, goal.tokens / FEWEST_STEPS) / length
-    for size in (size for size in in_pass if size == in_pass[0] or size <= most):
+    smallest = in_pass[0] if in_pass[0] * length <= max(MOST_TOKENS_OF_CLUSTER, length) else 0
+    for size in (size for size in in_pass if size <= max(most, smallest)):
         # More passes spread the update over more tokens, and take no more memory.
         passes = _powers_of_two(most / size)[-1] if "accumulation" in open_axes else plan.passes
         yield dict(batch_size=size * passes, accumulation=passes)

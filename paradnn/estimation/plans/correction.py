@@ -29,7 +29,8 @@ def site_of(records: pd.DataFrame, passes: Passes, costs_of: CostsOf, notes: lis
         # A step that the platform ran in another dtype or on other devices gets the factor of that.
         by_id = rows.drop_duplicates("variant_id").set_index("variant_id")
         own = by_id.loc[[step.id for step in steps]]
-        return Correction(own["factor"].to_numpy(), own["margin"].to_numpy())
+        is_extrapolated = own["extrapolated"].isin([True]).to_numpy()
+        return Correction(own["factor"].to_numpy(), own["margin"].to_numpy(), is_extrapolated)
 
     ran = finished(records) if len(finished(records)) else records
     dtype = next(iter(ran["dtype"].mode()), "float32")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from paradnn.arrays import Floats
+from paradnn.arrays import Flags, Floats
 from paradnn.estimation.datasheet.constants import Constants, Fitted, shipped
 from paradnn.estimation.datasheet.estimate import hosts_of, margin_of
 from paradnn.estimation.datasheet.step_parts import step_parts
@@ -29,6 +29,7 @@ class Correction(NamedTuple):
 
     factor: Floats
     margin: Floats
+    is_extrapolated: Flags
 
 
 class Site(NamedTuple):
@@ -87,14 +88,13 @@ class Plans:
             is_emulated[own] = used.emulated
             devices = self._step_devices[self._places[0][own]]
             margin[own] = margin_of(chip, dtype, quantization, devices, software)
-        factors, is_corrected = None, np.zeros(len(self._plans), bool)
+        factors, is_corrected, is_extrapolated = None, *np.zeros((2, len(self._plans)), bool)
         if site.correct:
             found = site.correct(self._steps)
             factors, main = np.nan_to_num(found.factor, nan=1), self._places[0]
-            is_corrected, margin = (
-                ~np.isnan(found.factor[main]),
-                np.fmax(margin, found.margin[main]),
-            )
+            is_corrected = ~np.isnan(found.factor[main])
+            is_extrapolated = is_corrected & found.is_extrapolated[main]
+            margin = np.fmax(margin, found.margin[main])
         sums, stack = self.kernel_sums(chip, shipped()), shipped().stack(chip, software)
         figures, causes = self.figures(chip, sums, stack, factors)
         seconds, needs = np.array(list(causes.values())), self.memory.sum(axis=1)
@@ -112,6 +112,7 @@ class Plans:
                 "meets_limits": figures.get("limit_share", 0) <= 1,
                 "margin": margin,
                 "basis": np.where(is_corrected, "predicted", "estimated"),
+                "extrapolated": is_extrapolated,
                 "bound": np.array(list(causes))[seconds.argmax(axis=0)],
                 "bound_share": seconds.max(axis=0) / seconds.sum(axis=0),
                 "emulated": is_emulated,

@@ -91,9 +91,10 @@ class Serving:
         prompts = (sizes["decoded"] - 1) * several / self._prompts_at_once
         causes["prompts"] = prompts / self.answer
         per_token = np.sum(list(causes.values()), axis=0)
-        # A prompt waits for the step that is under way.
-        first = prefill + on_host + (sizes["decoded"] > 1) * decode.sum(axis=1)
-        request = prefill + self.answer * per_token
+        # A prompt waits for the step that is under way, and its prefill gives the first token.
+        waiting = (sizes["decoded"] > 1) * decode.sum(axis=1) + causes["prompts"]
+        first = waiting + prefill + on_host
+        request = first + (self.answer - 1) * per_token
         return {
             "time_to_first_token": first,
             "time_per_output_token": per_token,

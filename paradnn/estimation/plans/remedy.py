@@ -24,22 +24,32 @@ class _Option(NamedTuple):
     weight: float
 
 
-def smallest_change(
+def smallest_changes(
     goal: Goal, plan: Variant, capacity: float, auto_dtype: str, passes_of: PassesOf
-) -> Remedy | None:
-    """`capacity` is the bytes that one device offers."""
+) -> Iterator[Remedy]:
+    """The smallest, and if that takes more devices, the smallest on the same ones.
+
+    `capacity` is the bytes that one device offers.
+    """
     unchanged = _Option({}, 0)
     ways = product(*([unchanged, *options] for options in _options(goal, plan)))
     ordered = sorted(ways, key=lambda options: sum(each.weight for each in options))
     changed = (plan.having(**{k: v for o in way for k, v in o.changes.items()}) for way in ordered)
     valid = [each for each in changed if not why_invalid(each, each.device_count)]
-    for start in range(0, len(valid), _TURN):
-        plans = valid[start : start + _TURN]
-        needs = Plans(goal, plans, passes_of, auto_dtype).memory.sum(axis=1)
-        for each, need in zip(plans, needs, strict=True):
-            if need <= capacity:
-                return Remedy({k: v for k, v in each.axes.items() if plan[k] != v}, need)
-    return None
+
+    def first_that_fits(plans: list[Variant]) -> Iterator[Remedy]:
+        for start in range(0, len(plans), _TURN):
+            some = plans[start : start + _TURN]
+            needs = Plans(goal, some, passes_of, auto_dtype).memory.sum(axis=1)
+            for each, need in zip(some, needs, strict=True):
+                if need <= capacity:
+                    yield Remedy({k: v for k, v in each.axes.items() if plan[k] != v}, need)
+                    return
+
+    for remedy in first_that_fits(valid):
+        yield remedy
+        if "devices" in remedy.changes:
+            yield from first_that_fits([v for v in valid if v["devices"] == plan["devices"]])
 
 
 def _options(goal: Goal, plan: Variant) -> Iterator[list[_Option]]:

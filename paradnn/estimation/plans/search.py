@@ -65,7 +65,7 @@ def search(
     own_counts = {count for site in sites for count in site.device_counts} if is_open else set()
     least = _least_devices(goal, asked, sites, passes_of) if is_open else {}
     fewest: dict[str, int] = {}
-    found = []
+    found: dict[str, list[pd.DataFrame]] = {}
 
     def is_tried(site: Site, count: int) -> bool:
         if not is_open or site.device_counts:
@@ -73,8 +73,7 @@ def search(
         most = max(USUAL_CHIPS * site.chip.devices_per_chip, 2 * fewest.get(site.name, count))
         return count in counts and min(least[site.name], counts[-1]) <= count <= most
 
-    for count in sorted({*counts, *own_counts}):
-        tried = [site for site in sites if is_tried(site, count)]
+    def try_on(count: int, tried: list[Site]) -> None:
         plans = choices(goal, asked.having(devices=count), open_axes) if tried else []
         tables = estimate_plans(goal, plans, tried, passes_of) if plans else []
         for site, table in zip(tried, tables, strict=False):
@@ -85,8 +84,14 @@ def search(
             table = table[table["tokens_per_second"].notna()]
             if does_the_job(table).any():
                 fewest.setdefault(site.name, count)
-            found.append(table)
-    return found
+            found.setdefault(site.name, []).append(table)
+
+    for count in sorted({*counts, *own_counts}):
+        try_on(count, [site for site in sites if is_tried(site, count)])
+    # A model may not divide among as many chips as it needs. Then it gets the most that it can.
+    for count in reversed(counts):
+        try_on(count, [site for site in sites if site.name not in found and not site.device_counts])
+    return [table for tables in found.values() for table in tables]
 
 
 def _least_devices(
