@@ -28,6 +28,20 @@ def _accepts(name: str, value: Any) -> bool:
     return True
 
 
+def accept_four_bit_arrays(compiled: Any) -> None:
+    """Around jax 0.10 and 0.11, an int4 array fails to say that it is packed.
+
+    A compiled step then refuses it, although `jit` takes it and reads it rightly. Nothing public
+    turns that check off.
+    """
+    if jax.__version_info__ < (0, 12):
+        executable = compiled._executable
+        executable._xla_in_layouts = [
+            None if each.dtype == jnp.int4 else layout
+            for each, layout in zip(executable.in_avals, executable._xla_in_layouts, strict=True)
+        ]
+
+
 def compute_capability(device: Any) -> float | None:
     """NVIDIA's. On ROCm the attribute is a name such as `gfx942`."""
     text = str(getattr(device, "compute_capability", ""))

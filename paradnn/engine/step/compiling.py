@@ -11,7 +11,7 @@ import jax
 from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.step import Execution
 from paradnn.costs.tuning import SPLIT_MATVEC, main_kind
-from paradnn.engine.compat import Options, lacks_triton, supported
+from paradnn.engine.compat import Options, accept_four_bit_arrays, lacks_triton, supported
 from paradnn.engine.formulations import compiler_options, reformulate
 from paradnn.engine.formulations.chunked_loss import with_chunked_loss
 from paradnn.engine.formulations.gpu_weights import with_transposed_weights
@@ -145,6 +145,9 @@ def compile_program(traced: Program, extra_options: Options | None = None) -> Pr
             raise
         executable = traced.code.compile(compiler_options=options)
     seconds = time.perf_counter() - start
+    arrays = jax.tree.leaves((traced.step.carried, traced.step.fixed))
+    if any(each.dtype == "int4" for each in arrays):
+        accept_four_bit_arrays(executable)
     info = replace(traced.info, compile_seconds=seconds, memory_bytes=_memory(executable))
     return replace(traced, code=executable, info=info)
 
