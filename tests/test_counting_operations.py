@@ -57,7 +57,8 @@ def test_other_peoples_attention_is_recognised(attend, is_causal):
     ("options", "visible"),
     [
         (dict(is_causal=True, local_window_size=(2, 0)), 1 + 2 + 4 * 3),
-        (dict(local_window_size=(1, 2)), 3 + 3 * 4 + 3 + 2),
+        # Without a mask, jax 0.7 ignores the window.
+        (dict(local_window_size=(1, 2), mask=np.ones((6, 6), bool)), 3 + 3 * 4 + 3 + 2),
         (dict(bias=np.where(np.tri(6) - np.tri(6, k=-2), 0, -1e9).astype("f")), 1 + 5 * 2),
         # Its first token is visible to all, so this is no band.
         (dict(mask=np.eye(6, dtype=bool) | (np.arange(6) == 0)), 36),

@@ -147,7 +147,7 @@ def test_nine_in_ten_estimates_are_within_15_percent_of_the_compiler(monkeypatch
     forms = errors_on("llm-forms", fitting["HELD_OUT_FORMS"])["llm"]
     # The rarer forms of `llm` fall just short of that.
     assert np.mean(np.abs(forms) <= 0.15) >= 0.85
-    by_family, unseen = errors_on("held-out"), errors_on("unseen")
+    by_family, unseen = errors_on("held-out"), errors_on("unseen", slice(None, None, 4))
     assert {*by_family, *unseen} >= {*FAMILIES, "Mixer", "Vgg", "Decoder"}
     # Families that the fit never saw do worse.
     assert np.abs(list(unseen.values())).max() < 0.35

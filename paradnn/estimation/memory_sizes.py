@@ -186,13 +186,13 @@ class _Step:
             THROUGHOUT: {
                 "residuals": largest(_read, (each for each in passes if not each.results)),
                 "gathered weights": gathered * (not is_unfused),
-                "widened weight": widened * (not has_groups),
                 "widened weight with groups": widened * has_groups,
                 "widened cache": largest(self._widened_cache, attention) * is_unfused,
             },
             "convolution": {"convolution": largest(live, by_kind[Kind.CONVOLUTION])},
             "matmul": {
                 "matmul": largest(live, matmuls),
+                "widened weight": widened * (not has_groups),
                 "8-bit matmul": largest(
                     live, (m for m in matmuls if m.precision in ("int8", "fp8"))
                 ),
