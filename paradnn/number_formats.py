@@ -112,7 +112,7 @@ QUANTIZATIONS = {
 }
 # Up to this many rows, a matmul reads weights with groups of scales as they are stored. With more,
 # its groups' sums would be larger than a widened copy of the weight.
-FEW_ROWS = 64
+MOST_INT4_ROWS = 64
 CACHE_DTYPES = ("fp8", "int8")
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from paradnn.api.common import Runs, announce, flattened, listed, open_runs
 from paradnn.api.sides import check_prices
 from paradnn.errors import InputError, RunError, one_each
+from paradnn.estimation.notes import Note
 from paradnn.estimation.predict import predict_variants
 from paradnn.estimation.question import Question
 from paradnn.estimation.recorded import passes_of
@@ -57,9 +58,7 @@ class Candidates:
         passes = passes_of(self.results.platforms)
         with counting(announce, question.extra_ids) as costs_of:
             predicted, notes = predict_variants(self.table, passes, question, costs_of, self.chips)
-        sentences = note_sentences(notes)
-        for sentence in sentences:
-            announce(sentence)
+        sentences = announce_notes(notes)
         predicted["examples_per_dollar"] = (
             predicted["examples_per_second"] * SECONDS_PER_HOUR / self.dollars_per_hour(predicted)
         )
@@ -74,6 +73,14 @@ class Candidates:
         own = {name: price for name, price in self.prices.items() if name in hardware}
         whole = predicted["platform"].map(own).astype(float)
         return whole.fillna(per_chip * np.ceil(predicted["chips"]))
+
+
+def announce_notes(notes: Iterable[Note]) -> list[str]:
+    """Their sentences, which also go to standard error."""
+    sentences = note_sentences(notes)
+    for sentence in sentences:
+        announce(sentence)
+    return sentences
 
 
 def _full_name(name: str, platforms: list[str], chips: list[Chip]) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from paradnn.api.candidates import Candidates
-from paradnn.api.common import announce
+from paradnn.api.candidates import Candidates, announce_notes
 from paradnn.errors import RunError
 from paradnn.estimation.notes import CorrectedBy, Invalid, Limits, Note, NothingFits, TunedStack
 from paradnn.estimation.plans.correction import site_of
@@ -18,7 +17,6 @@ from paradnn.estimation.recorded import CostsOf, passes_of
 from paradnn.hardware.arithmetic import auto_dtype_on
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
-from paradnn.text.estimates import note_sentences
 from paradnn.units import SECONDS_PER_HOUR
 
 
@@ -58,7 +56,7 @@ class Planner:
     def joined(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """As one table with their prices. If none of the plans fits, a note says what would."""
         if not any(table["tokens_per_second"].notna().any() for table in tables):
-            self.announce_notes()
+            announce_notes(self.notes)
             raise RunError("No plan could be estimated, for the reasons above.")
         table = pd.concat(tables, ignore_index=True)
         per_second = self._candidates.dollars_per_hour(table) / SECONDS_PER_HOUR
@@ -76,9 +74,3 @@ class Planner:
         axes = {axis: plan[axis] for axis in self.goal.searched if axis in plan.axes}
         parts = Memory(*row[MEMORY_PARTS])._asdict()
         return NothingFits(row["platform"], axes, parts, capacity, tuple(remedies))
-
-    def announce_notes(self) -> list[str]:
-        sentences = note_sentences(self.notes)
-        for sentence in sentences:
-            announce(sentence)
-        return sentences

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from paradnn.api.candidates import Candidates
+from paradnn.api.candidates import Candidates, announce_notes
 from paradnn.api.common import announce
 from paradnn.api.planner import Planner
 from paradnn.comparison.plan_ranking import RankedBy, rank_plans
@@ -54,7 +54,7 @@ def predict_plans(candidates: Candidates, sweep: Sweep, goal: Goal) -> pd.DataFr
     axes = tabulate(rows, {"variant_id": "object", "family": "object"}, {})
     parts = table["platform"], axes, _figures(table, goal)
     shown = public_table(pd.concat(parts, axis="columns"))
-    shown.attrs["notes"] = planner.announce_notes()
+    shown.attrs["notes"] = announce_notes(planner.notes)
     return shown
 
 
@@ -75,7 +75,7 @@ def recommend_plans(
         planner.notes += _replaced(sweep, goal)
         found = {name: _ranked(planner, asked, by_cost) for name, asked in models.items()}
     shown = pd.concat(found, names=["model", None]).reset_index("model").reset_index(drop=True)
-    shown.attrs["notes"] = planner.announce_notes()
+    shown.attrs["notes"] = announce_notes(planner.notes)
     return shown
 
 

@@ -172,7 +172,7 @@ def forward_pass(variant: Variant, execution: Execution = _WELL_FUSED) -> Forwar
         return None
     if any(variant.axes.get(name) is None for name in family.axes) or why_no_model(variant):
         return None
-    variant = variant.having(batch_size=variant.pass_batch_size, accumulation=1)
+    variant = variant.one_pass()
     tally = Tally(variant, execution)
     _resolve(family.closed_form)(variant, tally)
     forward = ForwardPass(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from paradnn.costs.operations import ForwardPass, Role
-from paradnn.number_formats import FEW_ROWS, QUANTIZATIONS, number_format
+from paradnn.number_formats import MOST_INT4_ROWS, QUANTIZATIONS, number_format
 from paradnn.spec.llm_sizes import LlmSizes
 from paradnn.spec.variant import Variant
 
@@ -44,8 +44,8 @@ def collectives(variant: Variant, forward: ForwardPass, is_tuned: bool = False) 
     # A variant may ask for a split that its family lacks. It is invalid, but is still counted.
     if variant["parallelism"] == "pipeline":
         found += _pipeline(variant, forward) if family and family.can_pipeline else []
-    elif (groups := variant.device_count // variant.tensor_devices) > 1:
-        found += _by_batch(variant, forward, groups)
+    elif variant.device_groups > 1:
+        found += _by_batch(variant, forward, variant.device_groups)
     if family and family.tensor_dimension:
         sizes = LlmSizes.of(variant)
         found += _between_experts(variant, sizes) if sizes.expert_devices > 1 else []
@@ -107,7 +107,7 @@ def _tensor(variant: Variant, sizes: LlmSizes) -> Iterator[Collective]:
     def summed(rows: int, times: int, rows_of_matrix: int = tokens) -> Collective:
         """A narrow matmul's partial sums have 32 bits, unless it widens its weight first."""
         scheme, elements = QUANTIZATIONS.get(variant["quantization"]), rows * sizes.width
-        is_wide = scheme and (not scheme.group or rows_of_matrix <= FEW_ROWS)
+        is_wide = scheme and (not scheme.group or rows_of_matrix <= MOST_INT4_ROWS)
         size = 4 * elements if is_wide else _bytes(variant, elements)
         return Collective("all-reduce", devices, size, times)
 

@@ -77,7 +77,7 @@ class _Repetition(NamedTuple):
 
 def step_work(variant: Variant, forward: ForwardPass, execution: Execution) -> list[Work]:
     devices, training = variant.device_count, variant["mode"] == "train"
-    reads = devices // variant.tensor_devices
+    reads = variant.device_groups
     if variant["parallelism"] == "pipeline":
         reads = variant["microbatches"]
     repetition = _Repetition(
@@ -182,7 +182,7 @@ def copies(variant: Variant, arrays: HeldArrays) -> int:
     if arrays.role in (Role.CACHE, Role.BATCH, Role.STATE):
         return {Role.CACHE: 1, Role.BATCH: devices // variant.replicas}.get(arrays.role, devices)
     is_split = parallelism in ("fsdp", "pipeline") or (parallelism == "expert" and arrays.is_expert)
-    return 1 if is_split else devices // variant.tensor_devices
+    return 1 if is_split else variant.device_groups
 
 
 def _parameter_work(variant: Variant, forward: ForwardPass) -> Iterator[Work]:

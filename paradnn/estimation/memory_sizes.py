@@ -10,7 +10,7 @@ from paradnn.costs.step import copies
 from paradnn.estimation.datasheet.estimate import execution_on
 from paradnn.estimation.datasheet.kernel_time import ALIGNMENT
 from paradnn.hardware.catalogue import Chip
-from paradnn.number_formats import FEW_ROWS, number_format
+from paradnn.number_formats import MOST_INT4_ROWS, number_format
 from paradnn.spec.variant import Variant
 
 # The sizes that are needed throughout a step. Of the other phases, only the largest counts.
@@ -50,7 +50,7 @@ def _bytes(arrays: Iterable[Array]) -> float:
     return sum(array.elements * array.bits for array in arrays) / 8
 
 
-def _written(operation: Operation) -> float:
+def written_bytes(operation: Operation) -> float:
     return _bytes(array for array in operation.results if not array.is_scores)
 
 
@@ -108,7 +108,7 @@ class _Step:
 
         def results(kind: Kind, *activations: Activation) -> float:
             own = (each for each in by_kind[kind] if each.activation in activations)
-            return self._total(_written, own)
+            return self._total(written_bytes, own)
 
         logits = self._largest(_read, self._forward.operations[-1:])
         plain = by_kind[Kind.ATTENTION] if self._attention == AttentionForm.PLAIN else []
@@ -126,9 +126,9 @@ class _Step:
             "convolution results": results(Kind.CONVOLUTION, Activation.NONE),
             "activated convolutions": results(Kind.CONVOLUTION, Activation.PLAIN, Activation.GATED),
             # Devices that split a layer each hold the whole of its norms' results.
-            "element-wise results": self._total(_written, by_kind[Kind.ELEMENTWISE])
+            "element-wise results": self._total(written_bytes, by_kind[Kind.ELEMENTWISE])
             * variant.tensor_devices,
-            "reduction results": self._total(_written, by_kind[Kind.REDUCTION]),
+            "reduction results": self._total(written_bytes, by_kind[Kind.REDUCTION]),
             # The built-in families take their softmax in float32.
             "float32 scores": scores * is_ours * 32 / self._bits,
             "scores": scores * (not is_ours),
@@ -170,11 +170,11 @@ class _Step:
         def live(operation: Operation) -> float:
             """The last matmul's result is the output, which is held. 8-bit sums have 32 bits."""
             widening = 32 / self._bits if operation.precision in ("int8", "fp8") else 1
-            return _read(operation) + (operation is not last) * _written(operation) * widening
+            return _read(operation) + (operation is not last) * written_bytes(operation) * widening
 
         passes = [*by_kind[Kind.ELEMENTWISE], *by_kind[Kind.REDUCTION]]
         matmuls, attention = by_kind[Kind.MATMUL], by_kind[Kind.ATTENTION]
-        output = largest(_written, filter(None, [last]))
+        output = largest(written_bytes, filter(None, [last]))
         gathered = self._gathered_weights()
         widened = self._widened_weight(each for each in matmuls if each is not last)
         has_groups = bool(self._forward.having_role(Role.SCALES))
@@ -227,7 +227,7 @@ class _Step:
                 continue
             size = weight.elements / variant.tensor_devices
             matrices = max(weight.elements / (each.shape[2] * each.shape[3]), 1)
-            has_many_rows = each.shape[1] / matrices > FEW_ROWS * variant.replicas
+            has_many_rows = each.shape[1] / matrices > MOST_INT4_ROWS * variant.replicas
             if weight.bits == 8:
                 sizes.append(4 * size * self._is_unfused * (each.precision != "int8"))
             elif self._is_unfused or has_many_rows:

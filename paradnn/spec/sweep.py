@@ -7,11 +7,8 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from paradnn.errors import InputError, suggest
 from paradnn.resources import shipped_sweeps
@@ -19,6 +16,7 @@ from paradnn.spec.axes import COMMON_AXES, Axis, Value
 from paradnn.spec.columns import OUR_PREFIX, public_names
 from paradnn.spec.config_axes import Derived, ModelConfig
 from paradnn.spec.families import FAMILIES
+from paradnn.spec.grid_values import MAX_VARIANTS, as_python, parse_values
 from paradnn.spec.model_config import read_config_file, read_model_config
 from paradnn.spec.plugin import (
     HUGGINGFACE,
@@ -32,11 +30,7 @@ from paradnn.spec.plugin import (
 from paradnn.spec.variant import Variant
 from paradnn.textfile import encodable, read_text
 
-MAX_VARIANTS = 1_000_000
-MAX_FRACTIONAL_VALUES = 1000
 _KINDS = ("grid", "ladder", "comparison")
-_RANGE_KEYS = ("from", "to", "times", "step")
-_RANGE_EXAMPLE = "Write { from = 32, to = 1024, times = 2 } or { from = 1, to = 9, step = 4 }."
 
 # A file, the name of a shipped sweep, or the tables of one or more grids.
 SweepLike = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -211,7 +205,7 @@ class _Parser:
             yield self._grid(table, place)
             return
         given = dict(table)
-        sources = _plain(given.pop("config"))
+        sources = as_python(given.pop("config"))
         for source in sources if isinstance(sources, list) and sources else [sources]:
             try:
                 config = read_model_config(source, self._folder) if is_llm else None
@@ -262,7 +256,7 @@ class _Parser:
         for name, axis in axes.items():
             try:
                 if name in table:
-                    values[name] = _parse_values(_plain(table[name]), axis)
+                    values[name] = parse_values(as_python(table[name]), axis)
                 elif axis.default is not None or axis.derive:
                     values[name] = [axis.default]
             except InputError as error:
@@ -326,62 +320,3 @@ def _by_axis(table: Mapping[str, Any], axes: Mapping[str, Axis], place: str) -> 
         if name not in known:
             raise InputError(f"{place} has no axis {name!r}. {suggest(name, public)}")
     return {known[name]: value for name, value in given.items()}
-
-
-def _plain(given: Any) -> Any:
-    """`given` with NumPy's and pandas' numbers and arrays as Python's."""
-    if isinstance(given, np.floating):
-        # By its digits, or float32's 0.1 would become 0.10000000149.
-        return float(str(given))
-    if isinstance(given, np.generic):
-        return given.item()
-    if isinstance(given, Mapping):
-        return {key: _plain(value) for key, value in given.items()}
-    if hasattr(given, "__array__"):
-        given = np.atleast_1d(np.asarray(given))
-    return list(map(_plain, given)) if isinstance(given, list | tuple | np.ndarray) else given
-
-
-def _parse_values(given: object, axis: Axis) -> Sequence[Value]:
-    if isinstance(given, Mapping) and axis.numeric:
-        return _parse_range(given, axis)
-    if not isinstance(given, list | tuple | range):
-        return [axis.parse(given)]
-    if not given or len(given) > MAX_VARIANTS:
-        raise InputError(f"the list has {len(given):,} values. Give 1 to {MAX_VARIANTS:,}.")
-    return list(dict.fromkeys(axis.parse(value) for value in given))
-
-
-def _parse_range(given: Mapping[str, Any], axis: Axis) -> Sequence[Value]:
-    for key in given:
-        if key not in _RANGE_KEYS:
-            raise InputError(f"a range has no {key!r}. {suggest(key, _RANGE_KEYS)}")
-    if set(given) not in ({"from", "to", "times"}, {"from", "to", "step"}):
-        raise InputError(f"a range needs from, to and one of times or step. {_RANGE_EXAMPLE}")
-    for key, neutral in (("times", 1), ("step", 0)):
-        if isinstance(given.get(key), int | float) and given[key] <= neutral:
-            raise InputError(
-                f"with {key} = {given[key]} the range never ends. Use more than {neutral}."
-            )
-    numbers = Axis(tuple(kind for kind in axis.types if kind in (int, float)), least=axis.least)
-    ends: dict[str, Any] = {key: numbers.parse(value) for key, value in given.items()}
-    if ends["from"] > ends["to"]:
-        raise InputError(
-            f"the range runs backwards, from {ends['from']} to {ends['to']}. Swap them."
-        )
-    if "times" in ends and ends["from"] <= 0:
-        raise InputError(f"multiplying from {ends['from']} never ends. Start above 0.")
-    kind = int if all(isinstance(value, int) for value in ends.values()) else float
-    if "step" in ends and kind is int:
-        return range(ends["from"], ends["to"] + 1, ends["step"])
-    # In exact arithmetic, or 0.1 + 0.2 would miss the end 0.3.
-    start, end, stride = (Fraction(str(ends[key])) for key in _RANGE_KEYS if key in ends)
-    values: list[Value] = []
-    while start <= end:
-        if len(values) == MAX_FRACTIONAL_VALUES:
-            raise InputError(
-                f"the range has over {MAX_FRACTIONAL_VALUES:,} values. Use larger steps."
-            )
-        values.append(kind(start))
-        start = start * stride if "times" in ends else start + stride
-    return values

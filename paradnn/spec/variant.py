@@ -83,11 +83,16 @@ class Variant:
         return math.gcd(self.device_count, self["tensor_devices"])
 
     @property
+    def device_groups(self) -> int:
+        """How many groups of `tensor_devices` its devices make."""
+        return self.device_count // self.tensor_devices
+
+    @property
     def replicas(self) -> int:
-        """The devices, or the groups of `tensor_devices`, that each take a part of the batch."""
+        """The `device_groups` that each take a part of the batch."""
         if self["parallelism"] == "pipeline":
             return 1
-        return math.gcd(self.device_count // self.tensor_devices, self.pass_batch_size)
+        return math.gcd(self.device_groups, self.pass_batch_size)
 
     @property
     def passes(self) -> int:
@@ -97,6 +102,12 @@ class Variant:
     @property
     def pass_batch_size(self) -> int:
         return max(int(self["batch_size"]) // self.passes, 1)
+
+    def one_pass(self) -> "Variant":
+        """With the batch of one of its passes, and no `accumulation`."""
+        if self["accumulation"] == 1:
+            return self
+        return self.having(batch_size=self.pass_batch_size, accumulation=1)
 
     @property
     def recomputes_layers(self) -> bool:

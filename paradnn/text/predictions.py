@@ -15,20 +15,22 @@ from paradnn.text.wording import table_of
 from paradnn.units import duration, si
 
 # The axes that a plan's own cells show.
-_IN_PLANS = ("batch_size", "parallelism", "tensor_devices", "quantization", "cache_dtype")
-_IN_PLANS_TOO = ("accumulation", "remat")
+_IN_PLANS = (
+    *("batch_size", "parallelism", "tensor_devices", "quantization", "cache_dtype"),
+    *("accumulation", "remat"),
+)
 
 
 def prediction_table(table: pd.DataFrame) -> str:
     """With the axes in which its rows differ."""
     table = internal_table(table)
     is_plan, names = "command" in table, model_names(table)
-    hidden = [*(SHAPE_AXES if names.notna().all() else ()), *(*_IN_PLANS, *_IN_PLANS_TOO) * is_plan]
+    hidden = [*(SHAPE_AXES if names.notna().all() else ()), *(_IN_PLANS if is_plan else ())]
     axes = [axis for axis in varying_axes(table) if axis not in hidden]
     models = names.fillna(table["family"])
-    rows = plain_rows(table)
+    rows, has_several = plain_rows(table), models.nunique() > 1
     labels = [
-        {"platform": row["platform"], "model": model if models.nunique() > 1 else None}
+        {"platform": row["platform"], "model": model if has_several else None}
         | public_names({axis: row[axis] for axis in axes})
         for row, model in zip(rows, models, strict=True)
     ]

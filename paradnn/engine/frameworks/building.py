@@ -36,7 +36,7 @@ def build_model(variant: Variant, module_class: Any = None) -> Model:
     if reason := why_no_model(variant):
         raise Failure(Cause.INVALID, reason)
     plugin = variant.plugin
-    variant = variant.having(batch_size=variant.pass_batch_size, accumulation=1)
+    variant = variant.one_pass()
     adapt = ADAPTERS[plugin.framework if plugin else Framework.LINEN]
     model = flax_modules.adapt(variant, module_class) if module_class else adapt(variant)
     _check_shapes(variant, model)

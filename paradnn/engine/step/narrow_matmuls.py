@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from paradnn.engine.step.narrow_weights import Quantized, quantize
-from paradnn.number_formats import FEW_ROWS, matmul_format
+from paradnn.engine.tracing.matmuls import dot_dimensions
+from paradnn.number_formats import MOST_INT4_ROWS, matmul_format
 from paradnn.spec.variant import Variant
 
 
@@ -22,7 +23,7 @@ def multiply(
     """The weight is the left (0) or the right (1) operand. `rest` are a grouped matmul's sizes."""
     format = matmul_format(variant["quantization"])
     ragged = equation.params.get("ragged_dot_dimension_numbers")
-    dimensions = ragged.dot_dimension_numbers if ragged else equation.params["dimension_numbers"]
+    dimensions = dot_dimensions(equation)
 
     def product(x: jax.Array, values: jax.Array, sums: Any) -> jax.Array:
         pair = (x, values) if side else (values, x)
@@ -33,7 +34,7 @@ def multiply(
     inner, batch = (axes[1 - side] for axes in dimensions)
     free = [axis for axis in range(x.ndim) if axis not in (*inner, *batch)]
     if weight.has_groups:
-        is_few = math.prod(x.shape[axis] for axis in free) <= FEW_ROWS * variant.replicas
+        is_few = math.prod(x.shape[axis] for axis in free) <= MOST_INT4_ROWS * variant.replicas
         if is_few and side and not ragged and _sums_groups(weight, dimensions[0][1]):
             result = _by_group(x, weight, dimensions, free)
         else:

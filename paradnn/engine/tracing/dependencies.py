@@ -77,7 +77,7 @@ class Dependencies:
     def summed_dimension(self, matmul: Node) -> int:
         """Of a dense layer's parameter. It is the last but one, unless that is transposed."""
         side = int(self.is_weight(matmul.parents[1]))
-        node, dimension = matmul.parents[side], dot_dimensions(matmul)[0][side][-1:]
+        node, dimension = matmul.parents[side], dot_dimensions(matmul.equation)[0][side][-1:]
         from_end = dimension[0] - node.aval.ndim if dimension else -2
         while node.name != "param":
             if node.name == "transpose" and -from_end <= node.aval.ndim:

@@ -34,10 +34,10 @@ def _size(shape: tuple[int, ...], axes: Any, keep: bool = True) -> int:
     return math.prod(size for axis, size in enumerate(shape) if (axis in axes) == keep)
 
 
-def dot_dimensions(node: Node) -> Any:
+def dot_dimensions(equation: Any) -> Any:
     """Of each operand, the dimensions that are summed over, and then those of the batch."""
-    ragged = node.equation.params.get("ragged_dot_dimension_numbers")
-    return ragged.dot_dimension_numbers if ragged else node.equation.params["dimension_numbers"]
+    ragged = equation.params.get("ragged_dot_dimension_numbers")
+    return ragged.dot_dimension_numbers if ragged else equation.params["dimension_numbers"]
 
 
 def _dot(node: Node) -> Shape:

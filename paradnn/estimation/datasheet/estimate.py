@@ -15,7 +15,7 @@ from paradnn.costs.totals import Costs
 from paradnn.estimation.datasheet.constants import Fitted, Software, shipped
 from paradnn.estimation.datasheet.kernel_sums import kernel_sums, units_of
 from paradnn.estimation.datasheet.kernels import Kernels, gather_kernels, work_of
-from paradnn.estimation.datasheet.step_parts import PARTS, step_parts
+from paradnn.estimation.datasheet.step_parts import by_bound, step_parts
 from paradnn.hardware.arithmetic import arithmetic_on, auto_dtype_on
 from paradnn.hardware.catalogue import GIGA, TERA, Chip
 from paradnn.hardware.chip_names import chip_called
@@ -121,6 +121,6 @@ def margin_on(chip: Chip, variants: Sequence[Variant]) -> Floats:
 
 
 def bounds_of(parts: Floats) -> Words:
-    names = np.array(list(dict.fromkeys(PARTS.values())))
-    membership = np.array(list(PARTS.values()))[:, None] == names
-    return np.asarray(names[(parts @ membership).argmax(axis=1)], dtype=object)
+    seconds = by_bound(parts)
+    largest = np.argmax(list(seconds.values()), axis=0)
+    return np.asarray(np.array(list(seconds))[largest], dtype=object)

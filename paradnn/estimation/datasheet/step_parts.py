@@ -21,6 +21,8 @@ PARTS = {
     "launches": "overhead",
 }
 _PLACE = {name: place for place, name in enumerate(PARTS)}
+_BOUNDS = list(dict.fromkeys(PARTS.values()))
+_IN_BOUND = np.array(list(PARTS.values()))[:, None] == np.array(_BOUNDS)
 # The part that each sum belongs to, and the constant by which a tuned stack's kernels differ.
 _SUMS: Mapping[Sum, tuple[str, str | None]] = {
     Sum.MATMUL_ARITHMETIC: ("matmul arithmetic", "matmul_factor"),
@@ -53,3 +55,8 @@ def step_parts(sums: Floats, hosts: Floats, stack: Constants) -> Floats:
     whole = together * (1 + stack["straggling"] * np.log2(hosts))
     parts[:, _PLACE["collectives"]] += np.where(busy > 0, whole - busy, 0)
     return parts
+
+
+def by_bound(parts: Floats) -> dict[str, Floats]:
+    """The seconds of each row that count towards each bound."""
+    return dict(zip(_BOUNDS, (parts @ _IN_BOUND).T, strict=True))

@@ -63,7 +63,9 @@ def choices(goal: Goal, plan: Variant, open_axes: Collection[str]) -> list[Varia
 
     plans = varied([plan], lambda each: _layouts(goal, each, open_axes))
     if isinstance(goal, Serving):
-        plans = varied(plans, lambda each: ({"batch_size": n * _groups(each)} for n in REQUESTS))
+        plans = varied(
+            plans, lambda each: ({"batch_size": n * each.device_groups} for n in REQUESTS)
+        )
         plans = varied(plans, lambda _: PRECISIONS)
     else:
         plans = varied(plans, lambda each: _batches(goal, each, open_axes))
@@ -71,11 +73,6 @@ def choices(goal: Goal, plan: Variant, open_axes: Collection[str]) -> list[Varia
         narrow = ["none", "int4-weights"] if plan.has_adapters else ["none"]
         plans = varied(plans, lambda _: ({"quantization": each} for each in narrow))
     return [each for each in plans if not why_invalid(each, each.device_count)]
-
-
-def _groups(plan: Variant) -> int:
-    """The groups of devices that the batch has to divide among."""
-    return plan.device_count // plan.tensor_devices
 
 
 def _layouts(goal: Goal, plan: Variant, open_axes: Collection[str]) -> Iterator[Choice]:
@@ -96,7 +93,7 @@ def _layouts(goal: Goal, plan: Variant, open_axes: Collection[str]) -> Iterator[
 
 def _batches(goal: Training, plan: Variant, open_axes: Collection[str]) -> Iterator[Choice]:
     length = plan["length"]
-    in_pass = [_groups(plan) * n for n in _powers_of_two(MOST_PASS_TOKENS // length)]
+    in_pass = [plan.device_groups * n for n in _powers_of_two(MOST_PASS_TOKENS // length)]
     if "batch_size" not in open_axes:
         batch = plan["batch_size"]
         parts = [n for n in range(1, min(batch, MOST_PASS_TOKENS) + 1) if batch % n == 0]

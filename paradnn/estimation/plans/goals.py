@@ -12,20 +12,14 @@ import numpy as np
 
 from paradnn.arrays import Floats
 from paradnn.estimation.datasheet.constants import Constants, Software
-from paradnn.estimation.datasheet.step_parts import PARTS
+from paradnn.estimation.datasheet.step_parts import by_bound
 from paradnn.spec.variant import Variant
 from paradnn.units import SECONDS_PER_HOUR
 
 # A matmul over this many tokens is bound by its arithmetic on every chip.
 BUSY_TOKENS = 1024
-_BOUNDS = list(dict.fromkeys(PARTS.values()))
-_IN_BOUND = np.array(list(PARTS.values()))[:, None] == np.array(_BOUNDS)
 # Each plan's figures, by the name of their column.
 Figures = dict[str, Floats]
-
-
-def _by_bound(parts: Floats) -> Figures:
-    return dict(zip(_BOUNDS, (parts @ _IN_BOUND).T, strict=True))
 
 
 @dataclass(frozen=True)
@@ -84,7 +78,7 @@ class Serving:
     ) -> tuple[Figures, Figures]:
         """With the seconds that each cause adds to a token."""
         decode, prefill, several = parts[0], parts[1].sum(axis=1), parts[2].sum(axis=1)
-        causes = _by_bound(decode)
+        causes = by_bound(decode)
         on_host = host_seconds(stack, sizes["decoded"])
         causes["overhead"] = causes["overhead"] + on_host
         # While one answer is written, each of the other requests is replaced once.
@@ -159,7 +153,7 @@ class Training:
         seconds = parts[0].sum(axis=1)
         rate = sizes["tokens"] / seconds
         figures = {"step_seconds": seconds, "tokens_per_second": rate}
-        return figures | {"hours": self.tokens / rate / SECONDS_PER_HOUR}, _by_bound(parts[0])
+        return figures | {"hours": self.tokens / rate / SECONDS_PER_HOUR}, by_bound(parts[0])
 
 
 Goal = Serving | Training

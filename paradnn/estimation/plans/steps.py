@@ -12,12 +12,12 @@ import numpy as np
 from paradnn.arrays import Floats
 from paradnn.costs.closed_forms import forward_pass
 from paradnn.costs.loss import loss_chunks
-from paradnn.costs.operations import Activation, ForwardPass, Operation, Role
+from paradnn.costs.operations import Activation, ForwardPass, Role
 from paradnn.costs.step import OPTIMIZER_SLOTS, Execution, copies, step_work
 from paradnn.estimation.datasheet.constants import Fitted
 from paradnn.estimation.datasheet.kernel_sums import kernel_sums
 from paradnn.estimation.datasheet.kernels import gather_kernels
-from paradnn.estimation.memory_sizes import kept_share, layer_inputs
+from paradnn.estimation.memory_sizes import kept_share, layer_inputs, written_bytes
 from paradnn.estimation.recorded import CostsOf
 from paradnn.hardware.catalogue import Chip
 from paradnn.number_formats import number_format
@@ -112,17 +112,17 @@ def memory_of(variant: Variant, forward: ForwardPass | None) -> Memory:
     if variant["mode"] != "train":
         share = min(PROMPT_CHUNK * variant.replicas / (forward.tokens or 1), 1)
         # A layer's widest result, and what it is made from and into.
-        largest = 3 * share * max(map(_result_bytes, forward.operations), default=0)
+        largest = 3 * share * max(map(written_bytes, forward.operations), default=0)
         return Memory(weights, 0, held(Role.CACHE), largest / variant.device_count)
     # A kernel that is fused with its activation keeps both the argument and the result.
     has_adapters = variant.has_adapters
     kept = sum(
-        _result_bytes(each) * each.repeats * (1 + (each.activation == Activation.GATED))
+        written_bytes(each) * each.repeats * (1 + (each.activation == Activation.GATED))
         for each in forward.operations
         # A frozen matrix's result is added to that of its adapter.
         if not (has_adapters and each.is_dense and not each.operands[1].has_gradient)
     )
-    logits = _result_bytes(
+    logits = written_bytes(
         next((op for op in reversed(forward.operations) if op.shape), forward.operations[-1])
     )
     activations = max(kept - logits, 0) * kept_share(variant, forward)
@@ -130,7 +130,3 @@ def memory_of(variant: Variant, forward: ForwardPass | None) -> Memory:
     activations += layer_inputs(variant, forward) + 2 * logits / loss_chunks(variant)
     optimizer = (1 + OPTIMIZER_SLOTS[variant["optimizer"]]) * held(Role.WEIGHT)
     return Memory(weights, optimizer, 0, activations / variant.device_count)
-
-
-def _result_bytes(operation: Operation) -> float:
-    return sum(each.elements * each.bits / 8 for each in operation.results if not each.is_scores)
