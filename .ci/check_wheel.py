@@ -23,7 +23,7 @@ with tempfile.TemporaryDirectory() as name:
     paradnn = folder / "env/bin/paradnn"
     assert len(call(paradnn, "plan", "paper-fc", "--format", "csv").splitlines()) == 1 + 9720
     assert "llm" in call(paradnn, "plan", "open-models")
-    assert "1 of 1 variant ok" in call(paradnn, "run", "--sample", "1", "--device", "cpu")
+    assert "1 of 1 variant finished" in call(paradnn, "run", "--sample", "1", "--device", "cpu")
     assert "Roofline" in (folder / "results/quick/report/index.html").read_text()
     assert "geomean" in call(paradnn, "compare", "cpu-paper-fc", "cpu-paper-fc")
     assert "The score is" in call(paradnn, "score", "cpu-core", "v100-published")

@@ -1,4 +1,4 @@
-"""Write the table of reference runs in docs/results.md from the runs themselves."""
+"""Write the table of reference runs in the manual from the runs themselves."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ from paradnn.table.noise import measured_noise_floor
 from paradnn.table.rows import to_table
 from paradnn.units import si
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/results.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/reference/reference-runs.md"
 HEADINGS = ("Name", "Platform", "Software", "Sweep", "Finished", "Best rate", "Score", "Noise")
 HEADINGS += ("Falls short",)
 

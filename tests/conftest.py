@@ -44,6 +44,18 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
+@pytest.fixture
+def unsaved(monkeypatch):
+    """Figures are drawn, but only their data is saved. Saving takes most of a report's time."""
+    from paradnn.figures import Chart
+
+    def save(chart, stem):
+        chart.data.to_csv(f"{stem}.csv", index=False)
+        return b""
+
+    monkeypatch.setattr(Chart, "save", save)
+
+
 @pytest.fixture(scope="session")
 def published():
     """The folder of the original authors' TPU and GPU results."""

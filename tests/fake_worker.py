@@ -11,6 +11,7 @@ from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.tuning import main_kind
 from paradnn.protocol import Failure, Hello, Measurement, StepInfo, Trial
 from paradnn.runner.budget import Budget
+from paradnn.store.extras import OperationTime
 from paradnn.store.records import Cause, Device
 from paradnn.workers import choose
 from paradnn.workers.base import Worker
@@ -74,6 +75,11 @@ class FakeWorker(Worker):
             case protocol.ProfileLast(calls, call_seconds):
                 self.now += (calls > 0) * 0.1 + calls * call_seconds
                 return self.profile(self.jobs[-1].variant) if calls else {}
+            case protocol.ProfileStep(job):
+                measured = self._measure(job, seconds)
+                step = measured.samples[0]
+                operations = [OperationTime(name="dot", kind="products", layer="", seconds=step)]
+                return protocol.StepProfile(measured, 1, step, operations, [], b"")
             case protocol.MeasureBandwidth():
                 return self.bandwidth()
             case protocol.MeasureMatmulRate():

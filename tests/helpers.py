@@ -104,6 +104,15 @@ def wait_for(condition, seconds=120):
     return found
 
 
+def first_screen(*runs, prices=None):
+    """A report's opening, without drawing anything."""
+    from paradnn.comparison.study import Study
+    from paradnn.store.results import read_runs
+    from paradnn.text.overview import overview
+
+    return overview(Study(read_runs(runs), prices or {}))
+
+
 def target_for(device=None, of=None, **axes):
     """What a variant's step is formulated for: the CPU, or a description of another device."""
     import jax

@@ -24,11 +24,11 @@ def run(sweep, **options):
     return paradnn.run(sweep, **{"out": "out", "report": False, "compile_jobs": 1} | options)
 
 
-def test_without_a_profile_the_cause_is_said_to_be_modelled_with_what_it_leaves():
+def test_without_a_profile_the_cause_is_said_to_be_modelled_with_what_it_leaves(unsaved):
     table = paradnn.load(write_run("a", [record(WIDE, 0.1)]))
     left = pytest.approx(0.6, abs=1e-3)
     assert list(table.loc[0, CAUSE]) == ["compute", "matmul", pytest.approx(0.4), "model", left]
-    words = "matmuls take 40% of the step by the cost model, which leaves 60% of the step unexpl"
+    words = "40% of its step on matmuls, going by the cost model. That leaves 60% unexplained"
     assert words in paradnn.report("a").read_text()
 
 
@@ -38,7 +38,7 @@ def test_the_model_names_the_kind_with_the_most_time_and_not_the_most_flops():
     assert table["slowest_kind"][0] == "convolution"
 
 
-def test_a_profile_overrules_the_model_and_corrects_it_for_similar_variants():
+def test_a_profile_overrules_the_model_and_corrects_it_for_similar_variants(unsaved):
     twice, trained = WIDE.having(batch_size=2000), WIDE.having(mode="train")
     records = [record(WIDE, 0.1, profile=SHARES), record(twice, 0.25), record(trained, 0.2)]
     table = paradnn.load(write_run("a", records))
@@ -53,8 +53,8 @@ def test_a_profile_overrules_the_model_and_corrects_it_for_similar_variants():
     assert list(table.loc[1, CAUSE]) == similar
     assert table["cause_source"][2] == "model"
     page = paradnn.report(write_run("b", records[:2])).read_text()
-    assert "element-wise passes take 55% of the step, as measured in 1 profile" in page
-    assert "matmuls take" not in page
+    assert "55% of its step on element-wise passes, as a profile measured" in page
+    assert "step on matmuls" not in page
 
 
 @pytest.mark.parametrize(("moved", "bound"), [(10**9, "memory"), (10**8, "unexplained")])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import CEILINGS, FC, cli, record, variant, write_run, write_sweep
+from helpers import CEILINGS, FC, cli, first_screen, record, variant, write_run, write_sweep
 
 import paradnn
 from paradnn.hardware import host
@@ -32,7 +32,7 @@ def test_merging_runs_never_lowers_their_noise():
     alone = [paradnn.load(name)["noise_floor"].item() for name in "ab"]
     assert min(alone) > 0.25
     assert paradnn.load("a", "b")["noise_floor"].tolist() == [max(alone)] * 2
-    assert "P is noisy" in paradnn.report("a", "b").read_text()
+    assert first_screen("a", "b").marks[0].label == "noisy"
 
 
 def test_a_record_keeps_the_ceilings_of_its_run():
@@ -106,7 +106,7 @@ def test_the_later_platform_is_number_two_in_any_order():
 
 
 @pytest.mark.parametrize(("largest", "is_failure"), [(4, False), (0, True)])
-def test_a_batch_size_that_ends_a_climb_is_no_failure(fake, largest, is_failure):
+def test_a_batch_size_that_ends_a_climb_is_no_failure(fake, unsaved, largest, is_failure):
     full = Failure(Cause.DEVICE_MEMORY, "full")
     fake.outcome = lambda v: 0.01 if v["batch_size"] <= largest else full
     write_sweep(batch_size=[2, 4, 8, 16])
@@ -114,7 +114,7 @@ def test_a_batch_size_that_ends_a_climb_is_no_failure(fake, largest, is_failure)
     Path("sweep.toml").write_text(ladder)
     output = cli("run", "sweep.toml", status=int(is_failure)).output
     page = Path("results/sweep/report/summary.md").read_text()
-    assert ("Failures" in output, "1 out of memory" in page) == (is_failure, is_failure)
+    assert ("Failed:" in output, "1 out of memory" in page) == (is_failure, is_failure)
 
 
 def test_export_writes_colocations_beside_the_records():

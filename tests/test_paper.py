@@ -119,7 +119,7 @@ def test_a_few_pairs_are_inconclusive_and_what_is_missing_names_its_run():
     assert list(untested.index) == [
         name for name in FINDINGS if "tpu" in name or "pu-l" in name or name == "software"
     ]
-    assert untested["evidence"].str.contains("`paradnn (?:run|submit) paper").all()
+    assert untested["evidence"].str.contains(": paradnn (?:run|submit) paper").all()
 
 
 def test_a_cpu_shows_its_own_effects_but_settles_nothing_about_accelerators():
@@ -160,7 +160,7 @@ def test_the_report_has_the_table_its_figures_and_its_csv():
     assert {p.stem for p in Path("report/figures").glob("paper-*.pdf")} == set("paper-" + tested)
     assert page.index('id="paper"') < page.index('id="explore"')
     assert "On &lt;b&gt;`x`, this holds." in page
-    assert "<code>paradnn run paper --new-platform</code>" in page
+    assert ">paradnn run paper --new-platform</code>" in page
 
 
 def test_pairs_differ_in_one_axis_and_use_each_row_once():

@@ -120,7 +120,7 @@ def test_recommending_ranks_advises_on_the_batch_and_admits_ties(few_folds):
 
 
 @pytest.mark.slow
-def test_predictions_fill_maps_look_different_and_enter_no_finding(few_folds):
+def test_predictions_fill_maps_look_different_and_enter_no_finding(few_folds, unsaved):
     runs = [made_up("a", 1e13, 20), made_up("b", 1e12, 20)]
     sweep = MODEL | {"layers": [4, 16, 64], "nodes": [32, 256, 2048], "batch_size": [64, 512, 4096]}
     table, predicted = paradnn.load(runs), paradnn.predict(runs, sweep=sweep)

@@ -188,7 +188,7 @@ def test_in_process_applies_the_launch_settings_and_resumes_a_workers_run(out):
     variables = os.environ | {"JAX_PLATFORMS": "absent", "JAX_ENABLE_X64": "1"}
     options = ["--in-process", "--device", "cpu", "--no-report", "--max-sampling", 0.05]
     with spawn("run", write_sweep(), "--out", out, *options, env=variables) as parent:
-        assert "1 of 1 variant ok" in parent.communicate()[0]
+        assert "1 of 1 variant finished" in parent.communicate()[0]
     assert len(read_runs([out]).platforms) == 1
 
 

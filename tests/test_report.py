@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import matplotlib as mpl
 import numpy as np
 import pytest
 from helpers import CEILINGS, record, variant, write_run
@@ -18,6 +19,7 @@ from paradnn.store.records import Device
 from paradnn.store.results import read_runs
 from paradnn.table.scaling import recomputation, scaling
 from paradnn.text.findings import findings
+from paradnn.text.overview import overview, plain_overview
 
 
 def fc(nodes, batch=64, **common):
@@ -25,45 +27,24 @@ def fc(nodes, batch=64, **common):
 
 
 def summary_of(*runs):
-    """The verdict and each topic, without drawing anything."""
-    found = findings(Study(read_runs(runs), {}))
-    topics = {topic.title: " ".join(topic.sentences) for topic in found.topics}
-    return {"alerts": " ".join(found.alerts), "verdict": " ".join(found.verdict)} | topics
+    """The first screen and each topic, without drawing anything."""
+    study = Study(read_runs(runs), {})
+    topics = {topic.title: " ".join(topic.sentences) for topic in findings(study)}
+    return {"verdict": plain_overview(overview(study))} | topics
 
 
 def test_the_papers_conclusion_leads_in_any_order_of_the_runs():
     runs = ["cpu-paper-fc", "tpu-v2-published", "v100-published"]
     summary = summary_of(*runs)
     assert list(summary.items()) == list(summary_of(*reversed(runs)).items())
-    verdict = summary["verdict"]
-    assert verdict.startswith(
-        "TPU v2 board is 2.78× as fast as V100 on 176 shared variants, bfloat16 against float16"
-    )
-    assert (
-        "It wins 131 and loses 36, with 9 within the noise; at most, V100 is 4.72× as fast"
-        in verdict
-    )
-    assert "Wide layers (nodes) favour V100; large batches (batch_size) favour TPU" in verdict
-    assert "the lead changes with batch_size" in verdict
-    assert "Where TPU v2 board loses, it is memory-bound" in verdict
+    verdict, details = summary["verdict"], summary["TPU v2 board against V100"]
+    assert verdict.startswith("TPU v2 board is 2.78× as fast as V100.")
+    assert "wins 131 of the 176 variants, and V100 wins 36. The other 9 are within" in verdict
+    assert "Wide layers favour V100. Large batches favour TPU v2 board." in verdict
+    assert "ran in bfloat16 on 4 chips, and V100 in float16 on 1 chip" in details
+    assert "The largest lead of V100 is 4.72×" in details
+    assert "that TPU v2 board loses, 30 are memory-bound" in details
     assert "220 variants did not fit" in summary["TPU v2 board"]
-    assert " ".join(summary.values()).count("36,000 examples/s") == 1
-    assert "noise floor is ±18%" in summary["alerts"]
-
-
-def test_the_leaders_precision_comes_first_where_it_ties_from_behind():
-    def run(name, dtype, seconds):
-        records = [record(fc(nodes, dtype=dtype), each) for nodes, each in seconds.items()]
-        return write_run(name, records, name)
-
-    many, few, rest = range(8, 88, 8), range(100, 105), range(200, 205)
-    runs = [
-        run("a", "bfloat16", dict.fromkeys(many, 1.0) | dict.fromkeys(few, 1.0)),
-        run("b", "float32", dict.fromkeys(many, 2.0) | dict.fromkeys(rest, 1.0)),
-        run("c", "float16", dict.fromkeys(few, 0.99) | dict.fromkeys(rest, 4.0)),
-    ]
-    verdict = summary_of(*runs)["verdict"]
-    assert "a also ties with c on 5 shared variants, bfloat16 against float16" in verdict
 
 
 def test_the_published_winner_map_shows_where_the_gpu_wins():
@@ -86,8 +67,9 @@ def test_a_sampled_heat_map_is_adjusted_for_the_axes_that_it_does_not_show():
         record(v, closed_form(v).flops / (1e6 * v["nodes"] * v["layers"] ** 0.1)) for v in variants
     ]
     chart = figures.heat_map(paradnn.load(write_run("a", records)), axes=["nodes", "batch_size"])
-    assert "adjusted" in chart.caption
-    by_nodes = chart.data.groupby("nodes")["utilization"]
+    assert "≈ is not measured" in chart.caption
+    by_nodes = chart.data.groupby("nodes")["adjusted_utilization"]
+    assert by_nodes.count().sum() >= 8
     np.testing.assert_allclose(by_nodes.min(), by_nodes.max())
 
 
@@ -96,8 +78,11 @@ def test_maps_of_utilisation_share_one_scale_and_name_a_measured_ceiling():
         variants = [fc(n) for n in (8, 16, 32)]
         records = [record(v, closed_form(v).flops / rate, peak_source="measured") for v in variants]
         figure = figures.heat_map(paradnn.load(write_run(f"at{rate}", records))).figure
-        panel, _, bar, _ = figure.axes
-        assert bar.get_ylim() == (0, 1)
+        panel = figure.axes[0]
+        shade = mpl.colormaps["viridis"]((rate / 1e11) ** 0.5)
+        np.testing.assert_allclose(
+            [p.get_facecolor() for p in panel.patches], [shade] * 3, atol=0.01
+        )
         assert panel.get_title() == "Share of the measured ceiling"
         assert {text.get_text() for text in panel.texts} == {"0.08%" if rate < 1e9 else "80%"}
 
@@ -111,13 +96,13 @@ def test_thirty_platforms_have_thirty_colours():
     [
         ([[record(fc(8), 0.1)]], "1 of 1 variant finished"),
         ([[record(fc(8), "oom"), record(fc(9), "crashed")]] * 2, "0 of 2 variants finished"),
-        ([[record(fc(8), 0.1)], [record(fc(9), 0.1)]], "No variant finished on two platforms"),
-        ([[record(fc(8), 0.1, peak_flops_per_second=None)]], "There is no map of fc on r0"),
-        ([[]], "No variant has been recorded"),
+        ([[record(fc(8), 0.1)], [record(fc(9), 0.1)]], "These platforms cannot be ranked"),
+        ([[record(fc(8), 0.1, peak_flops_per_second=None)]], "r0 averages"),
+        ([[]], "No variant is recorded"),
     ],
 )
 @pytest.mark.slow
-def test_thin_data_gives_a_sensible_page(runs, words):
+def test_thin_data_gives_a_sensible_page(runs, words, unsaved):
     page = paradnn.report([write_run(f"r{n}", records) for n, records in enumerate(runs)])
     assert words in page.read_text()
     assert "nan" not in page.with_name("summary.md").read_text().lower().split()
@@ -135,8 +120,10 @@ def test_the_parts_and_the_bound_by_hand():
     np.testing.assert_allclose(parts[:2], [[4e9 / 1e11, 0, 12e-6], [0, moved / 2e10, 12e-6]])
     assert table["bandwidth_utilization"][1] == pytest.approx(moved / 5e-4 / 2e10)
     page = paradnn.report("a").read_text()
-    assert "matmuls take 81% of the step by the cost model, which leaves 17% of the step" in page
-    assert f"paradnn profile quick --variant {fc(9).id[:8]}" in page
+    assert (
+        "81% of its step on matmuls, going by the cost model. That leaves 17% unexplained" in page
+    )
+    assert "paradnn profile --model fc --axis layers=4 --axis nodes=9 " in page
     chart = figures.roofline(table, color="batch_size")
     assert "batch_size 64" in [text.get_text() for text in chart.figure.legends[0].get_texts()]
     assert Path("report/figures/roofline-a.pdf").read_bytes().startswith(b"%PDF")
@@ -234,7 +221,7 @@ def test_scaling_pipelines_recomputation_and_feeding_by_hand():
 
     write_run("v", records[:3], device=Device(backend="cpu", kind="cpu", count=4))
     page = paradnn.report("v").read_text()
-    assert "no scaling results" in page
+    assert "no scaling result" in page
     assert "as fast as" not in page
     assert not Path("report/figures/scaling.png").exists()
 
@@ -260,7 +247,7 @@ def test_each_family_is_paired_with_a_series_that_finished_it():
 
 
 @pytest.mark.slow
-def test_the_overall_winner_is_no_virtual_device_and_leads_by_more_than_the_noise():
+def test_the_overall_winner_is_no_virtual_device_and_leads_by_more_than_the_noise(unsaved):
     cpu = Device(backend="cpu", kind="cpu", count=4)
     alone = variant("rnn", "gru", 1, 8, 2, 4, 8, devices=4)
     sizes = range(8, 13)
@@ -268,12 +255,12 @@ def test_the_overall_winner_is_no_virtual_device_and_leads_by_more_than_the_nois
     write_run("v", [*own, record(alone, 1.0)], device=cpu)
     for name, seconds in (("a", 1.0), ("b", 1.01), ("c", 0.5)):
         write_run(name, [record(fc(n), seconds) for n in sizes])
-    assert summary_of("v", "a", "b")["verdict"].startswith("a and b tie on 5 shared variants")
-    assert summary_of("v", "a", "c")["verdict"].startswith("c is 2.00× as fast as a on 5 shared")
+    assert summary_of("v", "a", "b")["verdict"].startswith("a and b tie.")
+    assert summary_of("v", "a", "c")["verdict"].startswith("c is 2.00× as fast as a.")
     assert "virtual" in paradnn.report("v", "a").read_text()
 
 
 def test_no_weights_are_fitted_to_variants_that_each_have_a_name():
-    table = paradnn.load("cpu-real-models")
+    table = paradnn.load("cpu-real-models").query("status == 'ok'")
     assert len(table) == 7
     assert sensitivity(table, "flops_per_second").empty

@@ -141,7 +141,7 @@ def test_exit_statuses_and_plain_progress(fake):
     result = cli("run", sweep, "--retry", "all", "--no-report")
     assert "[2/2, 1 failed" in result.stderr
     assert "\x1b" not in result.stderr
-    assert "1 of 2 variants ok" in result.stdout
+    assert "1 of 2 variants finished" in result.stdout
 
 
 def test_rounds_are_interleaved_in_fresh_workers_and_combined(fake):

@@ -2,12 +2,14 @@
 
 import json
 import math
+import re
 import runpy
 import zipfile
 from pathlib import Path
+from statistics import median
 
 import pytest
-from helpers import FC, cli, record, variant, write_run
+from helpers import FC, cli, first_screen, record, variant, write_run, write_sweep
 
 import paradnn
 from paradnn.comparison.placement import place
@@ -17,16 +19,17 @@ from paradnn.diagnostics.reference_check import shortcomings
 from paradnn.protocol import Failure
 from paradnn.resources import reference_runs
 from paradnn.runner.noise import SMALLEST
-from paradnn.store.records import TIMING_METHOD, Cause, Device
+from paradnn.store.records import TIMING_METHOD, Cause
 from paradnn.store.results import read_runs
 from paradnn.table.rows import to_table
-from paradnn.text.scores import health_sentence
+from paradnn.text.standing import health_sentences
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 LADDER = {"ladder": {"one": FC | {"batch_size": [2, 4, 8, 16, 32]}}}
-# These were released before there was a check. No other run may fall short.
-BEFORE_THE_CHECK = {"cpu-paper-fc", "cpu-paper-cnn", "cpu-paper-rnn", "cpu-small"}
-BEFORE_THE_CHECK |= {"cpu-transformer", "cpu-real-models", "h200-check"}
+# These were released before there was a check, and programs name them. No other may fall short.
+SAMPLES = ("paper-fc", "paper-cnn", "paper-rnn", "small", "transformer", "real-models")
+EXCUSED = {f"cpu-{name}": {"incomplete", "noisy"} for name in SAMPLES}
+EXCUSED["h200-check"] = {"incomplete", "noisy", "outdated"}
 
 
 def climb(fake, seconds, **options):
@@ -129,7 +132,7 @@ def test_the_score_is_the_geometric_mean_of_each_best_rate():
 
 @pytest.mark.parametrize(
     ("status", "fields", "words"),
-    [("crashed", {}, "higher rungs failed"), ("timeout", {"inferred": True}, "unfinished")],
+    [("crashed", {}, "larger batches failed"), ("timeout", {"inferred": True}, "unfinished")],
 )
 def test_a_climb_that_failures_or_a_budget_cut_short_is_no_clean_score(status, fields, words):
     first, *higher = (r.having(dtype="float32", devices=1) for r in workloads()["dlrm-train"])
@@ -141,8 +144,9 @@ def test_a_climb_that_failures_or_a_budget_cut_short_is_no_clean_score(status, f
 
 
 def test_a_score_ratio_gives_its_precisions_and_chips():
-    text = cli("score", "v100-published", "tpu-v2-published").stdout
-    assert "bfloat16 against float16, 4 chips against 1" in text
+    scores = paradnn.score("v100-published", "tpu-v2-published")
+    assert scores["setups"][1] == "bfloat16 against float16, 4 chips against 1"
+    assert "bfloat16, 4 chips" in scores.attrs["summary"]
 
 
 def test_a_run_that_lacks_a_workload_is_compared_on_the_rest():
@@ -152,49 +156,81 @@ def test_a_run_that_lacks_a_workload_is_compared_on_the_rest():
     assert (part["complete"], part["baseline"], part["shared_workloads"]) == (False, "whole", 4)
     assert part["speedup"] == pytest.approx(3)
     text = cli("score", *runs).stdout
-    assert "No score: it lacks rnn-train" in text
-    assert "part is 3.00× as fast as whole on 12 shared variants" in text
-
-
-def test_a_run_ends_beside_the_references_or_with_the_command_that_would_get_it_there(fake):
+    assert "part has no score. It lacks rnn-train" in text
     assert (
-        "This command would: paradnn run core"
-        in paradnn.run(FC, report=False).attrs["placement"]["NVIDIA T4"][0]
+        "part is 3.00× as fast as whole.\nThat is the geometric mean over 12 shared variants"
+        in text
     )
+
+
+def test_a_run_ends_in_ten_lines_beside_a_reference_and_an_estimate(fake):
+    assert paradnn.run(FC, report=False).attrs["placement"]["NVIDIA T4"][-1].endswith("run core")
     reference = paradnn.load("cpu-quick").set_index("variant_id")["step_seconds"]
     fake.outcome = lambda v: reference[v.id] / 4
     summary = cli("run", "--no-report").stdout
-    assert "It has 4.00× the speed of Intel" in summary
-    assert "on 17 shared variants, float16 against float32" in summary
+    assert "2 cores (the reference run cpu-quick) is 4.00× slower, on 17 shared variants" in summary
+    assert "is estimated to be about" in summary
+    assert summary.endswith(": paradnn run core\n")
+    assert len(summary.splitlines()) <= 10
+
+
+def test_a_run_ends_with_what_it_did_not_measure_and_its_one_worst_warning(fake):
+    fake.outcome = lambda v: Failure(Cause.CRASH, "odd") if v["nodes"] == 8 else 1e-5
+    sweep = write_sweep(nodes=list(range(8, 40)))
+    summary = cli("run", sweep, "--no-report", "--budget", "30s").stdout
+    assert re.search(r"Left: +\d+ variants not measured", summary)
+    assert re.findall(r"Warning: (\w+)", summary) == ["host_bound"]
+    assert "same command" in summary.splitlines()[-1]
+
+
+def like(reference, factor):
+    """A made-up run of a reference's variants on its chip, that many times as slow."""
+    (theirs,) = read_runs([reference]).platforms
+    done = [
+        record(r.variant, median(r.samples) * factor) for r in theirs.records.values() if r.samples
+    ]
+    write_run("mine", done, device=theirs.header.device, ceilings=theirs.header.ceilings)
+    (mine,) = read_runs(["mine"]).platforms
+    return place(mine, to_table([mine]))
 
 
 @pytest.mark.parametrize(
-    ("factor", "words"), [(1.1, "looks healthy"), (2, "slower than the same chip")]
+    ("factor", "words"), [(0.9, "as fast as others"), (2, "slower than others")]
 )
 def test_the_same_chip_among_the_references_tells_its_health(factor, words):
-    (h200,) = read_runs(["h200-check"]).platforms
-    done = [record(r.variant, r.samples[0] * factor) for r in h200.records.values() if r.samples]
-    write_run(
-        "mine",
-        done,
-        device=Device(backend="gpu", kind="NVIDIA H200"),
-        ceilings=h200.header.ceilings,
-    )
-    assert words in paradnn.report("mine").with_name("summary.md").read_text()
+    (sentence,) = health_sentences(like("cpu-quick", factor))
+    assert words in sentence
 
 
-def test_keeping_up_with_other_software_on_the_same_chip_is_not_called_healthy():
-    (v100,) = read_runs(["v100-published"]).platforms
-    done = [record(r.variant, r.samples[0]) for r in v100.records.values() if r.samples]
-    write_run("mine", done, device=Device(backend="gpu", kind=v100.header.device.kind))
-    (mine,) = read_runs(["mine"]).platforms
-    placement = place(mine, to_table([mine]))
-    (health,) = map(health_sentence, placement.health)
-    assert "1.00× the speed" in health
-    assert "cannot show that there is none" in health
-    # It met some rungs of the suite by chance, which is no reason to judge it on those alone.
+def test_an_outdated_reference_is_left_out_of_automatic_comparisons():
+    placement = like("h200-check", 2)
+    assert placement.standings == placement.health == []
+
+
+def test_a_reference_counts_only_where_its_device_was_busy():
+    placement = like("v100-published", 1)
     (standing,) = (each for each in placement.standings if each.reference.name == "V100")
-    assert (standing.speedup.basis, standing.speedup.count) == ("variants", len(done))
+    # Those whose step took at most three times what the V100's peaks allow.
+    rows = paradnn.load("v100-published")
+    is_busy = 3 * (rows["compute_seconds"] + rows["memory_seconds"]) >= rows["step_seconds"]
+    assert standing.speedup.count == is_busy.sum() == 38
+    # Keeping up with other software shows no health.
+    assert list(health_sentences(placement)) == []
+
+
+def test_two_cores_stand_beside_estimates_and_not_beside_a_v100_that_waited_for_its_input():
+    for run in ("cpu-quick", "cpu-core"):
+        _, others = first_screen(run).tables
+        values = {row.name: row.value for row in others.rows}
+        assert not {"V100", "TPU v2 board"} & values.keys()
+        assert re.fullmatch(r"about \d\d+× faster", values["NVIDIA T4"])
+
+
+def test_a_platform_that_never_ran_the_suite_is_not_told_to_resume_it():
+    assert "There is no score. To get one" in paradnn.score("v100-published")["detail"][0]
+    text = cli("score", "v100-published", "cpu-core").stdout
+    assert "V100 has no score. It has not run core." in text
+    assert not re.search("resum|unfinished", text)
 
 
 def test_a_run_that_mixes_software_is_no_reference():
@@ -216,13 +252,13 @@ def test_the_published_references_are_the_authors_figures(published_runs):
 def test_every_reference_run_is_fit_to_share(name):
     results = read_runs([name])
     kinds = {found.kind for each in results.platforms for found in shortcomings(each)}
-    assert kinds <= ({"incomplete", "noisy", "outdated"} if name in BEFORE_THE_CHECK else set())
+    assert kinds <= EXCUSED.get(name, set())
     assert results.notices == []
 
 
 def test_the_docs_have_the_table_that_the_reference_runs_give():
     table = runpy.run_path(str(CHECKOUT / "benchmarks/reference_table.py"))["table"]()
-    assert table in (CHECKOUT / "docs/results.md").read_text(encoding="utf-8")
+    assert table in (CHECKOUT / "docs/reference/reference-runs.md").read_text(encoding="utf-8")
 
 
 def test_a_reference_is_packed_with_its_records_alone():

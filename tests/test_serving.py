@@ -28,7 +28,7 @@ from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Device
 
-MANUAL = (Path(__file__).parents[1] / "docs/extending.md").read_text()
+MANUAL = (Path(__file__).parents[1] / "docs/reference/families.md").read_text()
 DECODER = next(
     code for code in re.findall(r"```python\n(.*?)```", MANUAL, re.S) if "decode" in code
 )

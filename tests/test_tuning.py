@@ -117,7 +117,7 @@ def test_auto_is_float32_unless_the_probes_gain(xeon):
 
 def test_the_output_names_the_families_for_which_auto_is_the_slower_precision(xeon):
     printed = cli("run", write_sweep("s.toml", FC, CNN), "--out", "out", "--no-report").stdout
-    assert "Warning slower_precision on 1 variant of fc: " in printed
+    assert "Warning: slower_precision on 1 variant of fc. " in printed
 
 
 def test_a_probe_that_ends_the_worker_leaves_the_default_and_is_not_cached(xeon):

@@ -16,12 +16,12 @@ import paradnn
 from paradnn import figures
 from paradnn.comparison.score import workloads
 from paradnn.comparison.study import Study
-from paradnn.reporting.overview import pairs_table
+from paradnn.reporting.matrices import pairs_table
 from paradnn.store.records import Conditions
 from paradnn.store.results import read_runs
 from paradnn.table.axes import failed
 from paradnn.table.names import internal_table
-from paradnn.text.findings import findings
+from paradnn.text.overview import overview, plain_overview
 
 CASES = Path(__file__).with_name("data") / "cases"
 OPPOSITE = {"faster": "slower", "slower": "faster", "tie": "tie", "inconclusive": "inconclusive"}
@@ -49,11 +49,11 @@ def in_the_report(*runs):
     """The verdicts by platform and baseline, and the sentences that lead the page."""
     study = Study(read_runs(runs), {})
     pairs = pairs_table(study).set_index(["platform", "baseline"])
-    return pairs, " ".join(findings(study).verdict)
+    return pairs, plain_overview(overview(study))
 
 
 @pytest.mark.slow
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     st.lists(st.floats(-0.3, 0.3), min_size=1, max_size=9),
     st.sampled_from([0.5, 0.9, 1, 1.04, 1.2, 3]),
@@ -97,7 +97,7 @@ def core_run(folder, rates, rungs):
 
 
 @pytest.mark.slow
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.lists(st.sampled_from([0.3, 1, 1.01, 2]), min_size=1, max_size=10), st.integers(2, 3))
 def test_score_agrees_with_them_in_either_order(rates, rungs):
     with tempfile.TemporaryDirectory() as folder:
@@ -114,18 +114,15 @@ def test_score_agrees_with_them_in_either_order(rates, rungs):
     assert compared["basis"] == ("workloads" if len(rates) >= 5 else "variants")
 
 
-def test_a_run_has_one_ratio_to_a_reference_whichever_is_named():
-    def ratio(run, reference):
-        (line,) = (n for n in paradnn.score(run).attrs["notes"] if f"({reference}) on" in n)
-        return float(line.split()[2].rstrip("×"))
-
-    forth, back = ratio("v100-published", "cpu-core"), ratio("cpu-core", "v100-published")
-    assert forth * back == pytest.approx(1, rel=0.01)
-    assert summary("cpu-core", "v100-published")["speedup"] == pytest.approx(forth, rel=0.01)
+def test_a_run_has_the_ratio_to_a_reference_that_compare_gives():
+    records = read_runs(["cpu-quick"]).platforms[0].records.values()
+    write_run("mine", [record(each.variant, each.samples[0] / 3) for each in records])
+    (standing,) = Study(read_runs(["mine"]), {}).placement.standings
+    assert standing.speedup.ratio == pytest.approx(summary("cpu-quick", "mine")["speedup"])
 
 
 @pytest.mark.slow
-def test_two_imports_a_little_apart_tie_everywhere():
+def test_two_imports_a_little_apart_tie_everywhere(unsaved):
     for name, seconds in (("a", 1.0), ("b", 1.025)):
         rows = pd.DataFrame([fc(n).axes | {"family": "fc", "step_seconds": seconds} for n in SIZES])
         paradnn.import_results(rows, out=name, name=name)

@@ -22,7 +22,7 @@ from paradnn.spec.order import check_sample, sampled
 from paradnn.spec.sweep import Sweep, SweepLike
 from paradnn.spec.variant import Variant
 from paradnn.stats import SAMPLING_SECONDS
-from paradnn.store.results import read_runs
+from paradnn.store.results import Results, read_runs
 from paradnn.store.source import RunPath, locate
 from paradnn.units import parse_duration
 from paradnn.workers.cpu_tasks import open_sweep
@@ -78,10 +78,10 @@ def run(
 ) -> "pd.DataFrame":
     """Measure a sweep (by default `quick`) into the folder `out`, resuming what that holds.
 
-    Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the
-    page's path, or None), and by platform `unmeasured` (a count) and `placement` (sentences that
-    set it beside the reference runs). Durations are seconds or text such as `"30m"`.
-    docs/running.md explains each argument.
+    Returns the sweep's rows, as `load` gives them. Its `attrs` hold `out`, `report` (the page's
+    path, or None) and the `summary` that the command prints. By platform, they hold `unmeasured`
+    (a count) and `placement` (sentences that set it beside other hardware). Durations are seconds
+    or text such as `"30m"`. docs/reference/commands.md explains each argument.
     """
     started = time.monotonic()
     plan_launch(device)
@@ -191,27 +191,28 @@ def _check(name: str | None, rounds: int, loop: str, compile_jobs: int | None) -
 
 def _conclude(runs: list[PlatformRun], folder: Path, report: bool) -> "pd.DataFrame":
     # Imported late, so that bad input is refused at once and the parent is small while it times.
-    from paradnn.table.axes import finished
+    from paradnn.comparison.study import Study
     from paradnn.table.names import public_table
     from paradnn.table.rows import to_table
     from paradnn.text.caveats import framework_notes
-    from paradnn.text.scores import placing_sentences
+    from paradnn.text.runs import placement_sentences, run_summary
 
     platforms = [run.results() for run in runs]
-    internal = to_table(platforms)
-    table = public_table(internal)
-    placement = {
-        platform.name: placing_sentences(platform, rows)
-        for platform in platforms
-        if len(finished(rows := internal[internal["platform"] == platform.name]))
-    }
-    table.attrs["notes"] = framework_notes(platforms)
-    page = None
+    for measured in (each for platform in platforms for each in platform.runs.values()):
+        measured.out = folder
+    table, page = public_table(to_table(platforms)), None
     if report and len(table):
         from paradnn.reporting.page import write_report
 
         page = str(write_report(read_runs([folder]), folder / "report", {}))
+    studies = {each.name: Study(Results([each], []), {}) for each in platforms}
     unmeasured = {run.platform.name: run.unmeasured() for run in runs}
-    table.attrs |= {"out": str(folder), "report": page, "unmeasured": unmeasured}
-    table.attrs["placement"] = placement
+    table.attrs |= {
+        "out": str(folder),
+        "report": page,
+        "unmeasured": unmeasured,
+        "placement": {n: found for n, s in studies.items() if (found := placement_sentences(s))},
+        "notes": framework_notes(platforms),
+        "summary": run_summary(studies, unmeasured, str(folder), page),
+    }
     return table

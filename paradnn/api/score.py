@@ -3,15 +3,16 @@
 import pandas as pd
 
 from paradnn.api.common import Runs, open_runs
-from paradnn.comparison.placement import place
 from paradnn.comparison.score import best_rungs, score_columns
 from paradnn.comparison.sides import Side
+from paradnn.comparison.study import Study
 from paradnn.comparison.verdict import Speedup, judge
 from paradnn.table.encoding import plain_rows
 from paradnn.table.rows import to_table
 from paradnn.text.caveats import stack_differences
-from paradnn.text.scores import placement_sentences, score_caveats
+from paradnn.text.scores import score_caveats, score_summary
 from paradnn.text.speedups import setups_of, speedup_sentence
+from paradnn.text.standing import health_sentences, standing_sentences
 
 
 def score(*runs: Runs) -> pd.DataFrame:
@@ -20,32 +21,32 @@ def score(*runs: Runs) -> pd.DataFrame:
     A platform that lacks a workload has none. `speedup` and `verdict` are those of `compare`.
     `attrs["workloads"]` lists each workload's best rung. `attrs["notes"]` has the verdicts and
     their caveats in words, or how a single platform stands among the reference runs.
+    `attrs["summary"]` is the ranked table that the command prints.
     """
-    platforms = open_runs(runs).platforms
+    results = open_runs(runs)
+    platforms, study = results.platforms, Study(results, {})
     table = to_table(platforms)
     sides = [Side(p.name, table[table["platform"] == p.name], platform=p) for p in platforms]
     # The first with the most workloads.
     baseline = max(sides, key=lambda side: len(side.best_rungs))
     rows, notes = [], []
-    for side in sides:
+    for platform, side in zip(platforms, sides, strict=True):
         best = side.best_rungs
         speedup = judge(baseline, side) if len(best) and side is not baseline else None
         shared = int(best["workload"].isin(baseline.best_rungs["workload"]).sum())
-        detail = " ".join(score_caveats(best)) or None
+        detail = " ".join(score_caveats(platform, best)) or None
         row = {"platform": side.name, **score_columns(best), **_speedup_columns(speedup, shared)}
         rows.append(row | {"detail": detail})
-        if speedup and baseline.platform and side.platform:
-            notes += [
-                speedup_sentence(speedup),
-                *stack_differences(baseline.platform, side.platform),
-            ]
+        if speedup and baseline.platform:
+            notes += [speedup_sentence(speedup), *stack_differences(baseline.platform, platform)]
     if len(sides) == 1 and len(baseline.best_rungs):
-        notes = placement_sentences(place(platforms[0], table))
+        notes = [*standing_sentences(study.placement), *health_sentences(study.placement)]
     scored = pd.DataFrame(rows)
     figures = [column for column in scored if column.startswith(("score", "speedup"))]
     scored = scored.astype(dict.fromkeys(figures, float) | {"shared_workloads": "Int64"})
     workloads = plain_rows(best_rungs(table))
     scored.attrs |= {"workloads": workloads, "notes": list(dict.fromkeys(notes))}
+    scored.attrs["summary"] = score_summary(study)
     return scored
 
 

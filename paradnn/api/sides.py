@@ -15,6 +15,7 @@ from paradnn.store.results import Results
 from paradnn.table.axes import as_text, axes_of
 from paradnn.table.names import internal_column, internal_table
 from paradnn.table.rows import to_table
+from paradnn.table.short_names import short_names
 
 # A column's value for both sides, or one value for each.
 Where = Mapping[str, object | Sequence[object]]
@@ -129,8 +130,9 @@ def _side(
 
 
 def check_prices(prices: Mapping[str, float] | None, names: Sequence[str]) -> dict[str, float]:
-    """Prices per hour by platform, under the exact names. Letter case does not matter."""
-    exact = {name.lower(): name for name in names}
+    """Prices per hour by platform, under the exact names. A short name, in any case, will do."""
+    exact = {short.lower(): name for name, short in short_names(names).items()}
+    exact |= {name.lower(): name for name in names}
     checked = []
     for given, price in (prices or {}).items():
         name = given if given in names else exact.get(given.lower())

@@ -7,30 +7,49 @@ import errno
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from paradnn.cli import families
 from paradnn.cli.options import guarded
 from paradnn.version import __version__
 
+# In the order of `--help`.
+_VERBS = {
+    "Everyday commands": "run report score compare doctor",
+    "Choosing hardware without renting it": "recommend predict hardware",
+    "Preparing a run": "plan families submit",
+    "Looking closer": "profile probe colocate identify check-accelerator",
+    "Moving results": "export import pack",
+}
+
+
+class _GroupedVerbs(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, verbs in _VERBS.items():
+            with formatter.section(heading):
+                about = ((verb, self.commands[verb].help or "") for verb in verbs.split())
+                formatter.write_dl([(v.ljust(width), text.partition("\n")[0]) for v, text in about])
+
+
 app = typer.Typer(
+    cls=_GroupedVerbs,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="To rate this machine in a few minutes, run: paradnn run core",
 )
-_VERBS = (
-    "run submit score plan export report compare import predict recommend hardware pack profile "
-    "probe colocate identify doctor check-accelerator"
-)
-for _verb in _VERBS.split():
-    _name = "import_results" if _verb == "import" else _verb.replace("-", "_")
-    _module = import_module(f"paradnn.cli.{_name}")
-    app.command(_verb, cls=getattr(_module, "Command", None))(guarded(getattr(_module, _name)))
 app.add_typer(families.app, name="families")
+for _verb in " ".join(_VERBS.values()).split():
+    if _verb != "families":
+        _name = "import_results" if _verb == "import" else _verb.replace("-", "_")
+        _module = import_module(f"paradnn.cli.{_name}")
+        app.command(_verb, cls=getattr(_module, "Command", None))(guarded(getattr(_module, _name)))
 
 
 def _show_version(asked: bool) -> None:

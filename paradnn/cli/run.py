@@ -110,10 +110,9 @@ def run(
         print("Done. The host of index 0 has the results.", file=sys.stderr)
         return
     from paradnn.table.names import internal_table
-    from paradnn.text.runs import run_summary
 
     table = internal_table(table)
-    print(run_summary(table))
+    print(table.attrs["summary"])
     unmeasured = sum(table.attrs["unmeasured"].values())
     if len(table) + unmeasured and not (table["status"] == "ok").any():
         cause = "the budget ended first. Allow more time" if unmeasured else "every variant failed"

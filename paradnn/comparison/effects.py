@@ -80,6 +80,11 @@ def as_ratios(pairs: Pairs) -> pd.DataFrame:
     )
 
 
+def _differing(rows: pd.DataFrame, *left_out: str) -> list[str]:
+    axes = (axis for axis in axes_of(rows) if axis not in left_out)
+    return [axis for axis in axes if rows[axis].nunique(dropna=False) > 1]
+
+
 def _keys(rows: pd.DataFrame, axes: list[str]) -> pd.Series:
     keys = as_text(rows["family"])
     for axis in axes:
@@ -92,7 +97,7 @@ def along(rows: pd.DataFrame, axis: str) -> Pairs:
     if axis not in rows:
         return rows.iloc[:0], rows.iloc[:0]
     rows = rows[rows[axis].notna()].sort_values(axis, kind="stable")
-    keys = _keys(rows, [other for other in axes_of(rows) if other != axis])
+    keys = _keys(rows, _differing(rows, axis))
     rows, keys = rows[keys.duplicated(keep=False)], keys[keys.duplicated(keep=False)]
     lines = rows.set_axis(keys.to_numpy())
     least, most = (lines[~lines.index.duplicated(end)].sort_index() for end in ("first", "last"))
@@ -101,7 +106,7 @@ def along(rows: pd.DataFrame, axis: str) -> Pairs:
 
 def twins(first: pd.DataFrame, second: pd.DataFrame, *differing: str) -> Pairs:
     """The rows that agree in all axes but `differing`. Each row is in one pair at most."""
-    axes = [axis for axis in axes_of(pd.concat([first, second])) if axis not in differing]
+    axes = _differing(pd.concat([first, second]), *differing)
     sides = [side.set_axis(_keys(side, axes).to_numpy()) for side in (first, second)]
     here, there = (side[~side.index.duplicated()] for side in sides)
     shared = here.index.intersection(there.index)

@@ -1,28 +1,30 @@
-"""Where a platform stands among the reference runs, and whether its chip is healthy."""
+"""Where a platform stands among the reference runs and other chips, and whether it is healthy."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import pandas as pd
 
 from paradnn.comparison import score
+from paradnn.comparison.estimated import EstimatedSpeed, estimate_speeds
 from paradnn.comparison.sides import Side
 from paradnn.comparison.verdict import Basis, Speedup, judge, noise_between, on_variants
-from paradnn.hardware.chip_names import chip_called
+from paradnn.hardware.chip_names import chip_called, find_chips
 from paradnn.resources import reference_runs
 from paradnn.spec.axes import PLATFORM_AXES
 from paradnn.store.platforms import Platform, group_by_platform
 from paradnn.store.reader import ResultsFile, read_folder
-from paradnn.store.records import Header
+from paradnn.store.records import TIMING_METHOD, Header
 from paradnn.table.axes import as_text, finished
 from paradnn.table.noise import noise_floor
 from paradnn.table.rows import to_table
-from paradnn.table.warnings import is_virtual
+from paradnn.table.warnings import is_virtual, was_waiting
 
 # Two sound machines with one kind of chip differ by up to this factor, noise aside.
 HEALTHY_WITHIN = 1.2
+# Every platform is set beside estimates of these, which Colab rents.
+USUAL_CHIPS = ("T4", "A100 SXM4 40GB", "H100", "v5e")
 
 
 @dataclass(frozen=True)
@@ -51,53 +53,72 @@ class Health:
         ratios = [self.steps and self.steps.ratio, *self.matmul_rates.values(), self.bandwidth]
         return [ratio for ratio in ratios if ratio]
 
+    @property
+    def is_faulty(self) -> bool:
+        return min(self.ratios) < self.least
+
+    @property
+    def is_sound(self) -> bool:
+        """Noise can leave it open. So does a reference that other software made."""
+        return min(self.ratios) >= 1 / HEALTHY_WITHIN and not self.reference.header.imported_from
+
 
 @dataclass(frozen=True)
 class Placement:
-    platform: Platform
+    """The `standings` are all conclusive, and the fastest reference comes first."""
+
     standings: list[Standing]
     health: list[Health]
+    estimates: list[EstimatedSpeed]
 
 
 @cache
 def _reference_files() -> list[ResultsFile]:
-    return [file for folder in reference_runs().values() for file in read_folder(folder, [])]
+    """Without those of an earlier timing method, whose steps were not today's."""
+    files = (file for folder in reference_runs().values() for file in read_folder(folder, []))
+    return [f for f in files if f.header.imported_from or f.header.timing_method == TIMING_METHOD]
 
 
-def is_reference(platform: Platform) -> bool:
-    shipped = {file.header.origin for file in _reference_files()}
-    return all(header.origin in shipped for header in platform.headers)
-
-
-def place(platform: Platform, table: pd.DataFrame, beside: Sequence[Platform] = ()) -> Placement:
-    """`table` has the platform's rows. The platform itself and those `beside` it are left out."""
-    own = {header.origin for each in (platform, *beside) for header in each.headers}
+def place(platform: Platform, table: pd.DataFrame) -> Placement:
+    """`table` has the platform's rows. A reference run is not set beside itself."""
+    own = {header.origin for header in platform.headers}
     files = [file for file in _reference_files() if file.header.origin not in own]
     known = {record.variant_id for file in files for record in file.records} | score.rung_ids()
-    ours = Side(platform.name, table[table["variant_id"].isin(known) & ~is_virtual(table)])
+    table = _while_busy(platform, table[~is_virtual(table)])
+    ours = Side(platform.name, table[table["variant_id"].isin(known)])
     ids = set(ours.ids)
     wanted = ids | score.rung_ids() if ids & score.rung_ids() else ids
     standings, health = [], []
     for name in dict.fromkeys(file.header.platform for file in files):
         # Each run is judged on its own, as `compare` would. The best evidence stands for them all.
         runs = dict.fromkeys(file.run for file in files if file.header.platform == name)
-        candidates = [
-            _beside(ours, reference.only(key for key in reference.records if key[0] in wanted))
+        references = [
+            reference.only(key for key in reference.records if key[0] in wanted)
             for run in runs
             for reference in group_by_platform(file for file in files if file.run == run)
             if reference.name == name
         ]
-        reference, theirs, speedup = max(candidates, key=_evidence)
-        if speedup:
+        sharing = [each for each in references if each.records] or references[:1]
+        reference, theirs, speedup = max((_beside(ours, each) for each in sharing), key=_evidence)
+        if speedup and speedup.is_conclusive:
             standings.append(Standing(reference, speedup))
         if _is_same_chip(platform.header, reference.header):
             health.append(_health(platform, ours, reference, theirs))
-    standings.sort(key=lambda each: (not each.speedup.is_conclusive, -each.speedup.ratio))
-    return Placement(platform, standings, [each for each in health if each.ratios])
+    standings.sort(key=lambda each: each.speedup.ratio)
+    measured = [platform, *(each.reference for each in standings)]
+    seen = [chip_called(each.header.device.kind) for each in measured]
+    chips = [chip for chip in find_chips(USUAL_CHIPS) if chip not in seen]
+    estimates = estimate_speeds(platform, table, chips)
+    return Placement(standings, [each for each in health if each.ratios], estimates)
+
+
+def _while_busy(platform: Platform, table: pd.DataFrame) -> pd.DataFrame:
+    """A step that waited for its input says nothing of its chip. A climb gets past such steps."""
+    return table if platform.header.has_ladders else table[~was_waiting(table)]
 
 
 def _beside(ours: Side, reference: Platform) -> tuple[Platform, Side, Speedup | None]:
-    theirs = Side(reference.name, to_table([reference]))
+    theirs = Side(reference.name, _while_busy(reference, to_table([reference])))
     speedup = judge(theirs, ours) or on_variants(_fastest(theirs), _fastest(ours), PLATFORM_AXES)
     return reference, theirs, speedup
 
@@ -139,9 +160,10 @@ def _health(platform: Platform, ours: Side, reference: Platform, theirs: Side) -
     if own and usual:
         bandwidth = own / usual
     noise = noise_between(*(noise_floor(side) or math.nan for side in (platform, reference)))
+    steps = on_variants(there, here)
     return Health(
         reference,
-        steps=on_variants(there, here),
+        steps=steps if steps and steps.is_conclusive else None,
         matmul_rates={name: rates[name] / known[name] for name in fastest},
         bandwidth=bandwidth,
         least=math.exp(-math.hypot(math.log(HEALTHY_WITHIN), noise)),

@@ -14,7 +14,7 @@ from paradnn.spec.sweep import read_sweep
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
-from paradnn.table.axes import finished, geometric_mean, numbers
+from paradnn.table.axes import geometric_mean, numbers
 from paradnn.table.noise import log_noise
 
 SUITE = "core"
@@ -26,7 +26,9 @@ BEST_COLUMNS = [
     *("rate", "rate_low", "rate_high", "utilization", "bound", "ended_by", "noise_floor"),
     *("warnings", "step_seconds"),
     *("slowest_kind", "slowest_kind_share", "cause_source", "unexplained_share"),
+    *("variant_id", "peak_source", "imported"),
 ]
+_ALSO_READ = ["status", "inferred", "flops", "step_seconds_low", "step_seconds_high"]
 
 
 class Interval(NamedTuple):
@@ -59,17 +61,17 @@ def best_rungs(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=BEST_COLUMNS)
 
 
-def _best_of_each(records: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    finished_ids = set(finished(records)["variant_id"])
+def _best_of_each(table: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    # There are a few dozen rows, which plain Python searches far faster than pandas.
+    records = table.reindex(columns=[*BEST_COLUMNS, *_ALSO_READ]).to_dict("records")
     for name, rungs in workloads().items():
-        ids = [rung.id for rung in rungs]
-        if finished_ids.isdisjoint(ids):
+        ids = {rung.id for rung in rungs}
+        tried = [row for row in records if row["variant_id"] in ids]
+        if not (done := [row for row in tried if row["status"] == "ok"]):
             continue
-        tried = records[records["variant_id"].isin(ids)]
-        done = finished(tried)
         # Masked FLOPs count too, unlike in `flops_per_second`, so that all do the same work.
-        best = done.iloc[np.argmax(numbers(done["flops"]) / numbers(done["step_seconds"]))]
-        yield {column: best.get(column) for column in BEST_COLUMNS[2:]} | {
+        best = max(done, key=lambda row: row["flops"] / row["step_seconds"])
+        yield {column: best[column] for column in BEST_COLUMNS[2:]} | {
             "workload": name,
             "rate": best["flops"] / best["step_seconds"],
             "rate_low": best["flops"] / best["step_seconds_high"],
@@ -78,15 +80,18 @@ def _best_of_each(records: pd.DataFrame) -> Iterator[dict[str, Any]]:
         }
 
 
-def _ended_by(rungs: list[Variant], tried: pd.DataFrame, best: pd.Series) -> str:
+def _ended_by(rungs: list[Variant], tried: list[dict[str, Any]], best: dict[str, Any]) -> str:
     """Why the climb in the best rung's dtype and device count went no further."""
-    devices = 1 if pd.isna(best["devices"]) else int(best["devices"])
-    setups = tried["dtype"].map(str) + tried["devices"].fillna(1).astype(int).map(str)
+
+    def setup(row: dict[str, Any]) -> tuple[str, int]:
+        return str(row["dtype"]), 1 if pd.isna(row["devices"]) else int(row["devices"])
+
+    _, devices = setup(best)
     outcomes = {
-        row.variant_id: row.step_seconds if row.status == "ok" else row.status
-        for row in tried[setups == f"{best['dtype']}{devices}"].itertuples()
+        row["variant_id"]: row["step_seconds"] if row["status"] == "ok" else row["status"]
+        for row in tried
         # A budget, and not the device, kept such a rung from being tried.
-        if not (row.inferred and row.status == "timeout")
+        if setup(row) == setup(best) and not (row["inferred"] and row["status"] == "timeout")
     }
     usable = [rung for rung in rungs if not why_invalid(rung.having(devices=devices), devices)]
     end = climb(usable, lambda rung: outcomes.get(rung.id))

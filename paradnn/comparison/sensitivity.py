@@ -1,13 +1,10 @@
 """Which axes matter: standardised regression weights."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from paradnn.arrays import Floats
-from paradnn.spec.axes import Value
 from paradnn.stats import CONFIDENCE
 from paradnn.table.axes import is_numeric, levels, numbers, varying_axes
 
@@ -16,8 +13,6 @@ COLUMNS = ["axis", "term", "weight", "low", "high", "r_squared", "variants"]
 SPARE_VARIANTS = 3
 # A term that the others explain this well cannot be told apart from them.
 COLLINEAR = 0.999
-# A change of lead is reported only with this many variants on each side of it.
-FEWEST_PER_SIDE = 2
 
 
 def sensitivity(table: pd.DataFrame, target: str) -> pd.DataFrame:
@@ -87,24 +82,3 @@ def _separable(terms: dict[tuple[str, str], Floats]) -> dict[tuple[str, str], Fl
         return float(1 - rest.var())
 
     return {n: v for n, v in terms.items() if len(terms) == 1 or explained(n) < COLLINEAR}
-
-
-class Crossover(NamedTuple):
-    """One side leads up to `below`, and the opposite one from `above` on."""
-
-    below: Value
-    above: Value
-    other_leads_above: bool
-
-
-def crossover(pairs: pd.DataFrame, axis: str) -> Crossover | None:
-    """Where the geometric mean speedup crosses 1 along a numeric axis, if it does so just once."""
-    by_value = pd.Series(np.log(numbers(pairs["speedup"])), index=pairs.index).groupby(pairs[axis])
-    ahead, sizes = (by_value.mean() > 0), by_value.size()
-    changes = np.flatnonzero(np.diff(ahead.to_numpy(dtype=int)))
-    if len(changes) != 1:
-        return None
-    cut = changes[0] + 1
-    if min(sizes.iloc[:cut].sum(), sizes.iloc[cut:].sum()) < FEWEST_PER_SIDE:
-        return None
-    return Crossover(ahead.index[cut - 1], ahead.index[cut], bool(ahead.iloc[cut]))

@@ -12,12 +12,11 @@ from paradnn.spec.sweep import read_sweep
 from paradnn.store.platforms import Platform
 from paradnn.store.records import TIMING_METHOD
 from paradnn.table.axes import finished
-from paradnn.table.noise import measured_noise_floor
+from paradnn.table.noise import MOST_NOISE, measured_noise_floor
 from paradnn.table.rows import to_table
 from paradnn.table.warnings import SHARED_DEVICE, warned
 from paradnn.units import counted
 
-MOST_NOISE = 0.3
 # Of the finished variants, those that were timed while another process used the device.
 MOST_SHARED = 0.2
 _PERSONAL = {

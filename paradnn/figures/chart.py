@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from paradnn.errors import InputError, suggest
-from paradnn.figures import fonts
 from paradnn.figures.style import styled
 from paradnn.table.axes import with_series
 from paradnn.table.encoding import to_csv
@@ -30,8 +29,6 @@ class Chart:
     @styled()
     def render(self, format: str = "png") -> bytes:
         """The figure as a `png`, `svg` or `pdf` file."""
-        if format == "pdf":
-            fonts.drop_ligatures(self.figure)
         buffer = io.BytesIO()
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
         self.figure.savefig(buffer, format=format, metadata=undated)
@@ -44,6 +41,7 @@ class Chart:
         if layout := self.figure.get_layout_engine():
             layout.execute(self.figure)
             self.figure.set_layout_engine(None)
+            _fix_labels(self.figure)
         png = self.render()
         Path(f"{stem}.png").write_bytes(png)
         for format in ("svg", "pdf"):
@@ -53,6 +51,14 @@ class Chart:
 
     def _repr_png_(self) -> bytes:
         return self.render()
+
+
+def _fix_labels(figure: Figure) -> None:
+    """Each drawing would measure all tick labels again, to find the place of an axis's label."""
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            place = axis.label.get_transform().transform(axis.label.get_position())
+            axis.set_label_coords(*axes.transAxes.inverted().transform(place))
 
 
 def pick(table: pd.DataFrame, column: str, value: str | None) -> tuple[str, pd.DataFrame]:

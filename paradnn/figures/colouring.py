@@ -6,9 +6,9 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 
+from paradnn.comparison.cells import make_cells
 from paradnn.errors import InputError, suggest
 from paradnn.figures import style
-from paradnn.figures.cells import make_cells
 from paradnn.table.axes import axes_of, is_numeric
 from paradnn.table.names import internal_column
 

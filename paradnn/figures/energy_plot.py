@@ -11,7 +11,7 @@ from paradnn.table.axes import axes_of, numbers, with_series
 def energy(table: pd.DataFrame) -> Chart:
     """A panel per family, for the platforms whose energy was measured."""
     table = with_series(table)
-    palette = style.colours(table["series"])
+    palette = style.platform_colours(table["series"].unique())
     data = table[(table["joules_per_example"] > 0) & (numbers(table["flops"]) > 0)]
     if data.empty:
         raise NothingToDraw("No energy was measured: that takes an NVIDIA GPU.")

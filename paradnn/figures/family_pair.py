@@ -10,7 +10,7 @@ from paradnn.figures.chart import Chart
 from paradnn.figures.rooflines import draw_roofs, roofs_of
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.table.axes import axes_of, numbers, unused_axes
-from paradnn.text.families import trend_sentences
+from paradnn.text.families import fixed_sentence, trend_sentences
 
 _RATIO_LINES = {
     "time_ratio": ("step time", "-"),
@@ -46,11 +46,13 @@ def draw_family_pair(found: FamilyPair) -> Chart:
         axes.set_xticks(x, [f"{value:,g}" for value in x] if len(x) <= 7 else None)
         axes.set_xlabel(style.short(trend.axis))
         for crossing in trend.crossings:
-            axes.axvline(crossing.at, color=style.PALETTE[5], linewidth=1)
+            axes.axvline(crossing.at, color=style.CATEGORIES[2], linewidth=1)
     if trend.crossings:
-        entries.append((Line2D([], [], color=style.PALETTE[5]), "where they cross (interpolated)"))
+        entries.append(
+            (Line2D([], [], color=style.CATEGORIES[2]), "where they cross (interpolated)")
+        )
     _draw_roofline(roofline, found, palette)
-    style.legend(figure, entries)
+    style.legend(figure, entries, fixed_sentence(trend))
 
     sentences = [*trend_sentences(trend, found.baseline, found.other), *_own_axes(found)]
     sentences.append(f"On the roofline, a larger point has a larger {trend.axis}.")

@@ -1,13 +1,17 @@
 """Text that the installed fonts can draw, so that no name becomes a row of boxes."""
 
+import atexit
+import shutil
+import tempfile
 from functools import cache
+from pathlib import Path
 
 from anyascii import anyascii
+from fontTools import subset
 from matplotlib import font_manager
-from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 MAIN_FONT = "DejaVu Sans"
+_USUAL_SIGNS = "×–−±µ≈†…“”"  # noqa: RUF001
 # matplotlib's own font has no Chinese, Japanese or Korean. Linux, macOS and Windows may have these.
 _CJK_FONTS = (
     *("Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
@@ -18,7 +22,23 @@ _CJK_FONTS = (
 @cache
 def families() -> list[str]:
     installed = set(font_manager.fontManager.get_font_names())
-    return [MAIN_FONT, *(name for name in _CJK_FONTS if name in installed)]
+    return [_latin_font(), MAIN_FONT, *(name for name in _CJK_FONTS if name in installed)]
+
+
+def _latin_font() -> str:
+    """The main font's usual characters. Cutting the whole font down takes half of a PDF's time."""
+    options = subset.Options(layout_features=["kern"], hinting=False, notdef_outline=True)
+    options.drop_tables += ["FFTM", "MATH"]
+    path = Path(tempfile.mkdtemp(prefix="paradnn-"), "latin.ttf")
+    atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
+    with subset.load_font(str(font_manager.findfont(MAIN_FONT)), options) as font:
+        cutter = subset.Subsetter(options)
+        cutter.populate(unicodes=[*range(32, 127), *map(ord, _USUAL_SIGNS)])
+        cutter.subset(font)
+        font.save(path)
+    entry = font_manager.FontEntry(fname=str(path), name=f"{MAIN_FONT} Latin", size="scalable")
+    font_manager.fontManager.ttflist.append(entry)
+    return entry.name
 
 
 @cache
@@ -32,10 +52,3 @@ def drawable(text: str) -> str:
     if text.isascii():
         return text
     return "".join(c if ord(c) in _characters() else anyascii(c) or "?" for c in text)
-
-
-def drop_ligatures(figure: Figure) -> None:
-    """From matplotlib 3.11 on, the "fl" of "float32" makes a PDF embed its font a second time."""
-    if hasattr(Text, "set_fontfeatures"):
-        for text in figure.findobj(Text):
-            text.set_fontfeatures(("-liga",))

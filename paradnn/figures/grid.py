@@ -10,11 +10,12 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.typing import ColorType
 
 from paradnn.arrays import Flags
+from paradnn.comparison.cells import Cells, Slice
 from paradnn.estimation.recorded import COSTS
 from paradnn.figures import style
-from paradnn.figures.cells import Cells
-from paradnn.table.axes import axes_of
+from paradnn.table.axes import axes_of, describe_values
 from paradnn.table.names import internal_table
+from paradnn.text.wording import listing
 
 OUT_OF_MEMORY: dict[str, Any] = {"facecolor": "#f6ddd0", "edgecolor": "#D55E00", "hatch": "////"}
 FAILED: dict[str, Any] = {"facecolor": style.FAINT, "edgecolor": style.GREY, "hatch": "..."}
@@ -55,10 +56,10 @@ def with_predictions(
     return both, np.arange(len(both)) >= len(table)
 
 
-def panel_size(cells: Cells, beside: float = 0.0, lines: int = 1) -> tuple[float, float]:
-    """Inches for one panel, with `beside` more for a colour bar and `lines` of text in a cell."""
-    width = max(CELL_INCHES * len(cells.x_labels), 2.6) + 1.2 + beside
-    return width, max((0.18 + 0.12 * lines) * len(cells.y_labels), 1.7) + 1.2
+def panel_size(cells: Cells, lines: int = 1) -> tuple[float, float]:
+    """Inches for one panel, with `lines` of text in a cell."""
+    width = max(CELL_INCHES * len(cells.x_labels), 2.6) + 1.2
+    return width, max((0.14 + 0.12 * lines) * len(cells.y_labels), 1.7) + 0.9
 
 
 def frame(axes: Axes, cells: Cells) -> None:
@@ -83,7 +84,7 @@ def paint(axes: Axes, column: int, row: int, text: str = "", **look: Any) -> Non
         red, green, blue = to_rgb(look["facecolor"])
         ink = "white" if 0.3 * red + 0.59 * green + 0.11 * blue < 0.5 else "black"
         place: Any = {"ha": "center", "va": "center", "in_layout": False}
-        axes.text(column + 0.5, row + 0.5, text, color=ink, fontsize=7.5, **place)
+        axes.text(column + 0.5, row + 0.5, text, color=ink, fontsize=8.5, **place)
 
 
 def paint_predicted(axes: Axes, column: int, row: int, text: str, colour: ColorType) -> None:
@@ -100,6 +101,39 @@ def paint_predicted(axes: Axes, column: int, row: int, text: str, colour: ColorT
 
 def key(look: dict[str, Any], label: str) -> tuple[Patch, str]:
     return Patch(**look), label
+
+
+def gap_keys(cells: Cells, summary: pd.DataFrame, blank: str) -> list[tuple[Patch, str]]:
+    """Those that a table of `summarise` needs. `blank` says what an empty cell means."""
+    lacking = summary[(summary["finished"] == 0) & ~summary["predicted"].astype(bool)]
+    needed = {
+        "out of memory": (OUT_OF_MEMORY, (lacking["out_of_memory"] > 0).any()),
+        "other failure": (FAILED, (lacking["out_of_memory"] == 0).any()),
+        "~ predicted": (PREDICTED, summary["predicted"].any()),
+        blank: (UNMEASURED, len(summary) < len(cells.x_labels) * len(cells.y_labels)),
+    }
+    return [key(look, label) for label, (look, is_needed) in needed.items() if is_needed]
+
+
+def held_mark(cell: dict[str, Any]) -> str:
+    return "" if cell["held"] else "†"
+
+
+def slice_note(chosen: Slice, summary: pd.DataFrame) -> str:
+    """What became of the axes that a map does not show."""
+    if not chosen.fixed:
+        return f"The cells also differ in {listing(chosen.others)}." if chosen.others else ""
+    note = f"The other axes are held fixed at {describe_values(chosen.fixed)}."
+    return note if summary["held"].all() else f"{note} A cell with † was measured at other values."
+
+
+def with_fixed(summary: pd.DataFrame, chosen: Slice) -> pd.DataFrame:
+    """A column for each axis that is held fixed. It is empty in cells with other values."""
+    fixed = {
+        axis: pd.Series(value, summary.index, object).where(summary["held"].astype(bool))
+        for axis, value in chosen.fixed.items()
+    }
+    return summary.drop(columns="held").assign(**fixed)
 
 
 def prediction_note(cells: pd.DataFrame, fixed: dict[str, Any]) -> str:

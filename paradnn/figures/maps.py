@@ -7,26 +7,18 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from paradnn.comparison.pairing import pair
-from paradnn.comparison.ranking import all_pairs, by_rank, dtypes_of, ranking, sides_of
-from paradnn.comparison.sensitivity import leading_axes, sensitivity
+from paradnn.comparison.cells import make_cells, summarise
+from paradnn.comparison.lead_map import cells_for, contested, deciding_axes, lead_map, winners
+from paradnn.comparison.ranking import dtypes_of
+from paradnn.comparison.sensitivity import leading_axes
 from paradnn.figures import grid, style
-from paradnn.figures.cells import make_cells, summarise
 from paradnn.figures.chart import Chart, NothingToDraw, pick
-from paradnn.figures.confounding import control_leads
-from paradnn.figures.winners import winners
-from paradnn.table.axes import varying_axes, with_series
-from paradnn.text.wording import times
+from paradnn.table.axes import varying_axes, with_series, without_skipped
+from paradnn.text.wording import listing, times
 
-_FITS: dict[str, Any] = {"facecolor": style.PALETTE[0]}
-_PARTLY: dict[str, Any] = {"facecolor": style.PALETTE[1]}
-_TIE = "#bbbbbb"
-MOST_TRIED_PAIRS = 6
-
-
-def _without_skipped(table: pd.DataFrame) -> pd.DataFrame:
-    """A variant that a budget left out says nothing about its platform."""
-    return table[~table["inferred"] | (table["status"] == "oom")]
+_FITS: dict[str, Any] = {"facecolor": "#cfe3d4"}
+_PARTLY: dict[str, Any] = {"facecolor": "#f3e3b5"}
+_TIE = "#cfd2d6"
 
 
 @style.styled()
@@ -38,65 +30,53 @@ def winner_map(
     `predicted`, from `paradnn.predict`, fills the cells that no measurement decides.
     """
     table = with_series(table)
-    palette = style.colours(table["series"])
+    palette = style.platform_colours(table["series"].unique())
     family, table = pick(table, "family", family)
-    table = _without_skipped(table).reset_index(drop=True)
-    contested = table[table.groupby("variant_id")["series"].transform("size") > 1]
+    table = without_skipped(table).reset_index(drop=True)
+    rows, names = contested(table), table["series"].unique().tolist()
     everything, guessed = grid.with_predictions(table, predicted)
-    both = everything[guessed | (everything["variant_id"].isin(contested["variant_id"]))]
-    guessed = guessed[both.index] if predicted is not None else np.zeros(len(both), dtype=bool)
-    names = table["series"].unique().tolist()
+    is_shown = guessed | everything["variant_id"].isin(rows["variant_id"]).to_numpy()
+    both, guessed = everything[is_shown], guessed[is_shown]
     if both["series"].nunique() < 2:
-        raise NothingToDraw(
-            f"No {family} variant was tried on two of {', '.join(names)}. "
-            "Measure the same ones on each, with paradnn run --like."
-        )
-    cells = make_cells(both, list(dict.fromkeys([*_deciding_axes(table), *varying_axes(both)]))[:2])
-    measured = cells.of(~guessed)
-    control = control_leads(contested, measured)
-    kept = control.keeps(contested)
-    contested, measured = control.table[kept], measured.of(kept)
-    won = winners(contested, measured).assign(predicted=False)
-    if (guessed := guessed & control.keeps(both)).any():
-        guesses = winners(both[guessed], cells.of(guessed)).assign(predicted=True)
-        won = pd.concat([part for part in (won, guesses) if len(part)] or [won]).drop_duplicates(
-            ["_column", "_row"]
-        )
+        raise NothingToDraw(f"No {family} variant was tried on two of {listing(names)}.")
+    cells = cells_for(both, deciding_axes(table))
+    found = lead_map(rows, cells.of(~guessed))
+    won = found.won.assign(predicted=False)
+    if (guessed := guessed & found.slice.holds(both)).any():
+        guesses = winners(both[guessed], cells.of(guessed)).assign(held=True, predicted=True)
+        won = pd.concat([part for part in (won, guesses) if len(part)] or [won])
+        won = won.drop_duplicates(["_column", "_row"])
     if won.empty:
-        raise NothingToDraw(
-            f"No {family} variant that two of {', '.join(names)} tried was finished. "
-            "The failures say why."
-        )
+        raise NothingToDraw(f"No {family} variant that two of {listing(names)} tried was finished.")
 
     title = f"{' or '.join(map(style.short, names))}?" if len(names) == 2 else "Fastest platform"
-    size = grid.panel_size(cells, beside=1.0, lines=2)
-    figure, (panel,) = style.panels(1, f"{family}: {title}", size)
+    has_counts = bool((won["variants"] > 1).any())
+    figure, (panel,) = style.panels(1, f"{family}: {title}", grid.panel_size(cells, 1 + has_counts))
     grid.frame(panel, cells)
-    for cell in summarise(contested, measured, []).query("finished == 0").to_dict("records"):
+    unfinished = summarise(found.rows, found.cells, []).query("finished == 0")
+    for cell in unfinished.to_dict("records"):
         grid.paint(panel, cell["_column"], cell["_row"], **grid.FAILED)
-    _paint_winners(panel, won, palette)
-    style.legend(figure, _winner_keys(won, palette, dtypes_of(table)))
-    caption = (
-        "A cell has the winner's lead over the runner-up, and the number of variants behind it. "
-        "“only”: the others failed there. “tie”: within the noise floor, or for predictions, their "
-        f"intervals. {control.note}{grid.merging_note(cells)}"
-    )
-    caption += grid.prediction_note(won, control.fixed)
-    return Chart(figure, grid.cell_table(cells, won, won["winner"].notna()), caption)
+    _paint_winners(panel, won, palette, has_counts)
+    keys = _winner_keys(won, palette, dtypes_of(table))
+    if len(unfinished):
+        keys.append(grid.key(grid.FAILED, "none finished"))
+    if len(won) + len(unfinished) < len(cells.x_labels) * len(cells.y_labels):
+        keys.append(grid.key(grid.UNMEASURED, "not compared"))
+    style.legend(figure, keys, note := grid.slice_note(found.slice, won))
+    caption = [
+        "A cell shows how many times as fast its winner is as the runner-up.",
+        "It is the geometric mean over n variants." * has_counts,
+        "“only” means that the others failed there." * bool(won["lead"].isna().any()),
+        note + grid.merging_note(cells) + grid.prediction_note(won, found.slice.fixed),
+    ]
+    about = grid.with_fixed(won, found.slice).assign(family=family)
+    data = grid.cell_table(cells, about, won["winner"].notna())
+    return Chart(figure, data, " ".join(filter(None, caption)))
 
 
-def _deciding_axes(table: pd.DataFrame) -> list[str]:
-    """Those that move the speedup of the leaders, or else of the next pair that shares enough."""
-    sides = sides_of(table)
-    pairs = all_pairs(sides)
-    for each in by_rank(pairs, ranking(table, pairs))[:MOST_TRIED_PAIRS]:
-        comparison = pair(sides[each.baseline], sides[each.other])
-        if len(weights := sensitivity(comparison.pairs, "speedup")):
-            return list(weights["axis"])
-    return []
-
-
-def _paint_winners(panel: Axes, won: pd.DataFrame, palette: dict[str, str]) -> None:
+def _paint_winners(
+    panel: Axes, won: pd.DataFrame, palette: dict[str, str], has_counts: bool
+) -> None:
     for cell in won.to_dict("records"):
         text = "only" if np.isnan(cell["lead"]) else times(cell["lead"])
         text, colour = (text, palette[cell["winner"]]) if cell["clear"] else ("tie", _TIE)
@@ -104,7 +84,8 @@ def _paint_winners(panel: Axes, won: pd.DataFrame, palette: dict[str, str]) -> N
         if cell["predicted"]:
             grid.paint_predicted(*place, text, colour)
         else:
-            grid.paint(*place, f"{text}\nn={cell['variants']}", facecolor=colour)
+            count = f"\nn={cell['variants']}" * has_counts
+            grid.paint(*place, text + grid.held_mark(cell) + count, facecolor=colour)
 
 
 def _winner_keys(
@@ -112,27 +93,23 @@ def _winner_keys(
 ) -> list[tuple[Artist, str]]:
     """Of many platforms, only those that win somewhere have a key."""
     winning = set(won.loc[won["clear"].astype(bool), "winner"])
-    keys = [
+    keys: list[tuple[Artist, str]] = [
         grid.key({"facecolor": palette[name]}, name if dtype in name else f"{name}, {dtype}")
         for name, dtype in dtypes.items()
         if name in winning or len(dtypes) <= len(style.PALETTE)
     ]
     if not won["clear"].all():
-        keys.append(grid.key({"facecolor": _TIE}, "tie"))
+        keys.append(grid.key({"facecolor": _TIE}, "tie: within the noise"))
     if won["predicted"].any():
         keys.append(grid.key(grid.PREDICTED, "~ predicted"))
-    return [
-        *keys,
-        grid.key(grid.FAILED, "none finished"),
-        grid.key(grid.UNMEASURED, "not compared"),
-    ]
+    return keys
 
 
 @style.styled()
 def fit_map(table: pd.DataFrame, family: str | None = None) -> Chart:
     """A panel per platform, over the two axes that best tell what runs out of memory."""
     family, table = pick(table, "family", family)
-    table = _without_skipped(table)
+    table = without_skipped(table)
     if not (table["status"] == "oom").any():
         raise NothingToDraw("A family has a map of what fits once a variant runs out of memory.")
     decided = table[table["status"].isin(["ok", "oom"])]
@@ -146,7 +123,7 @@ def fit_map(table: pd.DataFrame, family: str | None = None) -> Chart:
     for panel, name in zip(panels, names, strict=True):
         mine = (table["series"] == name).to_numpy()
         summary = summarise(table[mine], cells.of(mine), [])
-        data.append(summary.assign(series=name))
+        data.append(summary.assign(series=name, family=family))
         grid.frame(panel, cells)
         panel.set_title(style.short(name))
         for cell in summary.to_dict("records"):
@@ -164,10 +141,10 @@ def fit_map(table: pd.DataFrame, family: str | None = None) -> Chart:
         "other failure": grid.FAILED,
         "not measured": grid.UNMEASURED,
     }
-    style.legend(figure, [grid.key(look, label) for label, look in keys.items()])
-    caption = "Variants that finished, of those tried."
+    caption = "A cell counts the variants that finished, of those tried."
     if others := [axis for axis in varying_axes(table) if axis not in (cells.x, cells.y)]:
-        caption += f" These are plain counts, over every {' and '.join(others)} that was tried."
+        caption += f" It counts every {listing(others)}."
+    style.legend(figure, [grid.key(look, label) for label, look in keys.items()], caption)
     counts = pd.concat(data, ignore_index=True)
     data_table = grid.cell_table(cells, counts, counts["series"].notna())
     return Chart(figure, data_table, caption + grid.merging_note(cells))

@@ -10,7 +10,7 @@ from paradnn.figures import style
 from paradnn.figures.chart import Chart
 from paradnn.text.paper import label_of, platforms_of
 
-_COLOURS = {Outcome.HOLDS: style.PALETTE[2], Outcome.DOES_NOT_HOLD: style.PALETTE[5]}
+_COLOURS = {Outcome.HOLDS: "#00754f", Outcome.DOES_NOT_HOLD: "#b34700"}
 MOST_ROWS = 8
 _COLUMNS = ["platforms", "claim", "verdict", "ratio", "low", "high", "pairs", "for", "against"]
 

@@ -14,7 +14,7 @@ from paradnn.figures.colouring import by_axis, require_axis
 from paradnn.figures.landmarks import mark_landmarks
 from paradnn.spec.families import LANDMARKS
 from paradnn.table.axes import axes_of, finished, numbers, with_series
-from paradnn.text.wording import BOUND_NAMES
+from paradnn.text.wording import BOUND_NAMES, listing, peak_name
 from paradnn.units import si
 
 _ROOFS: dict[str, Literal["-", "--"]] = {"peak": "-", "ceiling": "--"}
@@ -30,7 +30,7 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
     A last panel has the two utilisations. `color` is an axis to colour the points by.
     """
     table = with_series(table)
-    palette = style.colours(table["series"])
+    palette = style.platform_colours(table["series"].unique())
     if platform is not None:
         _, table = pick(table, "series", platform)
     points = finished(table).reset_index(drop=True)
@@ -70,6 +70,10 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
     families = list(points.groupby("family", sort=False))
     title = "Rooflines, overlaid" if overlaid else f"Roofline of {names[0]}"
     rated = points[(points[list(_UTILISATIONS)] > 0).all(axis="columns")]
+    # Shares of a measured ceiling do not compare with those of a published peak.
+    is_of_ceiling = rated["peak_source"].isin(["measured"])
+    left_out = [] if is_of_ceiling.all() else rated.loc[is_of_ceiling, "series"].unique().tolist()
+    rated = rated[~is_of_ceiling] if left_out else rated
     figure, grid = style.panels(len(families) + (1 if len(rated) else 0), title)
     if len(rated):
         percent = rated.assign(**{name: 100 * rated[name] for name in _UTILISATIONS})
@@ -107,10 +111,15 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
                     f", {si(bandwidth, 'B/s')}" if bandwidth else ""
                 )
             entries.append((Line2D([], [], color=style.INK, linestyle=dashes), label))
-    style.legend(figure, entries)
+    note = f"The last panel leaves out {listing(left_out)}, for which no peak is published."
+    style.legend(figure, entries, note if left_out else "")
 
     shown = ["series", "variant_id", "family", *axes_of(points), "intensity", "flops_per_second"]
-    return Chart(figure, points[[*shown, *_UTILISATIONS, "bound", *_ROOF_COLUMNS]], _caption(roofs))
+    return Chart(
+        figure,
+        points[[*shown, *_UTILISATIONS, "bound", *_ROOF_COLUMNS, "peak_source"]],
+        _caption(roofs),
+    )
 
 
 def _frame_utilisations(axes: Axes, percent: pd.DataFrame) -> None:
@@ -118,8 +127,7 @@ def _frame_utilisations(axes: Axes, percent: pd.DataFrame) -> None:
         style.log_scale(axes, which, [100, *percent[name].agg(["min", "max"])], "%")
     axes.axhline(100, color=style.INK, linewidth=1.2)
     axes.axvline(100, color=style.INK, linewidth=1.2)
-    has_ceiling = (percent["peak_source"] == "measured").any()
-    axes.set_title("Share of the peak or measured ceiling" if has_ceiling else "Share of the peak")
+    axes.set_title(f"Share of the {peak_name(percent['peak_source'].iloc[0])}")
     axes.set(xlabel="Bandwidth", ylabel="Arithmetic")
 
 
@@ -147,9 +155,9 @@ def draw_roofs(
 
 def _caption(roofs: dict[str, dict[str, tuple[float, float]]]) -> str:
     caption = (
-        "Bytes are modelled, not measured: what a well-fused program would move. A marker shows "
-        "the largest part of the modelled step, in which each operation has its own roof. A step "
-        "is unexplained if the parts are not within a factor of three of its time."
+        "Each point is a variant, and the lines are the roofs that no variant can pass. A point "
+        "under the slope is limited by memory, and one under the flat part by arithmetic. Its "
+        "marker shows what limits most of its step. Bytes are modelled, not measured."
     )
     if unknown := [name for name, found in roofs.items() if not found]:
         caption += f" No roof is drawn for {', '.join(unknown)}: the peak is unknown."

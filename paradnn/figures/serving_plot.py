@@ -20,7 +20,7 @@ _WITHIN = ("batch_size", "quantization", "parallelism", *PLATFORM_AXES)
 def serving(table: pd.DataFrame) -> Chart:
     """Decoding as the batch grows: a panel for each model, and a curve for each platform."""
     table = with_series(table)
-    palette = style.colours(table["series"])
+    palette = style.platform_colours(table["series"].unique())
     data = table[table["time_per_output_token"].notna()].reset_index(drop=True)
     if data.empty:
         raise NothingToDraw('No variant with mode = "decode" has finished.')
@@ -55,7 +55,7 @@ def serving(table: pd.DataFrame) -> Chart:
         row = rows.iloc[0]
         title = describe_model(row, data[data["family"] == row["family"]], _WITHIN)
         axes.set(
-            title=style.wrapped(title or row["family"], 42),
+            title=style.wrapped(title or row["family"], 42, lines=5),
             xlabel="Tokens/s for each user",
             ylabel="Tokens/s in all",
         )

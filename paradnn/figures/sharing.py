@@ -7,8 +7,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from paradnn.comparison.cells import Cells
 from paradnn.figures import grid, style
-from paradnn.figures.cells import Cells
 from paradnn.figures.chart import Chart, NothingToDraw
 from paradnn.text.sharing import PINNED_NOTE
 from paradnn.text.wording import times
@@ -63,7 +63,8 @@ def interference(rows: pd.DataFrame) -> Chart:
     number = {name: place for place, name in enumerate(names)}
     labels = [str(place + 1) for place in number.values()]
     cells = Cells("Beside this job", None, labels, labels, np.arange(0), np.arange(0), merged=False)
-    figure, (panel,) = style.panels(1, f"Slowdown on {setting}", grid.panel_size(cells, beside=2.5))
+    width, height = grid.panel_size(cells)
+    figure, (panel,) = style.panels(1, f"Slowdown on {setting}", (width + 2.5, height + 0.3))
     grid.frame(panel, cells)
     named = [f"{place + 1}: {style.wrapped(name, 32)}" for name, place in number.items()]
     panel.set_yticks([place + 0.5 for place in number.values()], named)

@@ -1,5 +1,7 @@
 """Speedups of one platform over another: against model size, and their distribution."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -65,11 +67,27 @@ def draw_speedup_by_size(comparison: Comparison, color: str | None = None) -> Ch
             mark_landmarks(axes, pairs, "params", "speedup")
     caption = f"Above the line {comparison.other} is faster, and below it {comparison.baseline}."
     shown = ["variant_id", "family", *axes_of(pairs), "params", "speedup", "speedup_per_chip"]
-    return Chart(figure, pairs[[*shown, "verdict"]], caption)
+    data = pairs[[*shown, "verdict"]].assign(baseline=comparison.baseline, other=comparison.other)
+    return Chart(figure, data, caption)
 
 
 def pair_label(comparison: Comparison) -> str:
     return f"{style.short(comparison.other, 30)} over {style.short(comparison.baseline, 30)}"
+
+
+def pair_looks(found: list[Comparison]) -> dict[tuple[str, str], dict[str, Any]]:
+    """Filled with the other's colour. Several baselines are told apart by a hatching."""
+    palette = style.platform_colours(name for c in found for name in (c.baseline, c.other))
+    hatch = "///" if len({c.baseline for c in found}) > 1 else None
+    return {
+        (c.other, c.baseline): {
+            "facecolor": palette[c.other],
+            "edgecolor": palette[c.baseline],
+            "linewidth": 0,
+            "hatch": hatch,
+        }
+        for c in found
+    }
 
 
 def _dtypes(pairs: pd.DataFrame) -> str:
@@ -78,7 +96,7 @@ def _dtypes(pairs: pd.DataFrame) -> str:
 
 
 def _coloured_points(axes: Axes, rows: pd.DataFrame, chosen: list[str]) -> None:
-    labels, palette = pd.Series("", rows.index), {"": style.PALETTE[0]}
+    labels, palette = pd.Series("", rows.index), {"": style.CATEGORIES[0]}
     if chosen:
         labels, palette = by_axis(rows, chosen[0])
     for label, members in rows.groupby(labels):
@@ -105,7 +123,7 @@ def speedup_distribution(table: pd.DataFrame) -> Chart:
 @style.styled()
 def draw_speedup_distribution(table: pd.DataFrame, found: list[Comparison]) -> Chart:
     table = with_series(table)
-    palette = style.colours((c.other, c.baseline) for c in found)
+    looks = pair_looks(found)
     groups = [
         (family, comparison, numbers(rows["speedup"]))
         for comparison in found
@@ -121,14 +139,12 @@ def draw_speedup_distribution(table: pd.DataFrame, found: list[Comparison]) -> C
         for family, c, speedups in groups
     )
 
-    figure, (axes,) = style.panels(1, "Speedup by family", (7.5, 1.1 + 0.36 * len(groups)))
+    figure, (axes,) = style.panels(1, "Speedup by family", (6.4, 1.1 + 0.36 * len(groups)))
     style.log_scale(axes, "x", [1, data["min"].min(), data["max"].max()], "×")
     for place, box in enumerate(data.to_dict("records")):
         width = box["upper_quartile"] - box["lower_quartile"]
         axes.hlines(place, box["min"], box["max"], color=style.GREY, zorder=1)
-        axes.barh(
-            place, width, 0.6, box["lower_quartile"], color=palette[box["other"], box["baseline"]]
-        )
+        axes.barh(place, width, 0.6, box["lower_quartile"], **looks[box["other"], box["baseline"]])
         axes.vlines(box["median"], place - 0.3, place + 0.3, color=style.INK)
         axes.plot(box["geomean"], place, marker="D", color="white", mec=style.INK, markersize=5)
     labels = [f"{style.short(family, 20)} (n={len(speedups):,})" for family, _, speedups in groups]
@@ -136,10 +152,7 @@ def draw_speedup_distribution(table: pd.DataFrame, found: list[Comparison]) -> C
     axes.set(ylim=(len(groups) - 0.4, -0.6), xlabel="Speedup (×)")
     axes.axvline(1, color=style.INK, linewidth=0.8)
     entries = [
-        grid.key(
-            {"facecolor": palette[c.other, c.baseline]}, f"{pair_label(c)} ({_dtypes(c.pairs)})"
-        )
-        for c in found
+        grid.key(looks[c.other, c.baseline], f"{pair_label(c)} ({_dtypes(c.pairs)})") for c in found
     ]
     style.legend(figure, entries)
     caption = (

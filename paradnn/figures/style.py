@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import matplotlib as mpl
@@ -23,7 +24,7 @@ from paradnn.arrays import Floats
 from paradnn.figures import fonts
 from paradnn.units import si
 
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+# For platforms. It is Okabe and Ito's, which stays distinct under common kinds of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
 # For more names than that. Neighbours differ in hue, and a marker tells the rest apart.
 WIDE_PALETTE = tuple(
@@ -36,11 +37,23 @@ WIDE_PALETTE = tuple(
     )
     for number in numbers
 )
+# For anything else, so that it is not taken for a platform. It is Paul Tol's muted one.
+CATEGORIES = (
+    "#332288",
+    "#CC6677",
+    "#117733",
+    "#DDCC77",
+    "#882255",
+    "#44AA99",
+    "#999933",
+    "#AA4499",
+)
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 SEQUENTIAL = "viridis"
 INK, GREY, FAINT = "#222222", "#777777", "#e4e4e4"
 PANELS_PER_ROW = 3
 LABEL_LENGTH = 44
+LONGEST_NOTE = 600
 LEGEND_LINE_INCHES = 0.19
 # Beyond this many points a vector file holds them as an image.
 VECTOR_POINTS = 500
@@ -48,6 +61,7 @@ VECTOR_POINTS = 500
 DISTINCT_POINTS = 1000
 
 _Name = TypeVar("_Name")
+_RANKED: ContextVar[Sequence[str]] = ContextVar("ranked", default=())
 _SETTINGS: Any = {
     # A `$` in a user's name is a dollar sign.
     "text.parse_math": False,
@@ -90,14 +104,29 @@ def short(text: object, length: int = LABEL_LENGTH) -> str:
     return f"{plain[: length * 3 // 5]}…{plain[-(length * 2 // 5 - 1) :]}"
 
 
-def wrapped(text: object, width: int) -> str:
-    return textwrap.fill(short(text, 2 * width), width)
+def wrapped(text: object, width: int, lines: int = 2) -> str:
+    return textwrap.fill(short(text, lines * width), width)
 
 
-def colours(names: Iterable[_Name]) -> dict[_Name, str]:
+def colours(names: Iterable[_Name], palette: Sequence[str] = CATEGORIES) -> dict[_Name, str]:
     distinct = dict.fromkeys(names)
-    palette = PALETTE if len(distinct) <= len(PALETTE) else WIDE_PALETTE
-    return dict(zip(distinct, itertools.cycle(palette)))
+    return dict(
+        zip(distinct, itertools.cycle(palette if len(distinct) <= len(palette) else WIDE_PALETTE))
+    )
+
+
+def platform_colours(names: Iterable[str]) -> dict[str, str]:
+    return colours([*_RANKED.get(), *names], PALETTE)
+
+
+@contextmanager
+def ranked(series: Sequence[str]) -> Iterator[None]:
+    """Within this, a series has the same colour in every figure, whichever others are in it."""
+    token = _RANKED.set(series)
+    try:
+        yield
+    finally:
+        _RANKED.reset(token)
 
 
 def markers(names: Iterable[_Name]) -> dict[_Name, str]:
@@ -119,17 +148,19 @@ def panels(
     return figure, grid[:count]
 
 
-def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """A legend under the panels, where it covers no data."""
-    if entries:
+def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], note: str = "") -> None:
+    """A legend under the panels, where it covers no data. `note` travels with the figure."""
+    note = textwrap.fill(short(note.strip(), LONGEST_NOTE), int(figure.get_figwidth() * 15))
+    if entries or note:
         labels = [short(label, 2 * LABEL_LENGTH + 8) for _, label in entries]
-        fits = int(figure.get_figwidth() / (0.075 * max(map(len, labels)) + 0.6))
+        fits = max(int(figure.get_figwidth() / (0.075 * max(map(len, labels), default=0) + 0.5)), 1)
         # matplotlib drops a label that starts with an underscore.
         labels = [f" {label}" if label.startswith("_") else label for label in labels]
         handles = [handle for handle, _ in entries]
-        figure.legend(handles, labels, loc="outside lower center", ncols=max(fits, 1))
+        place: Any = {"loc": "outside lower center", "ncols": fits, "title_fontsize": 8}
+        figure.legend(handles, labels, title=note or None, **place)
         # The figure has room for two lines of it.
-        lines = math.ceil(len(labels) / max(fits, 1))
+        lines = math.ceil(len(labels) / fits) + len(note.splitlines())
         figure.set_figheight(figure.get_figheight() + LEGEND_LINE_INCHES * max(lines - 2, 0))
 
 

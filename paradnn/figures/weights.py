@@ -1,6 +1,6 @@
 """Standardised regression weights of each axis."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from paradnn.comparison.pairing import Comparison, comparisons
 from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
 from paradnn.figures.chart import Chart, NothingToDraw
-from paradnn.figures.speedups import pair_label
+from paradnn.figures.speedups import pair_label, pair_looks
 from paradnn.table.axes import finished, with_series
 
 _TARGETS = ("utilization", "speedup")
@@ -29,18 +29,23 @@ def sensitivity(
     if of == "speedup":
         return draw_speedup_weights(list(comparisons(table)))
     groups = [(n, n, rows) for n, rows in finished(table).groupby("series", sort=False)]
-    return _draw(groups, of, table["series"].unique().tolist())
+    palette = style.platform_colours(table["series"].unique())
+    return _draw(
+        groups, of, {name: {"facecolor": palette[name]} for name in table["series"].unique()}
+    )
 
 
 def draw_speedup_weights(found: list[Comparison]) -> Chart:
     groups = [(c.other, pair_label(c), c.pairs) for c in found]
-    return _draw(groups, "speedup", [label for _, label, _ in groups])
+    looks = pair_looks(found)
+    return _draw(groups, "speedup", {pair_label(c): looks[c.other, c.baseline] for c in found})
 
 
 @style.styled()
-def _draw(groups: list[tuple[str, str, pd.DataFrame]], of: str, labels: list[str]) -> Chart:
-    """A group is a series, its label and its rows. `labels` are all that need a colour."""
-    palette = style.colours(labels)
+def _draw(
+    groups: list[tuple[str, str, pd.DataFrame]], of: str, looks: dict[str, dict[str, Any]]
+) -> Chart:
+    """A group is a series, its label and its rows. `looks` are by label."""
     # A series has one peak, so the weights of its rate are those of its utilisation.
     target = "speedup" if of == "speedup" else "flops_per_second"
     fits = [
@@ -51,7 +56,7 @@ def _draw(groups: list[tuple[str, str, pd.DataFrame]], of: str, labels: list[str
     ]
     if not fits:
         raise NothingToDraw(
-            f"No family has enough finished variants for a regression on {', '.join(labels)}. "
+            f"No family has enough finished variants for a regression on {', '.join(looks)}. "
             "Run a sweep that varies each axis on its own, such as paper-fc."
         )
     data = pd.concat(fits, ignore_index=True)
@@ -68,14 +73,14 @@ def _draw(groups: list[tuple[str, str, pd.DataFrame]], of: str, labels: list[str
             places = np.array([terms.index(term) for term in fit["term"]]) - 0.4
             places += thickness * (number + 0.5)
             whiskers = {"xerr": fit["high"] - fit["weight"], "error_kw": {"linewidth": 0.8}}
-            axes.barh(places, fit["weight"], thickness, color=palette[name], **whiskers)
+            axes.barh(places, fit["weight"], thickness, **looks[name], **whiskers)
         axes.set_yticks(range(len(terms)), [style.short(term, 20) for term in terms])
         axes.invert_yaxis()
         axes.axvline(0, color=style.INK, linewidth=0.8)
         axes.grid(True, axis="x")
         axes.locator_params(axis="x", nbins=5)
         axes.set(title=style.short(family), xlabel="Weight (standard deviations)")
-    style.legend(figure, [grid.key({"facecolor": palette[n]}, n) for n in data["label"].unique()])
+    style.legend(figure, [grid.key(looks[n], n) for n in data["label"].unique()])
 
     low, high = (f"{share:.0%}" for share in data["r_squared"].agg(["min", "max"]))
     caption = (

@@ -1,10 +1,10 @@
 """The report's tables: variants, failures, warnings and platforms."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
+from paradnn.comparison.study import Study
 from paradnn.number_formats import matmul_format
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
@@ -15,7 +15,7 @@ from paradnn.table.scaling import recomputation
 from paradnn.table.warnings import warning_names
 from paradnn.text.tuning import describe_choice
 from paradnn.text.warnings import ADVICE
-from paradnn.text.wording import percent
+from paradnn.text.wording import peak_name, percent
 from paradnn.units import counted, duration, si
 
 LISTED_FAILURES = 10
@@ -36,7 +36,9 @@ def listed_variants(table: pd.DataFrame) -> list[tuple[str, ...]]:
             row["series"],
             str(_variant(row, axes)),
             duration(row["step_seconds"]),
-            percent(row["utilization"]) if row["utilization"] > 0 else "",
+            f"{percent(row['utilization'])} of the {peak_name(row['peak_source'])}"
+            if row["utilization"] > 0
+            else "",
         )
         for _, row in listed.sort_index().iterrows()
     ]
@@ -95,12 +97,16 @@ def warning_counts(table: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
-def platform_facts(
-    platform: Platform, rows: pd.DataFrame, prices: Mapping[str, float]
-) -> dict[str, str]:
-    """What is known of a platform, as text. `rows` are its variants, and `prices` by series."""
+def platform_facts(study: Study, platform: Platform) -> dict[str, str]:
+    """What is known of a platform, as text."""
+    rows, prices, full_name = (
+        study.platform_rows(platform),
+        study.prices,
+        study.full_names[platform.name],
+    )
     header, device, ceilings = platform.header, platform.header.device, platform.header.ceilings
     facts = {
+        "Full name": full_name if full_name != platform.name else "",
         "Source": f"imported from {header.imported_from}"
         if header.imported_from
         else f"measured by paradnn {header.paradnn_version} on {header.created[:10]}, "

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from paradnn.comparison.study import Study
@@ -24,14 +25,16 @@ SCRIPTS = Path(__file__).with_name("scripts")
 # Each one's heading, and the unit that the script writes it in.
 _MEASURES = {
     "step_seconds": ("step time", "s"),
-    "utilization": ("utilisation", "%"),
+    "utilization": ("share of peak", "%"),
+    "share_of_ceiling": ("share of measured ceiling", "%"),
     "flops_per_second": ("rate", "FLOP/s"),
     "examples_per_second": ("examples/s", ""),
     "tokens_per_second": ("tokens/s", ""),
     "time_to_first_token": ("first token", "s"),
     "time_per_output_token": ("per output token", "s"),
-    "bandwidth_utilization": ("bandwidth used", "%"),
-    "intensity": ("intensity (FLOP/byte)", ""),
+    "bandwidth_utilization": ("share of peak bandwidth", "%"),
+    "share_of_measured_bandwidth": ("share of measured bandwidth", "%"),
+    "intensity": ("FLOPs per byte", ""),
     "params": ("parameters", ""),
     "flops": ("work per step", "FLOP"),
     "memory_bytes": ("memory", "B"),
@@ -47,8 +50,16 @@ _LABELS |= {"warnings": "warnings", "detail": "detail"}
 
 def packed_data(study: Study) -> str:
     table = study.table
+    # A measured ceiling is easier to approach than a published peak. In columns of their own,
+    # the two kinds of share are never sorted, filtered or plotted together.
+    of_ceiling = table["peak_source"].isin(["measured"])
+    of_measured = table["peak_bytes_per_second"] == table["ceiling_bytes_per_second"]
     table = table.assign(
-        intensity=numbers(table["flops"]) / numbers(table["bytes"].replace(0, None))
+        intensity=numbers(table["flops"]) / numbers(table["bytes"].replace(0, None)),
+        share_of_ceiling=table["utilization"].where(of_ceiling),
+        utilization=table["utilization"].mask(of_ceiling),
+        share_of_measured_bandwidth=table["bandwidth_utilization"].where(of_measured),
+        bandwidth_utilization=table["bandwidth_utilization"].mask(of_measured),
     )
     # A plug-in may have an axis called open_model, so this column is not put into the table.
     labels = {name: model_names(table) if name == "open_model" else table[name] for name in _LABELS}
@@ -59,12 +70,12 @@ def packed_data(study: Study) -> str:
         *(_labelled(f"axis.{axis}", axis, "axis", table[axis]) for axis in axes),
         *(_measured(name, *about, table[name]) for name, about in _MEASURES.items()),
     ]
-    colours = style.colours(study.series)
+    colours = style.platform_colours(study.series)
     data = {
         "rows": len(table),
         "columns": columns,
         "platforms": [_platform(study, name) | {"colour": colours[name]} for name in study.series],
-        "palette": list(style.PALETTE[:-1] + style.WIDE_PALETTE),
+        "palette": list(style.CATEGORIES + style.WIDE_PALETTE),
         "baseline": study.pairs[0].baseline if study.pairs else None,
         "causes": CAUSES,
     }
@@ -73,22 +84,24 @@ def packed_data(study: Study) -> str:
 
 def _labelled(key: str, title: str, kind: str, column: pd.Series) -> dict[str, Any]:
     """Each distinct value is stored once, and a row has its number, or -1."""
-    column = column.mask(column.isin([""]))
-    values = column.dropna().unique().tolist() if kind == "label" else levels(column)
-    codes = pd.Index(values, dtype=object).get_indexer(column.astype(object))
-    about = {"key": key, "title": title, "kind": kind, "numeric": is_numeric(column.dropna())}
-    return about | _extent(column) | {"levels": values, "codes": codes.tolist()}
+    codes, found = pd.factorize(column)
+    distinct = pd.Series(found, dtype=object)
+    known = distinct[distinct != ""]
+    values = known.tolist() if kind == "label" else levels(known)
+    places = np.append(pd.Index(values, dtype=object).get_indexer(distinct), -1)[codes]
+    about = {"key": key, "title": title, "kind": kind, "numeric": is_numeric(known)}
+    extent = {"isEmpty": not values, "isConstant": len(np.unique(places)) <= 1}
+    return about | extent | {"levels": values, "codes": places.tolist()}
 
 
 def _measured(key: str, title: str, unit: str, column: pd.Series) -> dict[str, Any]:
-    values = [float(f"{v:.6g}") if isinstance(v, float) else v for v in plain_values(column)]
+    """`isEmpty` and `isConstant` save the script a scan of every row whenever the view changes."""
+    codes, found = pd.factorize(column)
+    rounded = [float(f"{v:.6g}") if isinstance(v, float) else v for v in plain_values(found)]
+    values = np.array([*rounded, None], dtype=object)[codes].tolist()
     about = {"key": key, "title": title, "kind": "measure", "numeric": True, "unit": unit}
-    return about | _extent(column) | {"values": values}
-
-
-def _extent(column: pd.Series) -> dict[str, bool]:
-    """These save the script a scan of every row whenever the view changes."""
-    return {"isEmpty": bool(column.isna().all()), "isConstant": column.nunique(dropna=False) <= 1}
+    extent = {"isEmpty": not rounded, "isConstant": len(np.unique(codes)) <= 1}
+    return about | extent | {"values": values}
 
 
 def _platform(study: Study, series: str) -> dict[str, Any]:
@@ -98,6 +111,7 @@ def _platform(study: Study, series: str) -> dict[str, Any]:
     )
     return {
         "name": series,
+        "fullName": study.full_names[series],
         "dtype": next(iter(rows["dtype"].dropna()), "unknown precision"),
         "peak": peak,
         "bandwidth": bandwidth,

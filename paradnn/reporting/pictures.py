@@ -1,18 +1,14 @@
-"""Drawing a report's figures, and saving each one once."""
+"""Drawing and saving a report's figures, on several cores."""
 
 import base64
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import loky
-import pandas as pd
-
 from paradnn.figures import Chart, NothingToDraw
-from paradnn.hardware import host
+from paradnn.reporting.forking import spread
 
 # The words of a figure's file name, and how to draw it.
 Plan = tuple[tuple[str, ...], Callable[[], Chart]]
@@ -21,9 +17,8 @@ Plan = tuple[tuple[str, ...], Callable[[], Chart]]
 _MANIFEST = ".written"
 # A figure's data is in the page itself up to this size, for a page that travels without its folder.
 MOST_INLINE_BYTES = 50_000
-# A process takes as long to start as two figures take to save.
-FIGURES_WORTH_PROCESSES = 14
-MOST_PROCESSES = 4
+# The columns of a figure's data that name a series.
+_NAMING = ("series", "name", "baseline", "other", "winner", "runner_up")
 
 
 @dataclass(frozen=True)
@@ -35,17 +30,8 @@ class Picture:
     data_address: str
 
 
-@dataclass
-class Section:
-    """`gaps` says why a figure is missing."""
-
-    title: str
-    pictures: list[Picture] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-
-    @property
-    def anchor(self) -> str:
-        return slug(self.title)
+# A picture, or the reason why there is none.
+Outcome = Picture | str
 
 
 def slug(*words: str) -> str:
@@ -55,64 +41,35 @@ def slug(*words: str) -> str:
 
 @contextmanager
 def drawing(
-    planned: dict[str, list[Plan]], folder: Path, only_one: str
-) -> Iterator[dict[str, Section]]:
-    """The sections, which have their pictures once the block ends.
-
-    The section called `only_one` gets just the first of its figures that can be drawn.
-    """
+    plans: Sequence[Plan], folder: Path, full_names: Mapping[str, str]
+) -> Iterator[dict[Plan, Outcome]]:
+    """Each plan's outcome, once the block has ended. Files get the series' `full_names`."""
     folder.mkdir(parents=True, exist_ok=True)
     _remove_stale(folder)
-    sections = {title: Section(title) for title in planned}
-    with _savers(sum(map(len, planned.values()))) as submit:
-        pending: dict[str, tuple[Section, Callable[[], Picture]]] = {}
-        for section, words, chart in _distinct_charts(planned, sections, only_one):
-            stem = slug(*words)
-            while stem in pending:
-                stem += "-2"
-            pending[stem] = section, submit(partial(_saved, chart, folder.resolve(), stem))
-        (folder / _MANIFEST).write_text("\n".join(pending))
-        yield sections
-        for section, picture in pending.values():
-            section.pictures.append(picture())
+    stems: list[str] = []
+    for words, _ in plans:
+        stem = slug(*(full_names.get(word, word) for word in words))
+        while stem in stems:
+            stem += "-2"
+        stems.append(stem)
+    (folder / _MANIFEST).write_text("\n".join(stems))
+
+    def job(number: int) -> Outcome:
+        try:
+            return _saved(plans[number][1](), folder, stems[number], full_names)
+        except NothingToDraw as gap:
+            return str(gap)
+
+    outcomes: dict[Plan, Outcome] = {}
+    with spread(job, len(plans)) as results:
+        yield outcomes
+        outcomes.update(zip(plans, results, strict=True))
 
 
-@contextmanager
-def _savers(figures: int) -> Iterator[Callable[[Callable[[], Picture]], Callable[[], Picture]]]:
-    """A function that takes a task, and returns the function that gives its result.
-
-    Saving takes far longer than drawing, so many figures are saved by other processes.
-    """
-    processes = min(host.cores(), MOST_PROCESSES)
-    if figures < FIGURES_WORTH_PROCESSES or processes < 2:
-        yield lambda task: task
-        return
-    # Unlike multiprocessing's, loky's processes do not run the user's script again.
-    with loky.ProcessPoolExecutor(processes) as pool:
-        yield lambda task: pool.submit(task).result
-
-
-def _distinct_charts(
-    planned: dict[str, list[Plan]], sections: dict[str, Section], only_one: str
-) -> Iterator[tuple[Section, tuple[str, ...], Chart]]:
-    drawn: list[tuple[str, pd.DataFrame]] = []
-    for title, plans in planned.items():
-        section = sections[title]
-        for words, draw in plans:
-            try:
-                chart = draw()
-            except NothingToDraw as gap:
-                section.gaps = list(dict.fromkeys([*section.gaps, str(gap)]))
-                continue
-            heading = chart.figure.get_suptitle()
-            if not any(heading == other and chart.data.equals(data) for other, data in drawn):
-                drawn.append((heading, chart.data))
-                yield section, words, chart
-                if title == only_one:
-                    break
-
-
-def _saved(chart: Chart, folder: Path, stem: str) -> Picture:
+def _saved(chart: Chart, folder: Path, stem: str, full_names: Mapping[str, str]) -> Picture:
+    renamed = {short: full for short, full in full_names.items() if short != full}
+    if columns := [name for name in _NAMING if name in chart.data and renamed]:
+        chart = replace(chart, data=chart.data.replace(dict.fromkeys(columns, renamed)))
     png = base64.b64encode(chart.save(folder / stem)).decode()
     table, address = folder / f"{stem}.csv", f"figures/{stem}.csv"
     if table.stat().st_size <= MOST_INLINE_BYTES:

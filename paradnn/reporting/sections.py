@@ -1,6 +1,7 @@
 """Which figures a report has."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import pandas as pd
@@ -8,41 +9,98 @@ import pandas as pd
 from paradnn import figures
 from paradnn.comparison.families import family_pairs
 from paradnn.comparison.study import MOST_DRAWN, Study
+from paradnn.comparison.verdict import Basis
 from paradnn.figures import Chart, NothingToDraw
+from paradnn.figures.estimates import draw_estimates
 from paradnn.figures.family_pair import draw_family_pair
+from paradnn.figures.history import draw_history
 from paradnn.figures.paper import draw_finding
-from paradnn.figures.ratios import Ratio, draw_ratios, ratios_over
 from paradnn.figures.sharing import interference, throughput_by_jobs
 from paradnn.figures.speedups import draw_speedup_by_size, draw_speedup_distribution
 from paradnn.figures.weights import draw_speedup_weights
-from paradnn.reporting.estimated import draw_estimates
-from paradnn.reporting.pictures import Plan
+from paradnn.figures.workloads import draw_workloads
+from paradnn.reporting.pictures import Outcome, Picture, Plan
 from paradnn.spec.families import FAMILIES
-from paradnn.table.axes import finished
+from paradnn.table.axes import finished, without_skipped
 from paradnn.table.probes import probe_table
 from paradnn.table.profiles import operation_table
 from paradnn.table.warnings import is_virtual
-from paradnn.units import counted
+from paradnn.text.wording import listing
 
-# These two sections have places of their own on the page.
-VERDICT, PAPER = "Verdict", "paper"
+# Its figures stand in the table of the paper's findings.
+PAPER = "paper"
 FEWEST_CELLS = 3
 MOST_DRAWN_PAIRS = 3
-MOST_BARS = 10
 # A map opens the page if its family has this share of the leading pair's variants.
 MAIN_FAMILY_SHARE = 0.5
+_QUESTIONS = {
+    "Trend": "Has this machine become faster or slower?",
+    "What wins where": "Which platform is the fastest for which model?",
+    "Speedups": "How does the lead change from model to model?",
+    "Families side by side": "Where does one family overtake another?",
+    "Estimated chips": "How fast would other chips be?",
+    "Serving": "What does a larger batch cost each user?",
+    "Rooflines": "Is arithmetic or memory the limit?",
+    "Heat maps": "Which sizes use the device best?",
+    "Sensitivity": "Which axes matter most?",
+    "What fits": "Which models run out of memory?",
+    "Scaling": "What do more devices gain?",
+    "Sharing": "What do jobs do to each other?",
+    "Energy": "What does an example cost in joules?",
+    "Profiles": "Where does one step's time go?",
+    "Probes": "How fast are transfers, memory and matmuls?",
+}
 
 
-def plan_sections(study: Study, predicted: pd.DataFrame | None) -> dict[str, list[Plan]]:
+@dataclass(frozen=True)
+class Section:
+    """`gaps` says why a figure is missing."""
+
+    title: str
+    question: str
+    pictures: list[Picture]
+    gaps: list[str]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The plans by section, and the words of those that could open the page, the best first."""
+
+    sections: dict[str, list[Plan]]
+    leads: list[tuple[str, ...]]
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [plan for plans in self.sections.values() for plan in plans]
+
+    def arranged(
+        self, outcomes: Mapping[Plan, Outcome]
+    ) -> tuple[Picture | None, dict[str, Section]]:
+        """The opening picture, and the sections that have any other."""
+        drawn = [
+            (words, each) for (words, _), each in outcomes.items() if isinstance(each, Picture)
+        ]
+        lead = next(
+            (each for want in self.leads for own, each in drawn if own[: len(want)] == want), None
+        )
+        sections = {}
+        for title, plans in self.sections.items():
+            own = [outcomes[plan] for plan in plans]
+            if pictures := [each for each in own if isinstance(each, Picture) and each is not lead]:
+                gaps = list(dict.fromkeys(each for each in own if isinstance(each, str)))
+                sections[title] = Section(title, _QUESTIONS.get(title, ""), pictures, gaps)
+        return lead, sections
+
+
+def figures_of(study: Study, predicted: pd.DataFrame | None) -> Figures:
     planned = {
-        VERDICT: _lead(study, predicted),
-        PAPER: _paper(study),
+        "Trend": _histories(study),
         "What wins where": _winner_maps(study, predicted),
         "Speedups": _speedups(study),
         "Families side by side": _family_pairs(study),
         "Estimated chips": _estimates(study),
-        "Rooflines": _rooflines(study),
         "Serving": _serving(study.table),
+        "Rooflines": _rooflines(study),
         "Heat maps": _heat_maps(study, predicted),
         "Sensitivity": _weights(study),
         "What fits": _fit_maps(study),
@@ -51,46 +109,45 @@ def plan_sections(study: Study, predicted: pd.DataFrame | None) -> dict[str, lis
         "Energy": _energy(study.table),
         "Profiles": _profiles(study),
         "Probes": _probes(study),
+        PAPER: _paper(study),
     }
-    return {title: list(plans) for title, plans in planned.items()}
+    sections = {title: list(plans) for title, plans in planned.items()}
+    return Figures(sections, list(_leads(study)))
 
 
-def _lead(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
-    """The candidates for the opening picture, the best first."""
+def _leads(study: Study) -> Iterator[tuple[str, ...]]:
+    """One platform opens with its tables, and needs no picture unless it has a history."""
+    in_history = {point.platform.name for each in study.histories[:1] for point in each.points}
+    if in_history == {platform.name for platform in study.platforms}:
+        yield ("trend",)
     if study.table.empty:
-        yield from _sharing(study)
-    elif study.conclusive_pairs:
-        pair = study.conclusive_pairs[0]
+        yield from [("sharing-throughput",), ("profile",), ("probes",)]
+    elif len(study.platforms) > 1 and study.conclusive_pairs:
+        if study.conclusive_pairs[0].basis == Basis.WORKLOADS:
+            yield ("workloads",)
+        if family := _main_family(study):
+            yield ("winner-map", family)
+        yield ("speedup-distribution",)
+
+
+def _main_family(study: Study) -> str | None:
+    """That of most of the leading pair's variants."""
+    for pair in study.conclusive_pairs[:1]:
         shares = study.comparisons[pair].pairs["family"].value_counts(normalize=True)
-        if len(study.series) <= MOST_DRAWN and shares.max() >= MAIN_FAMILY_SHARE:
-            yield _winner_map(study.pair_rows(pair), shares.index[0], predicted)
-        yield ("ranking",), partial(_ranking, study)
-    elif len(study.platforms) == 1 and study.placements:
-        ((name, placement),) = study.placements.items()
-        speedups = (each.speedup for each in placement.standings)
-        if ratios := [Ratio.of(s.reversed()) for s in speedups if s.is_conclusive]:
-            caption = "Each reference run is set beside this platform on the work that they share."
-            yield ("references",), partial(draw_ratios, name, ratios, caption)
-    yield from _rooflines(study)
+        if shares.max() >= MAIN_FAMILY_SHARE:
+            return str(shares.index[0])
+    return None
+
+
+def _histories(study: Study) -> Iterator[Plan]:
+    for history in study.histories[:MOST_DRAWN]:
+        yield ("trend", history.name), partial(draw_history, history)
 
 
 def _paper(study: Study) -> Iterator[Plan]:
-    for finding in study.paper:
+    for finding in study.paper if study.says_something_of_paper else ():
         if finding.tests:
             yield (PAPER, finding.name), partial(draw_finding, finding)
-
-
-def _ranking(study: Study) -> Chart:
-    """Over the series that shares variants with the most others."""
-    baseline = max(
-        [study.pairs[0].baseline, *study.series],
-        key=lambda name: sum(pair.has(name) for pair in study.conclusive_pairs),
-    )
-    ratios = sorted(ratios_over(baseline, study.pairs), key=lambda ratio: -ratio.speed)
-    caption = "A bar is the geometric mean over the shared variants or workloads."
-    if len(ratios) > MOST_BARS:
-        caption += f" These are the fastest {MOST_BARS} of {len(ratios)}. The matrix has them all."
-    return draw_ratios(baseline, ratios[:MOST_BARS], caption)
 
 
 def _estimates(study: Study) -> Iterator[Plan]:
@@ -98,28 +155,33 @@ def _estimates(study: Study) -> Iterator[Plan]:
         yield ("estimates",), partial(draw_estimates, study)
 
 
-def _map_of(subject: str, remedy: str, draw: Callable[[], Chart]) -> Chart:
+def _map_of(subject: str, draw: Callable[[], Chart]) -> Chart:
     """One or two cells make no map."""
     chart = draw()
     if chart.data.attrs["cells"] < FEWEST_CELLS:
-        cells = counted(chart.data.attrs["cells"], "cell")
-        raise NothingToDraw(f"There is no map of {subject}, which would fill {cells}. {remedy}")
+        raise NothingToDraw(f"There are too few variants for a map of {subject}.")
     return chart
 
 
-def _winner_map(table: pd.DataFrame, family: str, predicted: pd.DataFrame | None) -> Plan:
-    names = table.loc[table["family"] == family, "series"].unique()
-    subject = f"{family} on {' and '.join(names[:MOST_DRAWN])}"
-    draw = partial(figures.winner_map, table, family, predicted)
-    remedy = "Measure the same sizes on each, with paradnn run --like."
-    return ("winner-map", family), partial(_map_of, subject, remedy, draw)
+def _winner_map(rows: pd.DataFrame, family: str, predicted: pd.DataFrame | None) -> Plan:
+    subject = f"{family} on {listing(rows['series'].unique()[:MOST_DRAWN])}"
+    draw = partial(figures.winner_map, rows, family, predicted)
+    return ("winner-map", family), partial(_map_of, subject, draw)
 
 
 def _winner_maps(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
+    rungs = {name: best for name in study.series if len(best := study.scored_rungs(name))}
+    if len(rungs) > 1:
+        yield ("workloads",), partial(draw_workloads, dict(list(rungs.items())[:MOST_DRAWN]))
     real = study.table[~is_virtual(study.table)]
+    if family := _main_family(study):
+        rows, leaders = real[real["family"] == family], study.conclusive_pairs[0]
+        # The first screen's sentences are about the two leaders, and about measured cells alone.
+        if rows["series"].nunique() > 2 or predicted is not None:
+            yield _winner_map(rows[rows["series"].map(leaders.has)], family, None)
     for family, rows in real.groupby("family", sort=False):
         if rows["series"].nunique() > 1:
-            yield _winner_map(real, family, predicted)
+            yield _winner_map(rows, family, predicted)
 
 
 def _speedups(study: Study) -> Iterator[Plan]:
@@ -129,10 +191,8 @@ def _speedups(study: Study) -> Iterator[Plan]:
             yield words, partial(draw_speedup_by_size, comparison)
     comparisons = [each for each in study.comparisons.values() if len(each.pairs)]
     if any(len(each.pairs) >= FEWEST_CELLS for each in comparisons):
-        yield (
-            ("speedup-distribution",),
-            partial(draw_speedup_distribution, study.table, comparisons),
-        )
+        draw = partial(draw_speedup_distribution, study.table, comparisons)
+        yield ("speedup-distribution",), draw
 
 
 def _family_pairs(study: Study) -> Iterator[Plan]:
@@ -164,12 +224,11 @@ def _rooflines(study: Study) -> Iterator[Plan]:
 
 
 def _heat_maps(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
-    drawn = study.table[study.table["series"].isin(study.series[:MOST_DRAWN])]
-    remedy = "Run a sweep of one model over more sizes, such as paper-fc, or for longer."
-    for family, members in drawn.groupby("family", sort=False):
-        for name, rows in members.groupby("series", sort=False):
-            draw = partial(figures.heat_map, rows, predicted=predicted)
-            yield ("heat-map", family, name), partial(_map_of, f"{family} on {name}", remedy, draw)
+    for name in study.series[:MOST_DRAWN]:
+        for family, rows in study.rows_of(name).groupby("family", sort=False):
+            if predicted is not None or len(without_skipped(rows)) >= FEWEST_CELLS:
+                draw = partial(figures.heat_map, rows, predicted=predicted)
+                yield ("heat-map", family, name), partial(_map_of, f"{family} on {name}", draw)
     yield from _left_out(study, "heat map")
 
 
@@ -185,9 +244,7 @@ def _fit_maps(study: Study) -> Iterator[Plan]:
     for family, rows in study.table.groupby("family", sort=False):
         if names := rows.loc[rows["status"] == "oom", "series"].unique().tolist()[:MOST_DRAWN]:
             draw = partial(figures.fit_map, rows[rows["series"].isin(names)])
-            subject = f"what fits of {family} on {' and '.join(names)}"
-            remedy = "The failures below list those variants."
-            yield ("fit-map", family), partial(_map_of, subject, remedy, draw)
+            yield ("fit-map", family), partial(_map_of, f"{family} on {listing(names)}", draw)
 
 
 def _scaling(table: pd.DataFrame) -> Iterator[Plan]:

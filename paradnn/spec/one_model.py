@@ -21,6 +21,8 @@ from paradnn.textfile import encodable
 # Without a batch size, a run climbs these for as long as the rate rises.
 BATCH_SIZES = [1, 4, 16, 64, 256, 1024]
 LLM_LENGTH = 512
+# In recorded flags, it stands for what cannot be typed.
+PLACEHOLDER = "..."
 
 
 def axis_values(text: str) -> list[Any]:
@@ -73,11 +75,14 @@ def read_model(
 
 def _flags(model: Any, axes: Mapping[str, Any]) -> tuple[str, ...]:
     """A class of a notebook, or a range, cannot be typed, and gets a placeholder."""
-    flags = ["--model", str(model) if isinstance(model, str | os.PathLike) else "MODEL"]
+    flags = ["--model", str(model) if isinstance(model, str | os.PathLike) else PLACEHOLDER]
     for axis, given in axes.items():
         values = given if isinstance(given, list | tuple) else [given]
         words = (json.dumps(each) if isinstance(each, bool) else str(each) for each in values)
-        flags += ["--axis", f"{axis}={'VALUE' if isinstance(given, Mapping) else ','.join(words)}"]
+        flags += [
+            "--axis",
+            f"{axis}={PLACEHOLDER if isinstance(given, Mapping) else ','.join(words)}",
+        ]
     return tuple(map(encodable, flags))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import median_high
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ class Run:
     """What one run measured of its platform. These ceilings hold for its own records alone."""
 
     folder: str
+    # What to give as `--out` to add to it. A zip or a reference run has none.
+    out: Path | None = None
     headers: list[Header] = field(default_factory=list)
     # The timings of the noise variant.
     references: list[Record] = field(default_factory=list)
@@ -128,11 +131,25 @@ class Platform:
         records = {key: self.records[key] for key in keys if key in self.records}
         return replace(self, records=records)
 
+    def named(self, name: str) -> "Platform":
+        return replace(self, name=name)
+
+    def of_run(self, run: Run) -> "Platform":
+        """The platform as that run alone shows it."""
+        alone = Platform(self.name)
+        alone.add_file(ResultsFile(run.folder, run.headers[0], run.references))
+        for key in self.records:
+            for stored in self.history[key]:
+                if stored.run is run:
+                    alone.add_file(ResultsFile(run.folder, stored.header, [stored.record]))
+        return alone
+
     def add_file(self, file: ResultsFile) -> None:
         header = file.header
         # A run that was given twice, perhaps as a copy under another name, is one run.
         copied = (run for run in self.runs.values() if header in run.headers)
-        run = next(copied, None) or self.runs.setdefault((file.run, header.run), Run(file.run))
+        new = Run(file.run, file.out)
+        run = next(copied, None) or self.runs.setdefault((file.run, header.run), new)
         if header not in run.headers:
             run.headers.append(header)
             self.headers.append(header)

@@ -25,6 +25,7 @@ class ResultsFile:
     run: str
     header: Header
     records: list[Record] = field(default_factory=list)
+    out: Path | None = None
 
 
 def missing_from(held: list[ResultsFile], offered: Iterable[ResultsFile]) -> list[ResultsFile]:

@@ -1,7 +1,9 @@
 """Opening the runs that a user names, with all that a reader of their figures must be told."""
 
+import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from paradnn.errors import InputError
 from paradnn.store.extras import Colocation, Probe, Profile, kind_shares
@@ -28,12 +30,14 @@ def read_runs(runs: Iterable[RunPath]) -> Results:
     results = Results([], [])
     notices = results.notices
     files: list[ResultsFile] = []
-    sources = [locate(run) for run in runs]
+    names = list(map(str, runs))
+    sources = list(map(locate, names))
     if not sources:
         raise InputError("No run was named. Give the --out folder of at least one.")
-    for source in sources:
+    for name, source in zip(names, sources, strict=True):
+        out = Path(name) if any(Path(name).glob("*.jsonl")) else None
         # A mirror, or a zip with a run and its mirror, may hold a record more than once.
-        found = missing_from([], read_files(source, notices))
+        found = [replace(file, out=out) for file in missing_from([], read_files(source, notices))]
         profiles = list(read_extras(source, Profile, "profiles/*.json", notices))
         probes = list(read_extras(source, Probe, "probes/*.json", notices))
         colocations = list(read_extras(source, Colocation, "colocations/*.json", notices))
@@ -56,7 +60,7 @@ def read_runs(runs: Iterable[RunPath]) -> Results:
                 platform.profiles[profile.record.key] = shares
     notices.extend(_tell_apart(results.platforms))
     for platform in results.platforms:
-        notices.extend(_mixtures(platform))
+        notices.extend(_mixtures(platform, shlex.join(["paradnn", "export", *sorted(names)])))
     return results
 
 
@@ -79,7 +83,7 @@ def _tell_apart(platforms: list[Platform]) -> Iterator[str]:
             )
 
 
-def _mixtures(platform: Platform) -> Iterator[str]:
+def _mixtures(platform: Platform, export: str) -> Iterator[str]:
     changes = {
         describe_differences(platform.headers[0].differences(later))
         for later in platform.headers[1:]
@@ -89,10 +93,10 @@ def _mixtures(platform: Platform) -> Iterator[str]:
     if len(platform.machines) > 1:
         yield (
             f"{platform.name} joins the results of {len(platform.machines)} machines of one kind. "
-            "The machine column of `paradnn export` tells them apart."
+            f"To see which machine measured each variant, run: {export}"
         )
     if platform.repeats:
         yield (
             f"{platform.name}: {counted(platform.repeats, 'variant')} had more than one "
-            "measurement, and the newest is used. `paradnn export --history` has them all."
+            f"measurement, and the newest is used. To see them all, run: {export} --history"
         )

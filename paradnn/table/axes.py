@@ -1,5 +1,6 @@
 """Finding the axes and the series in a table, whatever its families are."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,11 @@ def failed(table: pd.DataFrame) -> pd.DataFrame:
     return table[(table["status"] != "ok") & ~table["ends_climb"].astype(bool)]
 
 
+def without_skipped(table: pd.DataFrame) -> pd.DataFrame:
+    """A variant that a budget left out says nothing about its platform."""
+    return table[~table["inferred"] | (table["status"] == "oom")]
+
+
 def axes_of(table: pd.DataFrame) -> list[str]:
     """The axes that hold any value: those that the column `own_axes` names, and the common ones."""
     named = (axis_of_field(field) for field in stated_fields(table))
@@ -76,7 +82,11 @@ def levels(column: pd.Series) -> list[Any]:
 
 def describe_row(row: pd.Series, axes: list[str]) -> str:
     """`layers 8, nodes 512`"""
-    return ", ".join(f"{axis} {row[axis]}" for axis in axes if pd.notna(row[axis]))
+    return describe_values({axis: row[axis] for axis in axes})
+
+
+def describe_values(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{axis} {value}" for axis, value in values.items() if pd.notna(value))
 
 
 def with_series(table: pd.DataFrame) -> pd.DataFrame:

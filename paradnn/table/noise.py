@@ -21,6 +21,8 @@ LEAST_NOISE_FLOOR = 0.02
 ASSUMED_NOISE_FLOOR = 0.10
 # A floor above this is said beside every comparison.
 NOISY_FLOOR = 0.15
+# A run with a floor above this is not fit to quote.
+MOST_NOISE = 0.3
 
 
 def noise_floor(platform: Platform) -> float | None:

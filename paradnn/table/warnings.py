@@ -7,7 +7,7 @@ import pandas as pd
 from paradnn import stats
 from paradnn.costs.attention import KERNELS
 from paradnn.costs.operations import Kind
-from paradnn.costs.seconds import HOST_BOUND_CALLS
+from paradnn.costs.seconds import HOST_BOUND_CALLS, UNEXPLAINED
 from paradnn.store.records import Choice, Header, Record
 
 NOISY_SPREAD = 0.05
@@ -56,6 +56,18 @@ def warned(warnings: pd.Series, *names: WarningName) -> pd.Series:
 
 def is_virtual(table: pd.DataFrame) -> pd.Series:
     return warned(table["warnings"], WarningName.VIRTUAL_DEVICES)
+
+
+def was_waiting(table: pd.DataFrame) -> pd.Series:
+    """Which steps timed something other than the device, such as the host or an input pipeline.
+
+    Our own steps have their batch in place. Of another tool's, only the time can tell: it is then
+    several times what the device needs.
+    """
+    is_slow = table["bound"].isin([UNEXPLAINED]) & (table["unexplained_share"] > 0)
+    return (table["imported"].astype(bool) & is_slow) | warned(
+        table["warnings"], WarningName.HOST_BOUND
+    )
 
 
 def warnings_for(

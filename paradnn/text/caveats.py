@@ -97,7 +97,7 @@ def _formulation_differences(comparison: Comparison) -> Iterator[str]:
 
 def import_note(platform: Platform) -> str:
     if platform.header.caveat:
-        return f"The imported results of {platform.name}: {platform.header.caveat}."
+        return f"{platform.name} was imported with this caveat: {platform.header.caveat}."
     return (
         f"The imported results of {platform.name} do not say which software and timing method "
         "made them, so either may differ between the sides."
@@ -154,6 +154,6 @@ def noise_warning(platform: Platform) -> str | None:
     if floor <= NOISY_FLOOR:
         return None
     return (
-        f"{platform.name} is noisy: its noise floor is ±{floor:.0%}, so smaller differences mean "
-        "nothing. Close other programs, or measure with --rounds 3, before you quote it."
+        f"Repeated timings can vary by ±{floor:.0%}, so smaller differences mean nothing. "
+        "Close other programs, and measure again into a new --out."
     )

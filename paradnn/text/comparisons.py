@@ -11,12 +11,18 @@ from paradnn.comparison.verdict import Basis
 from paradnn.spec.columns import internal_names
 from paradnn.spec.variant import Variant
 from paradnn.table.axes import axes_of
+from paradnn.table.short_names import short_names
 from paradnn.text.wording import CAUSES, aligned, causes, times
 from paradnn.units import counted, si
 
 
 def comparison_summary(summary: dict[str, Any]) -> str:
-    return "\n".join(_comparison_lines(summary))
+    """The two sides' full names stand once, in its first two lines."""
+    baseline, other, *rest = _comparison_lines(summary)
+    text, names = "\n".join(rest), short_names(summary[side]["name"] for side in SIDES)
+    for name in sorted(names, key=len, reverse=True):
+        text = text.replace(name, names[name])
+    return "\n".join([baseline, other, text])
 
 
 def _comparison_lines(summary: dict[str, Any]) -> Iterator[str]:

@@ -19,9 +19,13 @@ def trend_sentences(trend: Trend, baseline: str, other: str) -> Iterator[str]:
     if not trend.crossings:
         low, high = trend.pairs[trend.axis].iloc[[0, -1]].tolist()
         yield f"From {axis} {low:,} to {high:,}, the two do not cross beyond the noise."
+    yield fixed_sentence(trend)
+
+
+def fixed_sentence(trend: Trend) -> str:
     fixed = ", ".join(
         f"{name.removesuffix(FIELD_SUFFIX)} {value}"
         for name, value in trend.fixed.items()
         if name == "mode" or name not in COMMON_AXES or value != COMMON_AXES[name].default
     )
-    yield f"That is with {fixed}."
+    return f"That is with {fixed}."

@@ -1,132 +1,193 @@
 """What the variants of two series say, in plain sentences."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
+from paradnn.comparison.lead_map import contested, crossover
 from paradnn.comparison.pairing import WITHIN_NOISE, Comparison
-from paradnn.comparison.sensitivity import crossover
+from paradnn.comparison.sensitivity import sensitivity
 from paradnn.comparison.sides import SIDES
 from paradnn.comparison.study import Study
-from paradnn.comparison.verdict import Basis, Speedup
-from paradnn.table.axes import geometric_mean, is_numeric, levels
+from paradnn.comparison.verdict import Basis, Speedup, Verdict
+from paradnn.table.axes import geometric_mean
+from paradnn.table.warnings import was_waiting
 from paradnn.text.causes import usual_bound
 from paradnn.text.caveats import model_differences, stack_differences
-from paradnn.text.speedups import speedup_sentence
+from paradnn.text.speedups import evidence_sentence, lead_sentence, speedup_sentence
 from paradnn.text.tokens import describe_model, token_speedups
-from paradnn.text.trends import effects, notable_weights
-from paradnn.text.wording import causes, percent, times
+from paradnn.text.trends import effects, notable
+from paradnn.text.wording import causes, faster_or_slower, listing, peak_name, percent, times
 from paradnn.units import counted
+
+
+def main_findings(study: Study, pair: Speedup) -> Iterator[str]:
+    """For a report's first screen, the one that matters most first."""
+    comparison = study.comparisons[pair]
+    yield from _while_busy(study, pair)
+    yield from _per_dollar(study, pair)
+    if pair.basis == Basis.WORKLOADS:
+        yield _by_workload(study, pair)
+    else:
+        families = comparison.pairs["family"].value_counts().index
+        yield " ".join([_tally(comparison), *_lost_families(comparison)])
+        if where := " ".join(_where(study, pair, families[0])):
+            yield f"{families[0]}: {where}" if len(families) > 1 else where
+    yield from _by_peaks(study, pair)
 
 
 def pair_findings(study: Study, pair: Speedup) -> Iterator[str]:
     comparison = study.comparisons[pair]
-    names = (comparison.baseline, comparison.other)
-    yield headline(study, pair)
-    yield from caveats(study, pair)
-    yield from _per_dollar(pair, study.prices)
-    for family, rows in comparison.pairs.groupby("family", sort=False):
-        if len(rows) < len(comparison.pairs):
-            yield f"{family}: {speedup_sentence(comparison.speedup_of(rows))}"
-        yield from (f"{family}: {line}" for line in token_speedups(rows, names))
-        yield from trend_sentences(comparison, family)
-    yield from reasons(study, pair)
+    names, rows = (comparison.baseline, comparison.other), comparison.pairs
+    yield speedup_sentence(pair)
+    if pair.basis == Basis.VARIANTS and pair.is_conclusive:
+        per_chip = geometric_mean(rows["speedup_per_chip"])
+        if per_chip > 0 and not np.isclose(per_chip, pair.ratio):
+            yield f"Chip for chip, {pair.other} is {faster_or_slower(per_chip)}."
+        yield " ".join([_tally(comparison), *_worst_loss(comparison)])
+    yield from _while_busy(study, pair)
+    yield from _per_dollar(study, pair)
+    for family, members in rows.groupby("family", sort=False):
+        if len(members) < len(rows) and (own := comparison.speedup_of(members)).is_conclusive:
+            yield f"{family}: {lead_sentence(own)} {evidence_sentence(own)}"
+        yield from (f"{family}: {line}" for line in token_speedups(members, names))
+        if pair.is_conclusive and (where := " ".join(_where(study, pair, family))):
+            yield f"{family}: {where}"
+    yield from _by_peaks(study, pair)
+    yield from _by_bounds(study, pair)
     for side, name, opposite in zip(SIDES, names, reversed(names), strict=True):
         if len(alone := comparison.only_on(side)):
             yield (
-                f"This pair's speedup leaves out {counted(len(alone), 'variant')} that {name} "
-                f"finished and {opposite} did not: {causes(alone.value_counts().to_dict())}."
+                f"The speedup leaves out {counted(len(alone), 'variant')} that {name} finished "
+                f"and {opposite} did not: {causes(alone.value_counts().to_dict())}."
             )
-
-
-def headline(study: Study, pair: Speedup) -> str:
-    rows, text = study.comparisons[pair].pairs, speedup_sentence(pair)
-    if pair.basis == Basis.WORKLOADS or not pair.is_conclusive:
-        return text
-    per_chip = geometric_mean(rows["speedup_per_chip"])
-    if per_chip > 0 and not np.isclose(per_chip, pair.ratio):
-        text += f" That makes it {times(per_chip)} per chip."
-    counts = Counter(rows["verdict"])
-    text += f" It wins {counts['faster']:,} and loses {counts['slower']:,}"
-    if close := counts[WITHIN_NOISE]:
-        text += f", with {close:,} within the noise"
-    if counts["slower"]:
-        worst = rows.loc[rows["speedup"].idxmin()]
-        model = describe_model(worst, rows[rows["family"] == worst["family"]])
-        where = ", ".join(filter(None, [worst["family"], model]))
-        text += f"; at most, {pair.baseline} is {times(1 / worst['speedup'])} as fast ({where})"
-    return f"{text}."
-
-
-def caveats(study: Study, pair: Speedup) -> Iterator[str]:
-    """What a speedup holds besides the hardware."""
     first, second = (study.platform_of(name) for name in (pair.other, pair.baseline))
     if first is not second:
         yield from stack_differences(first, second)
-    yield from model_differences(study.comparisons[pair])
+    yield from model_differences(comparison)
 
 
-def _per_dollar(pair: Speedup, prices: Mapping[str, float]) -> Iterator[str]:
-    if pair.is_conclusive and pair.other in prices and pair.baseline in prices:
-        value = pair.ratio * prices[pair.baseline] / prices[pair.other]
-        cheaper, dearer = (pair.other, pair.baseline) if value >= 1 else (pair.baseline, pair.other)
-        yield (
-            f"On those {pair.basis} {cheaper} gives {times(max(value, 1 / value))} the examples "
-            f"per dollar of {dearer}."
-        )
-
-
-def trend_sentences(comparison: Comparison, family: str) -> Iterator[str]:
-    """Which axes favour which side in one family, and where the lead changes hands."""
-    pairs = comparison.pairs[comparison.pairs["family"] == family]
-    weights = notable_weights(pairs, "speedup")
-    if weights.empty:
-        return
-    sentences = [effects(weights, f"favour {comparison.other}", f"favour {comparison.baseline}")]
-    numeric = [axis for axis in weights["axis"].unique() if is_numeric(pairs[axis])][:2]
-    for axis in numeric:
-        # Where the lead never changes on average, it may at one end of the other influential axis.
-        scopes = [("On average", pairs)] + [
-            (f"At {other} {value}", pairs[pairs[other] == value])
-            for other in numeric
-            if other != axis
-            for value in (levels(pairs[other])[-1], levels(pairs[other])[0])
-        ]
-        for scope, rows in scopes:
-            if change := crossover(rows, axis):
-                first, then = comparison.baseline, comparison.other
-                if not change.other_leads_above:
-                    first, then = then, first
-                sentences.append(
-                    f"{scope} the lead changes with {axis}: {first} is ahead up to {change.below}, "
-                    f"and {then} from {change.above}."
-                )
-                break
-    yield f"{family}: {' '.join(sentences)}"
-
-
-def reasons(study: Study, pair: Speedup) -> Iterator[str]:
-    """A speedup is the ratio of the peaks times that of their use. Bounds explain the losses."""
-    rows = study.comparisons[pair].pairs
-    if rows.empty:
-        return
-    faster, slower = (
-        study.rows_of(name, rows["variant_id"]) for name in (pair.other, pair.baseline)
+def _tally(comparison: Comparison) -> str:
+    counts = Counter(comparison.pairs["verdict"])
+    text = (
+        f"{comparison.other} wins {counts['faster']:,} of the "
+        f"{counted(counts.total(), 'variant')}, and {comparison.baseline} wins "
+        f"{counts['slower'] or 'none'}."
     )
-    sentences = []
-    if all((side["utilization"] > 0).all() for side in (faster, slower)):
-        peaks = [geometric_mean(side["peak_flops_per_second"]) for side in (faster, slower)]
-        shares = [percent(geometric_mean(side["utilization"])) for side in (faster, slower)]
-        is_measured = any((side["peak_source"] == "measured").any() for side in (faster, slower))
-        sentences.append(
-            f"{pair.other} has {times(peaks[0] / peaks[1])} the "
-            f"{'peak or measured ceiling' if is_measured else 'peak'} of {pair.baseline}, and on "
-            f"these variants it typically uses {shares[0]} of its own, against {shares[1]}."
+    if close := counts[WITHIN_NOISE]:
+        text += f" The other {'one is' if close == 1 else f'{close:,} are'} within the noise."
+    return text
+
+
+def _worst_loss(comparison: Comparison) -> Iterator[str]:
+    rows = comparison.pairs
+    if len(lost := rows[rows["verdict"] == "slower"]):
+        worst = lost.loc[lost["speedup"].idxmin()]
+        model = describe_model(worst, rows[rows["family"] == worst["family"]])
+        yield (
+            f"The largest lead of {comparison.baseline} is {times(1 / worst['speedup'])}, on "
+            f"{' with '.join(filter(None, [worst['family'], model]))}."
         )
+
+
+def _lost_families(comparison: Comparison) -> Iterator[str]:
+    for family, rows in comparison.pairs.groupby("family", sort=False):
+        if (own := comparison.speedup_of(rows)).verdict == Verdict.SLOWER:
+            yield f"On {family}, {lead_sentence(own)}"
+
+
+def _by_workload(study: Study, pair: Speedup) -> str:
+    faster, slower = (
+        study.sides[name].best_rungs.set_index("workload")["rate"]
+        for name in (pair.other, pair.baseline)
+    )
+    ratios = (faster / slower).dropna()
+    return (
+        f"{pair.other} does best on {ratios.idxmax()}, where it was "
+        f"{faster_or_slower(ratios.max())}. It does worst on {ratios.idxmin()}, where it was "
+        f"{faster_or_slower(ratios.min())}."
+    )
+
+
+def _both_sides(study: Study, pair: Speedup) -> list[pd.DataFrame]:
+    """The faster one's rows of the shared variants, and then the slower one's."""
+    ids = study.comparisons[pair].pairs["variant_id"]
+    return [study.rows_of(name, ids) for name in (pair.other, pair.baseline)]
+
+
+def _while_busy(study: Study, pair: Speedup) -> Iterator[str]:
+    """If many steps timed something other than the chips, the rest may tell another story."""
+    comparison = study.comparisons[pair]
+    waiting = pd.concat(rows[was_waiting(rows)] for rows in _both_sides(study, pair))["variant_id"]
+    busy = comparison.pairs[~comparison.pairs["variant_id"].isin(waiting)]
+    if pair.basis == Basis.VARIANTS and 2 * len(busy) < len(comparison.pairs):
+        total = counted(len(comparison.pairs), "variant")
+        if busy.empty:
+            yield f"None of the {total} kept both busy, so this compares more than the two chips."
+            return
+        own = comparison.speedup_of(busy).faster_first()
+        lead = f"{own.other} was {times(own.ratio)} as fast. That is too few to generalise from."
+        lead = lead_sentence(own) if own.is_conclusive else lead
+        yield f"Only {len(busy):,} of the {total} kept both busy. On those, {lead}"
+
+
+def _per_dollar(study: Study, pair: Speedup) -> Iterator[str]:
+    if pair.is_conclusive and {pair.other, pair.baseline} <= study.prices.keys():
+        names = [pair.other, pair.baseline]
+        value = pair.ratio * study.prices[pair.baseline] / study.prices[pair.other]
+        cheaper, dearer = names if value >= 1 else reversed(names)
+        yield (
+            f"The same work costs {times(max(value, 1 / value))} as much on {dearer} as on "
+            f"{cheaper}. Their prices are ${study.prices[dearer]:g} and "
+            f"${study.prices[cheaper]:g} an hour."
+        )
+
+
+def _where(study: Study, pair: Speedup, family: str) -> Iterator[str]:
+    """Which axes favour which side in one family, and where its map shows the lead to change."""
+    pairs = study.comparisons[pair].pairs
+    pairs = pairs[pairs["family"] == family]
+    weights = sensitivity(pairs, "speedup")
+    if len(strong := notable(weights).head(2)):
+        yield effects(strong, f"favour {pair.other}", f"favour {pair.baseline}")
+    if not {"faster", "slower"} <= set(pairs["verdict"]):
+        return
+    rows = study.pair_rows(pair)
+    if found := crossover(contested(rows[rows["family"] == family]), list(weights["axis"])):
+        fixed = listing(
+            f"{axis} {value}" for axis, value in found.fixed.items() if value is not None
+        )
+        scope = f"With {fixed}, " if fixed else ""
+        yield (
+            f"{scope}{found.first} is faster up to {found.axis} {found.below}, and {found.then} "
+            f"from {found.above} on."
+        )
+
+
+def _by_peaks(study: Study, pair: Speedup) -> Iterator[str]:
+    """A speedup is the ratio of the peaks times that of their use."""
+    sides = _both_sides(study, pair)
+    if pair.basis == Basis.WORKLOADS:
+        sides = [study.sides[name].best_rungs for name in (pair.other, pair.baseline)]
+    kinds = {peak_name(source) for side in sides for source in side["peak_source"].unique()}
+    # A measured ceiling is easier to approach than a published peak, so the two do not compare.
+    if len(kinds) == 1 and all(len(side) and (side["utilization"] > 0).all() for side in sides):
+        shares = [geometric_mean(side["utilization"]) for side in sides]
+        rates = (side["rate" if "rate" in side else "flops_per_second"] for side in sides)
+        peaks = [geometric_mean(rate) / share for rate, share in zip(rates, shares, strict=True)]
+        larger, smaller = (pair.other, pair.baseline)[:: 1 if peaks[0] >= peaks[1] else -1]
+        yield (
+            f"{larger} has {times(max(peaks) / min(peaks))} the {kinds.pop()} of {smaller}. "
+            f"{pair.other} uses {percent(shares[0])} of its own, and {pair.baseline} uses "
+            f"{percent(shares[1])}."
+        )
+
+
+def _by_bounds(study: Study, pair: Speedup) -> Iterator[str]:
+    rows, (faster, slower) = study.comparisons[pair].pairs, _both_sides(study, pair)
     for name, side, lost in ((pair.baseline, slower, "faster"), (pair.other, faster, "slower")):
         behind = side[side["variant_id"].isin(rows.loc[rows["verdict"] == lost, "variant_id"])]
         if cause := usual_bound(behind):
-            sentences.append(f"Where {name} loses, {cause}.")
-    if sentences:
-        yield f"Why: {' '.join(sentences)}"
+            yield f"Of the {counted(len(behind), 'variant')} that {name} loses, {cause}."

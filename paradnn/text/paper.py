@@ -1,5 +1,6 @@
 """The paper's findings, and what some runs show of each, in words."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import pandas as pd
@@ -15,8 +16,9 @@ from paradnn.comparison.paper import (
     Needs,
     Test,
 )
+from paradnn.comparison.study import Study
 from paradnn.comparison.verdict import FEWEST_SHARED, Verdict
-from paradnn.text.wording import times
+from paradnn.text.wording import listing, times
 from paradnn.units import counted
 
 FOUND = {
@@ -41,17 +43,17 @@ FOUND = {
 }
 _ON_KAGGLE = "paradnn submit paper --to kaggle:tpu --to kaggle:t4 --out results/paper"
 _HOW_TO_TEST = {
-    Needs.ACCELERATOR: "On a GPU or a TPU, run `paradnn run paper`.",
-    Needs.SEVERAL_CHIPS: "On a machine with several chips, run `paradnn run paper`.",
-    Needs.TPU_AND_GPU: f"It needs the same models on a TPU and a GPU. Run `{_ON_KAGGLE}`.",
-    Needs.CPU_TOO: (
-        f"It needs a TPU, a GPU and a CPU. Run `{_ON_KAGGLE}`, and then "
-        "`paradnn run paper --device cpu`."
-    ),
-    Needs.TWO_STACKS: (
-        "It needs two software stacks on one chip. Run `paradnn run paper`, upgrade jax, and run "
-        "`paradnn run paper --new-platform`."
-    ),
+    Needs.ACCELERATOR: ["On a GPU or a TPU, run: paradnn run paper"],
+    Needs.SEVERAL_CHIPS: ["On a machine with several chips, run: paradnn run paper"],
+    Needs.TPU_AND_GPU: [f"It needs the same models on a TPU and a GPU. Run: {_ON_KAGGLE}"],
+    Needs.CPU_TOO: [
+        f"It needs a TPU, a GPU and a CPU. For the first two, run: {_ON_KAGGLE}",
+        "Then add the CPU: paradnn run paper --device cpu",
+    ],
+    Needs.TWO_STACKS: [
+        "It needs two software stacks on one chip. First run: paradnn run paper",
+        "Then upgrade jax, and run: paradnn run paper --new-platform",
+    ],
 }
 _UTILISATION = "{} have {} the utilisation of {}"
 _SPEED = "{} has {} the speed of {}"
@@ -125,16 +127,24 @@ def platforms_of(test: Test) -> str:
 
 
 def evidence_paragraphs(finding: Finding) -> list[str]:
-    """One for each test, and how to test the finding if none could. Commands are in backticks."""
+    """One for each test, and how to test the finding if none could."""
     paragraphs = [" ".join(_sentences(test)) for test in finding.tests]
     if finding.outcome == Outcome.NOT_TESTED:
-        paragraphs.append(_HOW_TO_TEST[FINDINGS[finding.name][0]])
+        paragraphs += _HOW_TO_TEST[FINDINGS[finding.name][0]]
     return paragraphs
+
+
+def paper_tally(study: Study) -> Iterator[str]:
+    """For the runs that set out to retest the paper."""
+    if study.ran_paper:
+        counts = Counter(finding.outcome for finding in study.paper)
+        parts = (f"{counts[each]} “{each}”" for each in Outcome if counts[each])
+        yield f"The verdicts on the paper's {len(study.paper)} findings are {listing(parts)}."
 
 
 def findings_table(findings: list[Finding]) -> pd.DataFrame:
     rows = [
-        (each.name, each.outcome.value, " ".join(evidence_paragraphs(each))) for each in findings
+        (each.name, each.outcome.value, "\n".join(evidence_paragraphs(each))) for each in findings
     ]
     return pd.DataFrame(rows, columns=["finding", "verdict", "evidence"])
 

@@ -1,142 +1,66 @@
-"""A platform's score, and its place among the reference runs, in words."""
+"""What `score` prints, and what qualifies a score."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import pandas as pd
 
 from paradnn.comparison import score
-from paradnn.comparison.placement import Health, Placement, Standing, place
 from paradnn.comparison.score import SUITE
-from paradnn.comparison.verdict import Verdict
+from paradnn.comparison.study import Study
 from paradnn.spec.ladder import End
 from paradnn.store.platforms import Platform
-from paradnn.table.noise import NOISY_FLOOR, noise_floor
 from paradnn.table.warnings import WarningName, is_virtual, warned
-from paradnn.text.causes import short_cause
-from paradnn.text.caveats import noise_warning
-from paradnn.text.speedups import basis_of, why_inconclusive
-from paradnn.text.wording import aligned, percent, times
-from paradnn.units import counted, si
+from paradnn.text.commands import RUN_SUITE
+from paradnn.text.overview import overview, plain_overview
+from paradnn.text.wording import aligned
+from paradnn.units import si
 
 
-def score_sentences(best: pd.DataFrame) -> str:
-    """From one platform's best rungs."""
-    text = ""
+def score_summary(study: Study) -> str:
+    """The report's first screen, with the rates behind it."""
+    rungs = {name: best for name in study.series if len(best := study.scored_rungs(name))}
+    more = []
+    if len(study.platforms) > 1 and rungs:
+        columns = [["workload", *score.workloads()]]
+        for name, best in rungs.items():
+            rates = best.set_index("workload")["rate"].reindex(list(score.workloads()))
+            columns.append([name, *(si(rate, "FLOP/s") if rate > 0 else "" for rate in rates)])
+        more.append(aligned(columns))
+    elif rungs:
+        parts = score.score_columns(next(iter(rungs.values())))
+        known = [
+            f"{name} {si(rate)}" for name in score.groups() if (rate := parts[f"score_{name}"])
+        ]
+        more += [f"Sub-scores in FLOP/s: {', '.join(known)}"] if known else []
+    lacking = (
+        f"{platform.name} has no score. {reason}"
+        for platform in study.platforms
+        if (reason := _why_no_score(platform, score.best_rungs(study.platform_rows(platform))))
+    )
+    return plain_overview(overview(study), [*more, "\n".join(lacking)])
+
+
+def _why_no_score(platform: Platform, best: pd.DataFrame) -> str | None:
     if score.is_complete(best):
-        value, low, high = score.mean_rate(best)
-        text = f"The score is {si(value, 'FLOP/s')}"
-        if low and high:
-            text += f" (95% interval {si(low)} to {si(high)})"
-        text += f", on version {score.VERSION} of {SUITE}."
-    return " ".join(filter(None, [text, *score_caveats(best)]))
+        return None
+    if not any(header.sweep == SUITE for header in platform.headers):
+        return f"It has not run {SUITE}."
+    missing = [name for name in score.workloads() if name not in set(best["workload"])]
+    return f"It lacks {', '.join(missing)}."
 
 
-def score_summary(row: Mapping[str, Any]) -> str:
-    """What `score` prints of one platform: a row of its table, with its `workloads`."""
-    best = pd.DataFrame(row["workloads"], columns=score.BEST_COLUMNS)
-    lines = [f"{row['platform']}: {score_sentences(best)}"]
-    parts = {group: row[f"score_{group}"] for group in score.groups()}
-    if known := [f"{group} {si(rate)}" for group, rate in parts.items() if rate]:
-        lines.append(f"Sub-scores: {', '.join(known)}")
-    cells: list[tuple[object, ...]] = [
-        ("workload", "FLOP/s", "utilisation", "batch", "precision", "most time in", "ended by")
-    ]
-    for rung in row["workloads"]:
-        share = percent(rung["utilization"]) if rung["utilization"] else ""
-        setup = rung["batch_size"], rung["dtype"], short_cause(rung), rung["ended_by"]
-        cells.append((rung["workload"], si(rung["rate"]), share, *setup))
-    if row["workloads"]:
-        lines.append(aligned(list(zip(*cells, strict=True))))
-    return "\n".join(lines)
-
-
-def score_caveats(best: pd.DataFrame) -> Iterator[str]:
-    if best.empty:
-        yield f"No score: it has no workload of {SUITE}. Measure them with `paradnn run {SUITE}`."
-    elif missing := [name for name in score.workloads() if name not in set(best["workload"])]:
-        yield f"No score: it lacks {', '.join(missing)}."
+def score_caveats(platform: Platform, best: pd.DataFrame) -> Iterator[str]:
+    """For the column `detail`."""
+    if not score.is_attempted(platform, best):
+        yield f"There is no score. To get one, run this on that machine: {RUN_SUITE}"
+        return
+    if reason := _why_no_score(platform, best):
+        yield f"There is no score. {reason}"
     if rising := best.loc[best["ended_by"] == score.UNFINISHED, "workload"].tolist():
-        yield (
-            f"The climb is unfinished on {', '.join(rising)}, so its figures may be too low. "
-            f"`paradnn run {SUITE}` resumes it, given more time than any --budget that cut it."
-        )
+        yield f"The batch-size search is unfinished on {', '.join(rising)}, so it may be too low."
     if broken := best.loc[best["ended_by"] == End.FAILURE.value, "workload"].tolist():
-        yield (
-            f"The higher rungs failed on {', '.join(broken)}, so its figures may be too low. "
-            "The report says why, and --retry all tries them again."
-        )
+        yield f"The larger batches failed on {', '.join(broken)}, so it may be too low."
     if is_virtual(best).any():
         yield "Its devices were virtual and shared one CPU, which slows them."
     if names := best.loc[warned(best["warnings"], WarningName.NON_FINITE), "workload"].tolist():
         yield f"The values overflowed on {', '.join(names)}, which can change the speed."
-
-
-def placing_sentences(platform: Platform, table: pd.DataFrame) -> list[str]:
-    """Its score if it set out to get one, and then its placement."""
-    best = score.best_rungs(table)
-    scored = [score_sentences(best)] if score.is_attempted(platform, best) else []
-    placement = placement_sentences(place(platform, table))
-    return [*scored, *placement, *filter(None, [noise_warning(platform)])]
-
-
-def placement_sentences(placement: Placement) -> list[str]:
-    nothing = (
-        "It shares no finished variant with a reference run. "
-        f"This command would: paradnn run {SUITE}"
-    )
-    standings = [standing_sentence(placement.platform, each) for each in placement.standings]
-    return [*(standings or [nothing]), *map(health_sentence, placement.health)]
-
-
-def standing_sentence(platform: Platform, standing: Standing) -> str:
-    speedup, notes = standing.speedup, list(_stack_caveats(platform, standing.reference))
-    run = standing.reference.newest_run.folder
-    if speedup.verdict == Verdict.TIE:
-        notes.insert(0, "a tie")
-    elif not speedup.is_conclusive:
-        notes.insert(0, f"inconclusive, since {why_inconclusive(speedup)}")
-    return (
-        f"It has {times(speedup.ratio)} the speed of {speedup.baseline} ({run}) on "
-        f"{'; '.join([basis_of(speedup), *notes])}."
-    )
-
-
-def _stack_caveats(platform: Platform, reference: Platform) -> Iterator[str]:
-    here, there = platform.header, reference.header
-    if there.caveat:
-        yield there.caveat
-    elif here.imported_from or there.imported_from:
-        yield "the software and the timing method may differ"
-    else:
-        if here.timing_method != there.timing_method:
-            yield "timed by different methods"
-        if (ours := here.software.get("jax")) != (theirs := there.software.get("jax")):
-            yield f"jax {ours} against {theirs}"
-    if (floor := noise_floor(reference) or 0) > NOISY_FLOOR:
-        yield f"that run's noise is ±{floor:.0%}"
-
-
-def health_sentence(health: Health) -> str:
-    parts = [
-        f"{times(ratio)} the {name} matmul rate" for name, ratio in health.matmul_rates.items()
-    ]
-    if steps := health.steps:
-        parts.insert(0, f"{times(steps.ratio)} the speed on {counted(steps.count, 'variant')}")
-    if health.bandwidth:
-        parts.append(f"{times(health.bandwidth)} the bandwidth")
-    figures, run = ", ".join(parts), health.reference.newest_run.folder
-    if min(health.ratios) < health.least:
-        return (
-            f"It is slower than the same chip should be: beside {run} it has {figures}. Check for "
-            "throttling, a power limit and other programs, and run `paradnn doctor`."
-        )
-    if health.reference.header.imported_from:
-        return (
-            f"Beside the same chip in {run} it has {figures}. That shows no fault, but other "
-            "software made that run, so it cannot show that there is none."
-        )
-    return (
-        f"It looks healthy: beside the same chip in {run} it has {figures}. "
-        f"A fault would show below {times(health.least)}."
-    )

@@ -1,17 +1,16 @@
-"""A speedup and its verdict in words."""
+"""A speedup and its verdict in words. The faster side is named first, whichever is the baseline."""
 
-from paradnn.comparison import score
-from paradnn.comparison.verdict import FEWEST_SHARED, Basis, Speedup, Verdict
+from paradnn.comparison.verdict import FEWEST_SHARED, Speedup, Verdict
 from paradnn.text.wording import against, times
 from paradnn.units import counted
 
+# Sides that tie although they are this far apart are not alike. The evidence is just too weak.
+NOTABLE_RATIO = 1.25
 
-def basis_of(speedup: Speedup) -> str:
-    """`17 shared variants, float16 against float32`, with the other side first."""
-    work = counted(speedup.count, "shared variant")
-    if speedup.basis == Basis.WORKLOADS:
-        work = f"{counted(speedup.count, 'shared workload')} of {score.SUITE}"
-    return f"{work}, {setups_of(speedup)}"
+
+def work_of(speedup: Speedup) -> str:
+    """`17 shared variants`"""
+    return counted(speedup.count, f"shared {speedup.basis.removesuffix('s')}")
 
 
 def setups_of(speedup: Speedup) -> str:
@@ -24,26 +23,51 @@ def setups_of(speedup: Speedup) -> str:
 
 def why_inconclusive(speedup: Speedup) -> str:
     if speedup.count < FEWEST_SHARED:
-        return f"a verdict takes at least {FEWEST_SHARED} shared {speedup.basis}"
-    return "most were timed on a shared device, or were bound by the host"
+        return f"A verdict takes at least {FEWEST_SHARED} shared {speedup.basis}."
+    return "Most were timed on a shared device, or timed the host in the device's place."
+
+
+def lead_sentence(speedup: Speedup) -> str:
+    speedup = speedup.faster_first()
+    both = f"{speedup.other} and {speedup.baseline}"
+    lead = f"{times(speedup.ratio)} as fast as {speedup.baseline}"
+    if not speedup.is_conclusive:
+        return f"The comparison of {both} is inconclusive."
+    if speedup.verdict != Verdict.TIE:
+        return f"{speedup.other} is {lead}."
+    if speedup.ratio < NOTABLE_RATIO:
+        return f"{both} tie."
+    return f"{speedup.other} averaged {lead}, but that lead is not sure."
+
+
+def evidence_sentence(speedup: Speedup) -> str:
+    """What follows its `lead_sentence`."""
+    speedup, work = speedup.faster_first(), work_of(speedup)
+    ahead = f"{speedup.other} was {times(speedup.ratio)} as fast on {work}"
+    if speedup.interval is None:
+        return f"{ahead}. {why_inconclusive(speedup)}"
+    interval = "95% interval is {} to {}".format(*map(times, speedup.interval))
+    if speedup.verdict != Verdict.TIE:
+        return f"That is the geometric mean over {work}, and its {interval}."
+    reason = f"its {interval}" if speedup.interval[0] <= 1 else "that is within the noise"
+    if speedup.ratio < NOTABLE_RATIO:
+        return f"{ahead}, but {reason}."
+    return f"It counts as a tie on {work}, since {reason}."
+
+
+def setup_sentence(speedup: Speedup) -> str:
+    speedup = speedup.faster_first()
+    is_unequal = all(speedup.chips) and len(set(speedup.chips)) > 1
+    there, here = (
+        f"in {dtype}" + (f" on {chips} {'chip' if chips == '1' else 'chips'}" if is_unequal else "")
+        for dtype, chips in zip(speedup.dtypes, speedup.chips, strict=True)
+    )
+    if here == there:
+        return "" if here == "in unknown" else f"Both ran {here}."
+    text = f"{speedup.other} ran {here}, and {speedup.baseline} {there}."
+    return text.replace(" in unknown", " in an unknown precision")
 
 
 def speedup_sentence(speedup: Speedup) -> str:
-    """It names the faster side first, so it reads the same whichever is the baseline."""
-    speedup = speedup.faster_first()
-    faster, slower, basis = speedup.other, speedup.baseline, basis_of(speedup)
-    ratio = f"{times(speedup.ratio)} as fast"
-    if speedup.interval is None:
-        return (
-            f"{faster} was {ratio} as {slower} on {basis}. "
-            f"That is inconclusive: {why_inconclusive(speedup)}."
-        )
-    low, high = map(times, speedup.interval)
-    mean = "each at its best batch size" if speedup.basis == Basis.WORKLOADS else "geometric mean"
-    interval = f"({mean}; 95% interval {low} to {high})"
-    if speedup.verdict == Verdict.TIE:
-        return (
-            f"{faster} and {slower} tie on {basis}: the first is {ratio} {interval}, "
-            "which does not separate them."
-        )
-    return f"{faster} is {ratio} as {slower} on {basis} {interval}."
+    parts = lead_sentence(speedup), evidence_sentence(speedup), setup_sentence(speedup)
+    return " ".join(filter(None, parts))

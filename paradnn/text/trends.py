@@ -2,8 +2,6 @@
 
 import pandas as pd
 
-from paradnn.comparison.sensitivity import sensitivity
-
 # A weight is worth a sentence from this size on, if its interval also excludes zero.
 NOTABLE_WEIGHT = 0.25
 _LARGE = {
@@ -19,22 +17,20 @@ _LARGE = {
 }
 
 
-def notable_weights(table: pd.DataFrame, target: str) -> pd.DataFrame:
-    weights = sensitivity(table, target)
+def notable(weights: pd.DataFrame) -> pd.DataFrame:
     certain = weights["low"] * weights["high"] > 0
     return weights[certain & (weights["weight"].abs() >= NOTABLE_WEIGHT)]
 
 
 def effects(weights: pd.DataFrame, if_positive: str, if_negative: str) -> str:
-    """`Large batches (batch_size) favour A; wide layers (nodes) favour B.`"""
-    text = "; ".join(
-        f"{_subject(row.axis, row.term)} {if_positive if row.weight > 0 else if_negative}"
+    """`Large batches favour A. Wide layers favour B.`"""
+    return " ".join(
+        f"{_subject(row.axis, row.term)} {if_positive if row.weight > 0 else if_negative}."
         for row in weights.itertuples()
     )
-    return f"{text[0].upper()}{text[1:]}."
 
 
 def _subject(axis: str, term: str) -> str:
     if term != axis:
-        return f"variants with {term}"
-    return f"{_LARGE[axis]} ({axis})" if axis in _LARGE else f"large values of {axis}"
+        return f"Variants with {term}"
+    return _LARGE[axis].capitalize() if axis in _LARGE else f"Large values of {axis}"

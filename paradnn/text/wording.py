@@ -1,7 +1,9 @@
 """Ratios, bounds and failures in words, for the report and the terminal alike."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 
 CAUSES = {
     "oom": "out of memory",
@@ -24,13 +26,36 @@ def times(ratio: float) -> str:
     return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:#.3g}×"
 
 
-def aligned(columns: Sequence[Sequence[object]]) -> str:
-    """Columns, each starting with its heading, as lines of text. The first is set to the left."""
+def faster_or_slower(ratio: float) -> str:
+    """With a ratio of at least 1, and its direction."""
+    return f"{times(ratio)} faster" if ratio >= 1 else f"{times(1 / ratio)} slower"
+
+
+def peak_name(source: object) -> str:
+    """From the column `peak_source`."""
+    return "measured ceiling" if str(source) == "measured" else "peak"
+
+
+def day(moment: str) -> str:
+    """`31 Dec 2026`, from a header's time."""
+    with suppress(ValueError):
+        return f"{datetime.fromisoformat(moment):%d %b %Y}".lstrip("0")
+    return moment
+
+
+def listing(names: Iterable[object]) -> str:
+    """`a, b and c`"""
+    *first, last = list(map(str, names)) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def aligned(columns: Sequence[Sequence[object]], left: int = 1) -> str:
+    """Columns, each starting with its heading, as lines. The first `left` are set to the left."""
     padded = []
     for number, column in enumerate(columns):
         cells = ["" if cell is None else str(cell) for cell in column]
         width = max(map(len, cells))
-        padded.append([cell.rjust(width) if number else cell.ljust(width) for cell in cells])
+        padded.append([cell.ljust(width) if number < left else cell.rjust(width) for cell in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
 
 

@@ -1,8 +1,9 @@
 // The choices of axes, colour, baseline and prices.
 
 import { baselineOf } from "derived";
-import { element, setOptions } from "dom";
-import { change, presets } from "view";
+import { setOptions } from "dom";
+import { numberField } from "numbers";
+import { change, presets, type } from "view";
 
 const MOST_COLOURS = 40;
 
@@ -22,14 +23,12 @@ function usableColumns(data, name) {
   });
 }
 
-function priceInput(platform) {
+function priceField(platform) {
   const name = `price.${platform.name}`;
-  const input = element("input", { type: "number", min: 0, step: "any", name });
-  input.addEventListener("change", () => {
-    if (input.reportValidity()) change({ [name]: input.value });
-  });
-  document.getElementById("prices").append(element("label", {}, `${platform.name} `, input));
-  return input;
+  // An empty text, unlike null, also sets aside a price that came with the report.
+  const field = numberField(name, `${platform.name} `, "", (price) => type(name, price ?? ""));
+  document.getElementById("prices").append(field.label);
+  return (view) => field.show(view.get(name) ? Number(view.get(name)) : null);
 }
 
 export function startControls(data) {
@@ -43,10 +42,11 @@ export function startControls(data) {
     setOptions(select, options, "");
     select.addEventListener("change", () => change({ [name]: select.value }));
   }
-  for (const button of document.querySelectorAll("[data-preset]")) {
+  const buttons = document.querySelectorAll("[data-preset]");
+  for (const button of buttons) {
     button.addEventListener("click", () => change(presets[button.dataset.preset]));
   }
-  const prices = data.platforms.map(priceInput);
+  const prices = data.platforms.map(priceField);
 
   return (view) => {
     const baseline = baselineOf(data, view);
@@ -54,10 +54,9 @@ export function startControls(data) {
       const name = select.dataset.view;
       select.value = name === "baseline" ? baseline.name : chosenColumn(data, view, name).key;
     }
-    for (const input of prices) input.value = view.get(input.name) ?? "";
-    const place = String(data.platforms.indexOf(baseline));
-    for (const cell of document.querySelectorAll("[data-column]")) {
-      cell.classList.toggle("baseline", cell.dataset.column === place);
+    for (const show of prices) show(view);
+    for (const button of buttons) {
+      button.ariaPressed = Object.entries(presets[button.dataset.preset]).every(([name, key]) => view.get(name) === key);
     }
   };
 }

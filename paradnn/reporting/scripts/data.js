@@ -22,13 +22,15 @@ class Data {
     Object.assign(this, stored);
     const derived = (key, title, unit) => {
       const values = new Array(this.rows).fill(null);
-      return { key, title, unit, values, kind: "measure", numeric: true };
+      const isEmpty = !this.baseline && ["speedup", "cost_ratio"].includes(key);
+      return { key, title, unit, values, isEmpty, kind: "measure", numeric: true };
     };
-    const afterUtilisation = this.columns.findIndex((column) => column.key === "utilization") + 1;
     this.columns.splice(
-      afterUtilisation,
+      this.columns.findIndex((column) => column.key === "step_seconds") + 1,
       0,
       derived("speedup", "speedup", "×"),
+      derived("cost_ratio", "cost over the baseline's", "×"),
+      derived("dollars_per_million", "cost of a million examples", "$"),
       derived("examples_per_dollar", "examples/$", ""),
     );
     this.byKey = new Map(this.columns.map((column) => [column.key, column]));

@@ -1,4 +1,4 @@
-// The columns that depend on the view: the speedup over its baseline, and the examples per dollar.
+// The columns that depend on the view: the speedup over its baseline, and the costs.
 
 const SECONDS_PER_HOUR = 3600;
 
@@ -20,11 +20,9 @@ export function isWithinNoise(speedup, platform, baseline) {
 
 export function deriveColumns(data, view) {
   const [series, variants] = ["series", "variant_id"].map((key) => data.byKey.get(key).codes);
-  const [seconds, examples, speedups, perDollar] = [
-    "step_seconds",
-    "examples_per_second",
-    "speedup",
-    "examples_per_dollar",
+  const [seconds, examples, speedups, costRatios, perMillion, perDollar] = [
+    ...["step_seconds", "examples_per_second", "speedup"],
+    ...["cost_ratio", "dollars_per_million", "examples_per_dollar"],
   ].map((key) => data.byKey.get(key).values);
   const baseline = data.platforms.indexOf(baselineOf(data, view));
   const prices = data.platforms.map((platform) => priceOf(platform, view));
@@ -39,5 +37,7 @@ export function deriveColumns(data, view) {
     speedups[row] = base ? base / seconds[row] : null;
     const price = examples[row] && prices[series[row]];
     perDollar[row] = price ? (examples[row] * SECONDS_PER_HOUR) / price : null;
+    perMillion[row] = price ? 1e6 / perDollar[row] : null;
+    costRatios[row] = base && price && prices[baseline] ? price / prices[baseline] / speedups[row] : null;
   }
 }

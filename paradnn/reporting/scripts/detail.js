@@ -1,13 +1,14 @@
 // The selected model on every platform, side by side.
 
-import { baselineOf, isWithinNoise, priceOf } from "derived";
+import { baselineOf, isWithinNoise } from "derived";
 import { element } from "dom";
-import { format, formatNumber } from "format";
+import { format } from "format";
 import { change } from "view";
 
 const SHOWN = [
-  ...["step_seconds", "speedup", "examples_per_second", "tokens_per_second", "utilization", "bound"],
-  ...["compute_seconds", "memory_seconds", "overhead_seconds", "memory_bytes", "warnings"],
+  ...["step_seconds", "speedup", "dollars_per_million", "examples_per_second", "tokens_per_second"],
+  ...["utilization", "share_of_ceiling", "bound", "compute_seconds", "memory_seconds", "overhead_seconds"],
+  ...["memory_bytes", "warnings"],
 ];
 
 function figure(data, view, key, row) {
@@ -16,8 +17,7 @@ function figure(data, view, key, row) {
   const text = format(data.byKey.get(key), value);
   if (key === "speedup" && platform === baseline) return "baseline";
   if (key === "speedup" && value && isWithinNoise(value, platform, baseline)) return `${text}, within the noise`;
-  if (key === "utilization" && value && platform.hasMeasuredPeak) return `${text} of the measured ceiling`;
-  return text;
+  return text.replaceAll(";", ", ");
 }
 
 function outcome(data, row) {
@@ -26,9 +26,13 @@ function outcome(data, row) {
   return status === "ok" ? "finished" : [data.causes[status], detail].filter(Boolean).join(": ");
 }
 
-function cost(data, view, row) {
-  if (!priceOf(data.platformOf(row), view)) return "no price typed";
-  return `$${formatNumber(1e6 / data.value("examples_per_dollar", row), "")}`;
+function card(data, view, platform, row) {
+  const isFinished = row !== undefined && data.value("status", row) === "ok";
+  const figures = SHOWN.map((key) => [data.byKey.get(key).title, isFinished && figure(data, view, key, row)]);
+  const lines = [["outcome", outcome(data, row)], ["precision", isFinished && platform.dtype], ...figures];
+  const items = lines.filter(([, text]) => text).flatMap(([title, text]) => [element("dt", {}, title), element("dd", {}, text)]);
+  const swatch = element("i", { className: "swatch", style: `background: ${platform.colour}` });
+  return element("div", {}, element("h4", {}, swatch, platform.name), element("dl", {}, ...items));
 }
 
 export function startDetail(data) {
@@ -41,25 +45,8 @@ export function startDetail(data) {
     panel.hidden = code < 0;
     if (panel.hidden) return;
     const own = data.everyRow.filter((row) => ids.codes[row] === code);
-    const rows = data.platforms.map((platform) => own.find((row) => data.platformOf(row) === platform));
-    const ifFinished = (describe) => {
-      return rows.map((row) => (row !== undefined && data.value("status", row) === "ok" ? describe(row) : ""));
-    };
-    const lines = [
-      ["outcome", rows.map((row) => outcome(data, row))],
-      ["precision", data.platforms.map((platform) => platform.dtype)],
-      ...SHOWN.map((key) => [data.byKey.get(key).title, ifFinished((row) => figure(data, view, key, row))]),
-      ["cost of a million examples", ifFinished((row) => cost(data, view, row))],
-    ].filter(([, cells]) => cells.some(Boolean));
-
-    const heads = data.platforms.map(({ name }) => element("th", { scope: "col" }, name));
+    const rowOf = (platform) => own.find((row) => data.platformOf(row) === platform);
     panel.querySelector("h3").textContent = data.modelName(own[0]);
-    panel.querySelector("table").replaceChildren(
-      element("tr", {}, element("td"), ...heads),
-      ...lines.map(([title, cells]) => {
-        const texts = cells.map((text) => element("td", {}, text));
-        return element("tr", {}, element("th", { scope: "row" }, title), ...texts);
-      }),
-    );
+    panel.querySelector(".cards").replaceChildren(...data.platforms.map((each) => card(data, view, each, rowOf(each))));
   };
 }

@@ -1,8 +1,9 @@
 // Filters that cannot be mistyped: ticks for a column's values, and a range for a measure.
 
 import { element, setOptions } from "dom";
-import { counted, scaleOf } from "format";
-import { change } from "view";
+import { counted, formatNumber, scaleOf } from "format";
+import { numberField } from "numbers";
+import { NO_ZOOM, change, type } from "view";
 
 const MOST_TICKS = 60;
 const OPEN_AT_FIRST = ["series", "family"];
@@ -27,6 +28,17 @@ export function matchingRows(data, view) {
   return active.reduce((rows, column) => rows.filter(testOf(column, view)), data.everyRow);
 }
 
+// Such as "batch_size is 64 or 128; step time is at most 20 ms".
+export function describeFilters(data, view) {
+  const described = data.columns.filter((column) => isActive(column, view)).map((column) => {
+    const [wanted, ...ends] = namesOf(column);
+    if (!isRange(column)) return `${column.title} is ${view.getAll(wanted).join(" or ")}`;
+    const limits = ends.map((name, n) => view.get(name) && `at ${n ? "most" : "least"} ${formatNumber(Number(view.get(name)), column.unit ?? "")}`);
+    return `${column.title} is ${limits.filter(Boolean).join(" and ")}`;
+  });
+  return described.join("; ");
+}
+
 // Each of these two makes a filter's inputs, and a function that sets them from the view.
 function ticks(column) {
   const name = `is.${column.key}`;
@@ -46,20 +58,16 @@ function range(column) {
   const typical = Math.exp(known.reduce((sum, value) => sum + Math.log(value), 0) / known.length);
   const { factor, suffix } = scaleOf(typical || 1, column.unit ?? "");
   const tidy = (number) => Number(number.toPrecision(12));
-  const ends = namesOf(column).slice(1).map((name) => {
-    const input = element("input", { type: "number", step: "any", name });
-    input.addEventListener("change", () => {
-      if (input.reportValidity()) change({ [name]: input.value ? tidy(input.value * factor) : null });
-    });
-    return input;
+  const names = namesOf(column).slice(1);
+  const fields = names.map((name, n) => {
+    const apply = (number) => type(name, number === null ? null : tidy(number * factor));
+    return numberField(name, n ? "to " : "from ", ` ${suffix}`, apply);
   });
   return {
-    inputs: ends.map((input, n) => element("label", {}, n ? "to " : "from ", input, ` ${suffix}`)),
+    inputs: fields.map((field) => field.label),
     show(view) {
-      for (const input of ends) {
-        const value = parseFloat(view.get(input.name));
-        input.value = Number.isNaN(value) ? "" : tidy(value / factor);
-      }
+      const values = names.map((name) => parseFloat(view.get(name)));
+      values.forEach((value, n) => fields[n].show(Number.isNaN(value) ? null : tidy(value / factor)));
     },
   };
 }
@@ -85,7 +93,7 @@ export function startFilters(data) {
       change(cleared([column]));
     });
     list.append(box);
-    shown.set(column, filter);
+    shown.set(column, { ...filter, box });
   }
 
   const canFilter = (column) => {
@@ -93,12 +101,20 @@ export function startFilters(data) {
     return column.levels.length > 1 && (column.numeric || column.levels.length <= MOST_TICKS);
   };
   const offered = data.columns.filter((column) => column.key !== "variant_id" && canFilter(column));
-  setOptions(adder, [["", "Choose a column"], ...offered.map((c) => [c.key, c.title])], "");
-  adder.addEventListener("change", () => {
-    open(data.byKey.get(adder.value));
-    adder.value = "";
+  setOptions(adder, offered.map((column) => [column.key, column.title]), offered[0]?.key);
+  // Choosing adds nothing by itself, since the arrow keys choose each column that they pass.
+  const add = () => {
+    const column = data.byKey.get(adder.value);
+    open(column);
+    shown.get(column).box.querySelector("input").focus();
+  };
+  document.querySelector("#add button").addEventListener("click", add);
+  adder.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    add();
   });
-  document.getElementById("clear").addEventListener("click", () => change(cleared(data.columns)));
+  document.getElementById("clear").addEventListener("click", () => change({ ...cleared(data.columns), ...NO_ZOOM }));
   offered.filter((column) => OPEN_AT_FIRST.includes(column.key)).forEach(open);
 
   return (view, rows) => {

@@ -11,13 +11,13 @@ import { startTable } from "table";
 import { startPlot } from "plot";
 import { onChange, startView } from "view";
 
+document.documentElement.classList.add("interactive");
 startNavigation();
 startFigures();
 
 const plotly = unpack("plotly").then((response) => response.blob());
 const data = await loadData();
 if (data.rows) {
-  document.documentElement.classList.add("interactive");
   startView(data);
   const parts = [startControls, startFilters, startDetail, startTable].map((start) => start(data));
   let latest;

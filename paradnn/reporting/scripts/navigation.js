@@ -1,10 +1,11 @@
-// Section links that keep the view and take the keyboard along, the theme, and printing.
+// Section links that keep the view and take the keyboard along, the folds, the theme, and printing.
 
 import { currentSection, setSection } from "view";
 
 function goTo(name) {
   const section = document.getElementById(name);
-  section?.focus({ preventScroll: true });
+  if (section?.matches("details")) section.open = true;
+  (section?.querySelector(":scope > summary") ?? section)?.focus({ preventScroll: true });
   section?.scrollIntoView();
 }
 
@@ -14,6 +15,10 @@ function followTheme() {
   const apply = () => document.documentElement.classList.toggle("dark", dark.matches);
   dark.addEventListener("change", apply);
   apply();
+}
+
+function setOpen(folds, isOpen) {
+  for (const fold of folds) fold.open = isOpen;
 }
 
 export function startNavigation() {
@@ -27,7 +32,10 @@ export function startNavigation() {
   }
   goTo(currentSection());
   followTheme();
+  document.getElementById("unfold").addEventListener("click", () => setOpen(document.querySelectorAll(".fold"), true));
   addEventListener("beforeprint", () => {
-    for (const details of document.querySelectorAll("main details")) details.open = true;
+    const closed = document.querySelectorAll(".printed:not([open])");
+    setOpen(closed, true);
+    addEventListener("afterprint", () => setOpen(closed, false), { once: true });
   });
 }

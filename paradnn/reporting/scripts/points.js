@@ -18,14 +18,18 @@ export function axisOf(column) {
   return { column, placeOf, type: isLog ? "log" : "linear" };
 }
 
-// The rows that have both coordinates and lie within `zoom`, with those coordinates.
+// The rows that have both coordinates and lie within `zoom`, with those coordinates. The
+// others are counted if they are `outside` it, or are `zeros` on a logarithmic axis.
 export function placed(rows, axes, zoom) {
-  const found = { rows: [], x: [], y: [] };
-  const inside = (place, range) => Number.isFinite(place) && (!range || (range[0] <= place && place <= range[1]));
+  const found = { rows: [], x: [], y: [], outside: 0, zeros: 0 };
+  const inside = (place, range) => !range || (range[0] <= place && place <= range[1]);
   for (const row of rows) {
     const x = axes.x.placeOf(row);
     const y = axes.y.placeOf(row);
-    if (inside(x, zoom.x) && inside(y, zoom.y)) {
+    if (Number.isNaN(x) || Number.isNaN(y)) continue;
+    if (!Number.isFinite(x + y)) found.zeros += 1;
+    else if (!inside(x, zoom.x) || !inside(y, zoom.y)) found.outside += 1;
+    else {
       found.rows.push(row);
       found.x.push(x);
       found.y.push(y);

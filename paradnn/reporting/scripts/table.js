@@ -7,17 +7,26 @@ import { download } from "download";
 import { format } from "format";
 import { change } from "view";
 
-const PAGE_ROWS = 25;
-const PRINTED_ROWS = 500;
+const PAGE_ROWS = 10;
 // The model's name stands for these, and its details have the parts of its step.
 const LEFT_OUT = /^(series|variant_id|family|open_model|(compute|memory|overhead)_seconds)$/;
 const GROUPS = [(c) => c.key === "status", (c) => c.kind === "measure", (c) => c.kind === "axis", () => true];
 
+// A key to sort rows by. Text is sorted as it reads, so that "nodes 64" comes before "nodes 128".
+function sortKey(data, column) {
+  if (column.values) return (row) => column.values[row];
+  if (!column.places) {
+    const texts = [...column.levels];
+    if (column.key === "variant_id") for (const row of data.everyRow) texts[column.codes[row]] = data.modelName(row);
+    const compare = column.numeric ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
+    column.places = [];
+    [...texts.keys()].sort((a, b) => compare(texts[a], texts[b])).forEach((code, place) => (column.places[code] = place));
+  }
+  return (row) => column.places[column.codes[row]] ?? null;
+}
+
 // Rows without a value come last, in either direction.
-function sorted(rows, column, sign) {
-  const keyOf = column.values
-    ? (row) => column.values[row]
-    : (row) => (column.codes[row] < 0 ? null : column.codes[row]);
+function sorted(rows, keyOf, sign) {
   const known = rows.filter((row) => keyOf(row) !== null);
   known.sort((a, b) => sign * (keyOf(a) - keyOf(b)));
   return known.concat(rows.filter((row) => keyOf(row) === null));
@@ -30,12 +39,16 @@ export function startTable(data) {
   const columns = [data.byKey.get("series"), data.byKey.get("variant_id"), ...rest];
   const cell = (column, row) => {
     const text = escaped(format(column, valueAt(column, row)));
-    if (column.key === "series") return `<span class="clamped" title="${text.replaceAll('"', "&quot;")}">${text}</span>`;
+    if (column.key === "series") {
+      const swatch = `<i class="swatch" style="background: ${data.platformOf(row).colour}"></i>`;
+      return `<span class="clamped" title="${text.replaceAll('"', "&quot;")}">${swatch}${text}</span>`;
+    }
     if (column.key !== "variant_id") return text;
     return `<button type="button" class="link" data-row="${row}">${escaped(data.modelName(row))}</button>`;
   };
   let rows = [];
   let sort = null;
+  let latestView;
 
   const table = jQuery("#table").DataTable({
     serverSide: true,
@@ -63,16 +76,15 @@ export function startTable(data) {
     change({ model: data.value("variant_id", Number(currentTarget.dataset.row)) });
     document.getElementById("detail").focus();
   });
-  document.getElementById("download").addEventListener("click", () => download(data, rows));
-  addEventListener("beforeprint", () => table.page.len(PRINTED_ROWS).draw());
-  addEventListener("afterprint", () => table.page.len(PAGE_ROWS).draw());
+  document.getElementById("download").addEventListener("click", () => download(data, latestView, rows));
 
   return (view, matching) => {
     const [, direction, key] = view.get("sort")?.match(/^(asc|desc)\.(.*)$/) ?? [];
     const place = columns.findIndex((column) => column.key === key);
     const before = rows;
+    latestView = view;
     sort = place < 0 ? null : view.get("sort");
-    rows = sort ? sorted(matching, columns[place], direction === "asc" ? 1 : -1) : matching;
+    rows = sort ? sorted(matching, sortKey(data, columns[place]), direction === "asc" ? 1 : -1) : matching;
 
     const constants = [];
     columns.forEach((column, n) => {

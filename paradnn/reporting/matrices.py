@@ -8,16 +8,14 @@ from paradnn.comparison import score
 from paradnn.comparison.ranking import dtypes_of
 from paradnn.comparison.study import Study
 from paradnn.comparison.verdict import Speedup, Verdict, on_variants
-from paradnn.table.encoding import plain_rows
 from paradnn.text.causes import short_cause
-from paradnn.text.scores import score_caveats
-from paradnn.text.wording import times
+from paradnn.text.wording import faster_or_slower
 from paradnn.units import counted, si
 
 
 def matrix(study: Study) -> list[dict[str, Any]]:
-    """A row for each series, with its speed as a multiple of each column's."""
-    if not study.pairs:
+    """A row for each series, with its speed against each column's. Two need no matrix."""
+    if not study.pairs or len(study.series) < 3:
         return []
     pairs = {frozenset((pair.other, pair.baseline)): pair for pair in study.pairs}
     dtypes = dtypes_of(study.table)
@@ -37,7 +35,7 @@ def _cell(row: str, column: str, pair: Speedup | None) -> dict[str, str]:
     if pair is None:
         return {"kind": "none", "ratio": "", "count": "" if row == column else "none shared"}
     speedup = pair.over(column)
-    ratio = times(speedup.ratio)
+    ratio = faster_or_slower(speedup.ratio)
     if speedup.verdict in (Verdict.TIE, Verdict.INCONCLUSIVE):
         ratio = f"{speedup.verdict} ({ratio})"
     count = counted(speedup.count, speedup.basis.removesuffix("s"))
@@ -52,46 +50,32 @@ def pairs_table(study: Study) -> pd.DataFrame:
             shared = on_variants(study.sides[speedup.baseline], study.sides[speedup.other])
             figures = (shared.count, shared.ratio) if shared else (0, None)
             verdict = str(speedup.verdict), speedup.ratio, str(speedup.basis)
-            rows.append((speedup.other, speedup.baseline, *figures, *verdict))
+            names = (study.full_names[name] for name in (speedup.other, speedup.baseline))
+            rows.append((*names, *figures, *verdict))
     columns = ["platform", "baseline", "matched", "geomean", "verdict", "speedup", "basis"]
     return pd.DataFrame(rows, columns=columns)
 
 
 def score_table(study: Study) -> dict[str, Any] | None:
-    """A column for each platform that has a workload, the highest score first."""
-    best = study.best_rungs
-    if best.empty:
-        return None
-    scored: list[dict[str, Any]] = [
-        {"platform": name, "detail": " ".join(score_caveats(own)), **score.score_columns(own)}
-        for name, own in best.groupby("platform", sort=False)
-    ]
-    scored.sort(key=lambda row: -(row["score"] or 0))
-    rungs = {(rung["platform"], rung["workload"]): rung for rung in plain_rows(best)}
-    lines = [("score", [_score_cell(row) for row in scored])]
-    lines += [
-        (name, [_rung_cell(rungs.get((row["platform"], name))) for row in scored])
-        for name in score.workloads()
-    ]
-    # With one platform, the verdict has said it.
-    notes = [f"{row['platform']}: {row['detail']}" for row in scored if row["detail"]]
-    return {
-        "version": score.VERSION,
-        "platforms": [row["platform"] for row in scored],
-        "lines": lines,
-        "notes": notes if len(study.platforms) > 1 else [],
-    }
+    """A column for each series that set out to get a score, and a line for each workload."""
+    scored = {name: best for name in study.series if len(best := study.scored_rungs(name))}
+    rungs = [{row["workload"]: row for _, row in best.iterrows()} for best in scored.values()]
+    lines = [("score", [_score_cell(best) for best in scored.values()])]
+    lines += [(name, [_rung_cell(own.get(name)) for own in rungs]) for name in score.workloads()]
+    return {"version": score.VERSION, "platforms": list(scored), "lines": lines} if scored else None
 
 
-def _score_cell(row: dict[str, Any]) -> tuple[str, str]:
-    if not row["complete"]:
-        return "none", ""
-    interval = f"{si(row['score_low'])} to {si(row['score_high'])}" if row["score_low"] else ""
-    return si(row["score"], "FLOP/s"), interval
+def _score_cell(best: pd.DataFrame) -> tuple[str, str]:
+    if not score.is_complete(best):
+        return "none", "it lacks some workloads"
+    value, low, high = score.mean_rate(best)
+    return si(value, "FLOP/s"), f"{si(low)} to {si(high)}" if low and high else ""
 
 
-def _rung_cell(rung: dict[str, Any] | None) -> tuple[str, str]:
+def _rung_cell(rung: pd.Series | None) -> tuple[str, str]:
     if rung is None:
         return "", "not finished here"
-    setup = filter(None, [f"batch {rung['batch_size']}", rung["dtype"], short_cause(rung)])
-    return si(rung["rate"], "FLOP/s"), ", ".join(setup)
+    setup = [f"batch {rung['batch_size']}", rung["dtype"], short_cause(rung)]
+    return si(rung["rate"], "FLOP/s"), ", ".join(
+        each for each in setup if isinstance(each, str) and each
+    )

@@ -1,6 +1,7 @@
 """A family's variants on a grid of two axes, with values merged until a sparse run fills it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from paradnn.arrays import Flags, Indices
 from paradnn.spec.axes import Value
-from paradnn.table.axes import is_numeric, levels
+from paradnn.table.axes import is_numeric, levels, varying_axes
 
 FILLED_SHARE = 0.6
 MOST_BINS = 10
 FEWEST_BINS = 2
+# The axes that a grid does not show are held fixed if that fills this share of its cells.
+HELD_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Cells:
     column: Indices
     row: Indices
     merged: bool
+
+    @property
+    def numbers(self) -> Indices:
+        """Each variant's cell as one number."""
+        return self.column * len(self.y_labels) + self.row
 
     def of(self, rows: Flags) -> "Cells":
         """The same grid for some rows of the table, given as a mask."""
@@ -82,6 +90,68 @@ def _labels(values: list[Value], count: int) -> list[str]:
     for rank, value in enumerate(values):
         groups[rank * count // len(values)].append(value)
     return [f"{group[0]}–{group[-1]}" if len(group) > 1 else str(group[0]) for group in groups]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The variants that stand for each cell.
+
+    In a sampled run, one cell may hold only deep models and its neighbour only shallow ones. So
+    the `others`, which are the axes that the grid does not show, are `fixed` where that leaves
+    enough. A cell with no such variant keeps all of its own, so that it does not look unmeasured.
+    """
+
+    others: list[str]
+    fixed: dict[str, Any]
+    is_held: Flags
+    is_used: Flags
+
+    @property
+    def is_controlled(self) -> bool:
+        """Whether the cells that are held differ in nothing but the grid's two axes."""
+        return bool(self.fixed) or not self.others
+
+    def holds(self, table: pd.DataFrame) -> Flags:
+        return _has_values(table, self.fixed)
+
+    def holds_cells(self, cells: Cells, summary: pd.DataFrame) -> pd.Series:
+        """Which rows of a table of cells stand for the fixed values."""
+        numbered = summary["_column"] * len(cells.y_labels) + summary["_row"]
+        return numbered.isin(cells.numbers[self.is_held])
+
+
+def slice_of(table: pd.DataFrame, cells: Cells, shown: Flags) -> Slice:
+    """`shown` marks the rows that put a number into their cell."""
+    others = [axis for axis in varying_axes(table) if axis not in (cells.x, cells.y)]
+    fixed = {}
+    if others and shown.any():
+        fixed = _fullest_values(table.loc[shown, others], cells.numbers[shown])
+    is_held = _has_values(table, fixed)
+    is_spare = ~np.isin(cells.numbers, cells.numbers[is_held])
+    return Slice(others, fixed, is_held, is_held | is_spare)
+
+
+def _has_values(table: pd.DataFrame, values: dict[str, Any]) -> Flags:
+    mask = np.ones(len(table), dtype=bool)
+    for axis, value in values.items():
+        mask &= (table[axis].isna() if value is None else table[axis].isin([value])).to_numpy()
+    return mask
+
+
+def _fullest_values(rows: pd.DataFrame, cell_numbers: Indices) -> dict[str, Any]:
+    """Those that fill most cells, if they fill enough. Middling values win a tie."""
+    values = {axis: pd.Index(levels(rows[axis]), dtype=object) for axis in rows}
+    ranks = [values[axis].get_indexer(rows[axis].astype(object)) for axis in rows]
+    filled = pd.Series(cell_numbers).groupby(ranks).nunique()
+    places = filled.index.to_frame().to_numpy()
+    middles = [(len(known) - 1) / 2 for known in values.values()]
+    best = np.lexsort((np.abs(places - middles).sum(axis=1), -filled.to_numpy()))[0]
+    if filled.iloc[best] < HELD_SHARE * len(np.unique(cell_numbers)):
+        return {}
+    return {
+        axis: known[rank] if rank >= 0 else None
+        for (axis, known), rank in zip(values.items(), places[best], strict=True)
+    }
 
 
 def summarise(table: pd.DataFrame, cells: Cells, values: list[str]) -> pd.DataFrame:
