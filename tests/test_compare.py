@@ -193,7 +193,7 @@ def test_differing_formulations_are_said_by_compare_and_the_report():
     write_run("a", [record(small, 1.0, **shared), record(large, 1.0, **shared)], "A")
     longer = record(large, 0.5, formulations=["in-place-update", "eigen-matmul"])
     write_run("b", [record(small, 0.5, **shared), longer], "B")
-    notice = "In 1 pair the formulations differ: only B used eigen-matmul."
+    notice = "In 1 pair the kernel rewrites differ: only B used eigen-matmul."
     assert notice in " ".join(paradnn.compare("a", "b").attrs["summary"]["warnings"])
     assert notice in paradnn.report("a", "b", out="page").read_text()
     assert "formulations" not in " ".join(paradnn.compare("a", "a").attrs["summary"]["warnings"])

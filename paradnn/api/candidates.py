@@ -53,7 +53,7 @@ class Candidates:
         """With the notes, such as each model's error. Those also go to standard error."""
         if self.table.empty and not self.chips:
             raise RunError(
-                "The runs hold no records to learn from. Measure some with `paradnn run`."
+                "The runs hold no records to learn from. To measure some, run: paradnn run core"
             )
         passes = passes_of(self.results.platforms)
         with counting(announce, question.extra_ids) as costs_of:

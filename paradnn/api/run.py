@@ -107,7 +107,7 @@ def run(
     title = chosen.name
     if chosen.has_ladders and adaptive:
         raise InputError(
-            f"--adaptive: {title} has ladders, which set their own order. Leave it out."
+            f"--adaptive: {title} searches batch sizes in its own order. Leave it out."
         )
     folder = Path("results", title) if out is None else Path(out)
     if folder.suffix.lower() == ".zip":

@@ -67,7 +67,7 @@ Out = Annotated[
 ]
 Timeout = Annotated[str, Option(metavar="TIME", help="The limit for one variant.")]
 Report = Annotated[bool, Option(help="Write RUN/report/index.html at the end.")]
-Formulations = Annotated[bool, Option(help="Use the backend's own faster form of some layers.")]
+Formulations = Annotated[bool, Option(help="Use kernel rewrites, which compute some layers faster.")]
 Sample = Annotated[
     int | None, Option(metavar="N", help="Only the first N variants of the space-filling order.")
 ]

@@ -67,7 +67,7 @@ def profile(
         # Idle time is no kernel, so it has no ratio to stand out by.
         ratios = (summed["seconds"] / modelled).mask(summed[by].isin(["idle", "(idle)"]))
         columns = [
-            [by, *summed[by]],
+            [by, *summed[by].replace("products", "matmuls")],
             ["time", *map(duration, summed["seconds"])],
             ["share", *shares],
             ["modelled", *(duration(each) if each > 0 else "" for each in modelled)],

@@ -69,7 +69,7 @@ def _gaps(platform: Platform, table: pd.DataFrame) -> Iterator[str]:
             climbed = set(score.climbed(best)["workload"])
             if lacking := [name for name in score.workloads() if name not in climbed]:
                 yield (
-                    f"It has no finished climb of {', '.join(lacking)}. "
+                    f"It has no finished batch-size search of {', '.join(lacking)}. "
                     "Resume the run, with --retry all if they failed."
                 )
         else:

@@ -95,7 +95,7 @@ class PlatformRun:
     def _introduce(self, recorded: int) -> None:
         device, total = self.calibration.device, counted(len(self.variants), "variant")
         if self._ladders is not None:
-            total = f"ladders of up to {total}"
+            total = f"up to {total}"
         self.display.announce(
             f"{self.request.sweep} on {self.platform.name}: {total}, "
             f"{recorded:,} already recorded in {self.request.folder}."

@@ -90,7 +90,7 @@ def _formulation_differences(comparison: Comparison) -> Iterator[str]:
         )
         parts = [f"only {side} used {', '.join(sorted(names))}" for side, names in only if names]
         yield (
-            f"In {counted(len(unlike), 'pair')} the formulations differ: {'; '.join(parts)}. "
+            f"In {counted(len(unlike), 'pair')} the kernel rewrites differ: {'; '.join(parts)}. "
             "With --no-formulations, both sides run the same program."
         )
 

@@ -11,7 +11,7 @@ from paradnn.comparison.pairing import WITHIN_NOISE, Comparison
 from paradnn.comparison.sensitivity import sensitivity
 from paradnn.comparison.sides import SIDES
 from paradnn.comparison.study import Study
-from paradnn.comparison.verdict import Basis, Speedup, Verdict
+from paradnn.comparison.verdict import Basis, Speedup, Verdict, direction, noise_between
 from paradnn.table.axes import geometric_mean
 from paradnn.table.warnings import was_waiting
 from paradnn.text.causes import usual_bound
@@ -104,11 +104,12 @@ def _by_workload(study: Study, pair: Speedup) -> str:
         for name in (pair.other, pair.baseline)
     )
     ratios = (faster / slower).dropna()
-    return (
-        f"{pair.other} does best on {ratios.idxmax()}, where it was "
-        f"{faster_or_slower(ratios.max())}. It does worst on {ratios.idxmin()}, where it was "
-        f"{faster_or_slower(ratios.min())}."
+    best, worst = (
+        f"on {name}, where it was {faster_or_slower(ratios[name])}"
+        + _if_unsure(study, pair, ratios[name])
+        for name in (ratios.idxmax(), ratios.idxmin())
     )
+    return f"{pair.other} does best {best}. It does worst {worst}."
 
 
 def _both_sides(study: Study, pair: Speedup) -> list[pd.DataFrame]:
@@ -138,11 +139,18 @@ def _per_dollar(study: Study, pair: Speedup) -> Iterator[str]:
         names = [pair.other, pair.baseline]
         value = pair.ratio * study.prices[pair.baseline] / study.prices[pair.other]
         cheaper, dearer = names if value >= 1 else reversed(names)
+        prices = (f"${study.prices[name]:.4f}".removesuffix("00") for name in (dearer, cheaper))
         yield (
             f"The same work costs {times(max(value, 1 / value))} as much on {dearer} as on "
-            f"{cheaper}. Their prices are ${study.prices[dearer]:g} and "
-            f"${study.prices[cheaper]:g} an hour."
+            f"{cheaper}{_if_unsure(study, pair, value, pair.margin or 0)}. "
+            f"Their prices are {listing(prices)} an hour."
         )
+
+
+def _if_unsure(study: Study, pair: Speedup, ratio: float, margin: float = 0) -> str:
+    floors = (study.rows_of(name)["noise_floor"] for name in (pair.other, pair.baseline))
+    is_tie = direction(ratio, margin, noise_between(*floors)) == Verdict.TIE
+    return ", which is within the margin of error" if is_tie else ""
 
 
 def _where(study: Study, pair: Speedup, family: str) -> Iterator[str]:

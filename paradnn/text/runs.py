@@ -9,13 +9,13 @@ from paradnn.comparison.study import Study
 from paradnn.comparison.trust import NOTABLE_SHARE
 from paradnn.table.axes import failed, finished
 from paradnn.table.warnings import WarningName, warned, warning_names
+from paradnn.text.causes import cause_sentence
 from paradnn.text.caveats import framework_notes, noise_warning
 from paradnn.text.overview import next_step, result_of, rungs_of_only_platform
 from paradnn.text.platform_findings import tally
 from paradnn.text.standing import (
     health_sentences,
     ranked_workloads,
-    slowest_sentence,
     standing_sentences,
     throughput,
 )
@@ -74,7 +74,7 @@ def _platform_lines(study: Study, unmeasured: int) -> Iterator[str]:
     served = [] if len(best) else [_first_sentence(each) for each in token_findings(table)]
     if served or len(workloads) > 1:
         yield _labelled("Fastest", " ".join(served) or _fastest(workloads.iloc[0]))
-    if slowest := slowest_sentence(workloads):
+    if slowest := cause_sentence(workloads.iloc[-1], workloads["workload"].iloc[-1]):
         yield _labelled("Slowest" if len(workloads) > 1 else "Cause", slowest)
     references = len(study.placement.standings)
     standings = standing_sentences(study.placement)

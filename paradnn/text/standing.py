@@ -88,7 +88,8 @@ def standing_table(platform: Platform, placement: Placement) -> BarTable | None:
     top = max(1, *speeds)
     rows = [Row(platform.name, "this run", 1 / top, series=platform.name)]
     rows += [_reference_row(each, top) for each in placement.standings]
-    rows += [_estimate_row(each, top) for each in placement.estimates]
+    estimates = placement.estimates
+    rows += [_estimate_row(each, top, _estimate_mark(estimates)) for each in estimates]
     rows.sort(key=lambda row: -(row.bar or 0))
     remarks = list(health_sentences(placement))
     return BarTable("Beside other hardware", "platform", "speed", rows, remarks)
@@ -110,17 +111,20 @@ def _reference_row(standing: Standing, top: float) -> Row:
     return Row(name, value, speedup.ratio / top, marks=marks + marks_of(reference, rows, caveats))
 
 
-def _estimate_row(speed: EstimatedSpeed, top: float) -> Row:
-    sizes = "each at its best batch size"
-    if speed.basis == Basis.VARIANTS:
-        sizes = "which may be too small to fill that chip"
-    note = (
-        f"This is an estimate from the datasheet of one {speed.chip}. It is for "
-        f"{_estimated_work(speed)} in {speed.dtype}, {sizes}. It is good to a factor of about "
-        f"{speed.factor:.1f}."
+def _estimate_mark(estimates: list[EstimatedSpeed]) -> Mark:
+    sizes = "Each workload has its best batch size."
+    if estimates[0].basis == Basis.VARIANTS:
+        sizes = "Those may be too small to fill such a chip."
+    factor = max(each.factor for each in estimates)
+    return Mark(
+        "estimate",
+        f"This is estimated from a datasheet, and can be off by a factor of {factor:.1f}. It is for "
+        f"one chip in 16 bits, on this run's {estimates[0].basis}. {sizes}",
     )
-    marks = [Mark("estimate", note)]
-    return Row(speed.chip, _roughly(speed), speed.ratio / top, marks=marks, is_estimate=True)
+
+
+def _estimate_row(speed: EstimatedSpeed, top: float, mark: Mark) -> Row:
+    return Row(speed.chip, _roughly(speed), speed.ratio / top, marks=[mark], is_estimate=True)
 
 
 def _estimated_work(speed: EstimatedSpeed) -> str:

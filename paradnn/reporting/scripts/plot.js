@@ -2,6 +2,7 @@
 
 import { chosenColumn } from "controls";
 import { element, escaped } from "dom";
+import { onPick } from "picking";
 import { axisOf, extent, placed, thinned } from "points";
 import { ticksOf } from "ticks";
 import { pointTraces, roofTraces } from "traces";
@@ -14,7 +15,7 @@ const CONFIG = {
   typesetMath: false,
   displaylogo: false,
   doubleClick: "autosize",
-  displayModeBar: IS_TOUCH || "hover",
+  displayModeBar: true,
   modeBarButtons: [[...(IS_TOUCH ? ["zoomIn2d", "zoomOut2d"] : ["zoom2d", "pan2d"]), "autoScale2d"]],
 };
 const PAINT_MILLISECONDS = 20;
@@ -52,6 +53,8 @@ export async function startPlot(data, library) {
   await run(library);
   const [plot, summary, note] = ["plot", "plot-summary", "plot-note"].map((id) => document.getElementById(id));
 
+  let latest = { rows: [] };
+
   function draw(view, rows) {
     const [x, y, colour] = ["x", "y", "colour"].map((name) => chosenColumn(data, view, name));
     const [axes, zoom] = [{ x: axisOf(x), y: axisOf(y) }, zoomOf(view)];
@@ -65,13 +68,16 @@ export async function startPlot(data, library) {
       traces.push(...roofs);
       for (const name of ["x", "y"]) shown[name] = [...shown[name], ...roofs.flatMap((roof) => roof[name].map(Math.log10))];
     }
+    const ranges = { x: zoom.x ?? padded(shown.x), y: zoom.y ?? padded(shown.y) };
+    latest = { axes, ranges, rows: drawn };
     const parity = { type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { width: 1 } };
     const layout = {
-      xaxis: { ...axisLayout(axes.x, zoom.x ?? padded(shown.x), plot.clientWidth / PIXELS_PER_TICK), visible: drawn.length > 0 },
-      yaxis: { ...axisLayout(axes.y, zoom.y ?? padded(shown.y), 9), visible: drawn.length > 0 },
+      xaxis: { ...axisLayout(axes.x, ranges.x, plot.clientWidth / PIXELS_PER_TICK), visible: drawn.length > 0 },
+      yaxis: { ...axisLayout(axes.y, ranges.y, 9), visible: drawn.length > 0 },
       shapes: RELATIVE.includes(y.key) && drawn.length ? [parity] : [],
       font: { family: getComputedStyle(plot).fontFamily },
-      legend: { orientation: "h", y: 1, yanchor: "bottom", title: { text: escaped(colour.title) } },
+      // Hiding a trace from the legend would be a filter that neither the link nor the summary has.
+      legend: { itemclick: false, itemdoubleclick: false, orientation: "h", y: 1, yanchor: "bottom", title: { text: escaped(colour.title) } },
       modebar: { bgcolor: "rgba(0,0,0,0)", color: "grey", activecolor: "grey", orientation: "v" },
       showlegend: true,
       hovermode: "closest",
@@ -93,9 +99,8 @@ export async function startPlot(data, library) {
 
   await Plotly.newPlot(plot, [], {}, CONFIG);
   plot.on("plotly_afterplot", () => makeScalable(plot));
-  plot.on("plotly_click", ({ points: [point] }) => {
-    if (point.customdata === undefined) return;
-    change({ model: data.value("variant_id", point.customdata) });
+  onPick(plot, () => latest, (row) => {
+    change({ model: data.value("variant_id", row) });
     document.getElementById("detail").scrollIntoView({ block: "nearest" });
   });
   plot.on("plotly_relayout", (changed) => {

@@ -27,7 +27,6 @@ function trace(data, rows, { x, y, colour }, plotWidth, marker) {
     mode: "markers",
     x: rows.map((row) => coordinate(x, row)),
     y: rows.map((row) => coordinate(y, row)),
-    customdata: rows,
     hovertext: rows.map(hoverText),
     hoverinfo: "text",
     marker: { size: 7, opacity: 0.8, ...marker },
