@@ -1,6 +1,6 @@
 """Other people's timings of kernels and small jobs, and the estimator's times for the same work.
 
-PARADNN_PUBLIC_TIMINGS names their folder. docs/prediction.md says where the files come from.
+PARADNN_PUBLIC_TIMINGS names their folder. docs/method/estimates.md says where the files come from.
 """
 
 import os

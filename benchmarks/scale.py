@@ -65,6 +65,9 @@ def cost(*arguments):
 
 def main(factors):
     with tempfile.TemporaryDirectory() as name:
+        for runs in (["cpu-quick"], ["tpu-v2-published", "v100-published"]):
+            print(f"report of {' and '.join(runs)}: {cost('report', *runs, '--out', name)}")
+    with tempfile.TemporaryDirectory() as name:
         sweep = write_sweep(Path(name, "sweep.toml"), 1)
         # So large a device that every record is a step time to learn from.
         write_runs(sampled(read_sweep(sweep), LEARNT_RECORDS), Path(name), [100])

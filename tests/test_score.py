@@ -140,7 +140,10 @@ def test_a_climb_that_failures_or_a_budget_cut_short_is_no_clean_score(status, f
     records = [record(first, 0.1), *(record(rung, status, **fields) for rung in higher)]
     write_run("a", records, sweep="core", timing_method=TIMING_METHOD)
     assert words in paradnn.score("a")["detail"][0]
-    assert "no finished batch-size search of dlrm-train" in cli("pack", "a", "--reference", status=2).stderr
+    assert (
+        "no finished batch-size search of dlrm-train"
+        in cli("pack", "a", "--reference", status=2).stderr
+    )
 
 
 def test_a_score_ratio_gives_its_precisions_and_chips():

@@ -52,7 +52,7 @@ def colocate(
 
     One number in `jobs` means every count of copies up to it, and several mean just those. Returns
     a row for each job of each group. The groups are stored in the run folder `out`, and those
-    that it holds already are not measured again. docs/sharing.md explains the rest.
+    that it holds already are not measured again. docs/reference/commands.md explains the rest.
     """
     check_name(name)
     launch, limit = plan_launch(device), parse_duration(timeout, "--timeout")

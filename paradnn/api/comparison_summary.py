@@ -36,7 +36,7 @@ def summarise(
     prices: Mapping[str, float | None],
     notices: list[str],
 ) -> dict[str, Any]:
-    """docs/reports.md lists the keys. `sides` and `prices` are by `baseline` and `other`."""
+    """docs/reference/commands.md has its keys. `sides` and `prices` are by side."""
     baseline, other = sides.values()
     pairs, overall = comparison.pairs, judge(baseline, other, ignore)
     gate = check_gate(comparison, overall, other)

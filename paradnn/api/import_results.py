@@ -37,7 +37,7 @@ def import_results(
 ) -> pd.DataFrame:
     """Add an original ParaDnn file, a CSV table or a DataFrame to the run folder `out`.
 
-    Returns its rows. The other arguments are explained in docs/reports.md.
+    Returns its rows. The other arguments are explained in docs/reference/commands.md.
     """
     check_name(name)
     if isinstance(file, pd.DataFrame):

@@ -9,7 +9,7 @@ from paradnn.table.rows import to_table
 
 
 def load(*runs: Runs) -> pd.DataFrame:
-    """One row per variant and platform, in SI base units. docs/results.md lists the columns."""
+    """One row per variant and platform, in SI base units. See docs/reference/results.md."""
     return public_table(to_table(open_runs(runs).platforms))
 
 

@@ -67,7 +67,9 @@ Out = Annotated[
 ]
 Timeout = Annotated[str, Option(metavar="TIME", help="The limit for one variant.")]
 Report = Annotated[bool, Option(help="Write RUN/report/index.html at the end.")]
-Formulations = Annotated[bool, Option(help="Use kernel rewrites, which compute some layers faster.")]
+Formulations = Annotated[
+    bool, Option(help="Use kernel rewrites, which compute some layers faster.")
+]
 Sample = Annotated[
     int | None, Option(metavar="N", help="Only the first N variants of the space-filling order.")
 ]

@@ -1,4 +1,4 @@
-"""From a forward pass to the work of a whole step. docs/method.md has the rules."""
+"""From a forward pass to the work of a whole step. docs/method/measuring.md has the rules."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache

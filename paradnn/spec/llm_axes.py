@@ -1,4 +1,4 @@
-"""The axes of `llm`, and which of their values make a model. docs/language-models.md has them."""
+"""The axes of `llm`, and which of their values make a model. docs/reference/llm.md has them."""
 
 from collections.abc import Iterator, Mapping
 from operator import itemgetter

@@ -20,7 +20,7 @@ from paradnn.table.warnings import warnings_for
 
 
 def to_table(platforms: Iterable[Platform], history: bool = False) -> pd.DataFrame:
-    """One row per variant, or with `history` per record. docs/results.md has the columns."""
+    """One row per variant, or with `history` per record. See docs/reference/results.md."""
     rows = (row for platform in platforms for row in _rows(platform, history))
     return tabulate(rows, LEADING, TRAILING)
 

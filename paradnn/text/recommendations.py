@@ -40,7 +40,9 @@ def _heading(model: str) -> str:
     """An open model's name stands for the axes of its shape."""
     axes = dict(word.split("=", 1) for word in model.split() if "=" in word)
     values = {axis: axis_values(text.lower())[0] for axis, text in axes.items()}
-    if not (model.startswith("llm ") and (name := open_model_name(Variant.of("llm", **values).axes))):
+    if not (
+        model.startswith("llm ") and (name := open_model_name(Variant.of("llm", **values).axes))
+    ):
         return model
     return " ".join([name, *(f"{a}={text}" for a, text in axes.items() if a not in SHAPE_AXES)])
 

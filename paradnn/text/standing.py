@@ -118,8 +118,8 @@ def _estimate_mark(estimates: list[EstimatedSpeed]) -> Mark:
     factor = max(each.factor for each in estimates)
     return Mark(
         "estimate",
-        f"This is estimated from a datasheet, and can be off by a factor of {factor:.1f}. It is for "
-        f"one chip in 16 bits, on this run's {estimates[0].basis}. {sizes}",
+        f"This is estimated from a datasheet, and can be off by a factor of {factor:.1f}. "
+        f"It is for one chip in 16 bits, on this run's {estimates[0].basis}. {sizes}",
     )
 
 

@@ -26,7 +26,7 @@ MOST_QUEUED_CPU_STEPS = 16
 
 @dataclass(frozen=True)
 class Rules:
-    """When to stop. docs/performance.md has the experiment behind the defaults."""
+    """When to stop. docs/method/errors.md has the experiment behind the defaults."""
 
     block_seconds: float = 0.02
     # Sampling ends once the interval is this tight, but not before both of the next two are met.

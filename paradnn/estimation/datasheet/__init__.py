@@ -1,4 +1,4 @@
 """Step times and memory from a model's operations and a chip's datasheet, with no measurement.
 
-docs/estimates.md has the method.
+docs/method/estimates.md has the method.
 """
