@@ -147,7 +147,7 @@ def test_the_published_runs_give_the_papers_fc_findings_or_say_why_not():
 
 
 @pytest.mark.slow
-def test_the_report_has_the_table_its_figures_and_its_csv():
+def test_the_report_has_the_table_its_figures_and_its_csv(unsaved):
     runs = [made_up("gpu", "gpu", 1, variants=FIRST_FIVE_ROUNDS)]
     runs.append(made_up("<b>`x`", "tpu", 1, variants=FIRST_FIVE_ROUNDS))
     page = paradnn.report(runs).read_text()
@@ -157,7 +157,7 @@ def test_the_report_has_the_table_its_figures_and_its_csv():
         [*FINDINGS],
     )
     tested = table.loc[table["verdict"] != "not tested", "finding"]
-    assert {p.stem for p in Path("report/figures").glob("paper-*.pdf")} == set("paper-" + tested)
+    assert {p.stem for p in Path("report/figures").glob("paper-*.csv")} == set("paper-" + tested)
     assert page.index('id="paper"') < page.index('id="explore"')
     assert "On &lt;b&gt;`x`, this holds." in page
     assert ">paradnn run paper --new-platform</code>" in page

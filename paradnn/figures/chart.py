@@ -4,6 +4,7 @@ import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -31,7 +32,8 @@ class Chart:
         """The figure as a `png`, `svg` or `pdf` file."""
         buffer = io.BytesIO()
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)
-        self.figure.savefig(buffer, format=format, metadata=undated)
+        quick: Any = {"pil_kwargs": {"compress_level": 3}} if format == "png" else {}
+        self.figure.savefig(buffer, format=format, metadata=undated, **quick)
         return buffer.getvalue()
 
     @styled()

@@ -22,7 +22,8 @@ _CJK_FONTS = (
 @cache
 def families() -> list[str]:
     installed = set(font_manager.fontManager.get_font_names())
-    return [_latin_font(), MAIN_FONT, *(name for name in _CJK_FONTS if name in installed)]
+    # The generic name means the main font here, and an SVG's viewer can fall back on it.
+    return [_latin_font(), "sans-serif", *(name for name in _CJK_FONTS if name in installed)]
 
 
 def _latin_font() -> str:
@@ -43,7 +44,8 @@ def _latin_font() -> str:
 
 @cache
 def _characters() -> frozenset[int]:
-    fonts = (font_manager.get_font(font_manager.findfont(name)) for name in families())
+    names = (MAIN_FONT if name == "sans-serif" else name for name in families())
+    fonts = (font_manager.get_font(font_manager.findfont(name)) for name in names)
     return frozenset(code for font in fonts for code in font.get_charmap())
 
 

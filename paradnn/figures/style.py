@@ -92,7 +92,7 @@ def styled() -> Iterator[None]:
     with mpl.rc_context():
         mpl.rcdefaults()
         mpl.rcParams.update(_SETTINGS)
-        mpl.rcParams["font.family"] = [*fonts.families(), "sans-serif"]
+        mpl.rcParams["font.family"] = fonts.families()
         yield
 
 
