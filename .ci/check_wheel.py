@@ -26,7 +26,7 @@ with tempfile.TemporaryDirectory() as name:
     assert "1 of 1 variant finished" in call(paradnn, "run", "--sample", "1", "--device", "cpu")
     assert "Roofline" in (folder / "results/quick/report/index.html").read_text()
     assert "geomean" in call(paradnn, "compare", "cpu-paper-fc", "cpu-paper-fc")
-    assert "The score is" in call(paradnn, "score", "cpu-core", "v100-published")
+    assert "103 GFLOP/s" in call(paradnn, "score", "cpu-core", "v100-published")
     assert "estimated" in call(paradnn, "predict", "--sweep", "quick", "--on", "t4")
     call(paradnn, "families", "new", "Net")
     call(paradnn, "families", "check", "net.toml")

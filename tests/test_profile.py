@@ -83,7 +83,7 @@ def test_overlapping_events_are_not_counted_twice(spans):
 
 @pytest.mark.filterwarnings("ignore:builtin type .* has no __module__")
 @pytest.mark.slow
-def test_a_real_profile_and_probe_reach_the_report(monkeypatch):
+def test_a_real_profile_and_probe_reach_the_report(monkeypatch, unsaved):
     from helpers import CEILINGS
 
     from paradnn.runner import calibration

@@ -102,9 +102,10 @@ def _fastest(row: pd.Series) -> str:
 
 
 def _retry_advice(statuses: set[str]) -> str:
+    advice = ["A longer --budget or --timeout tries the time-outs again."] * ("timeout" in statuses)
     if retried := sorted(statuses - {"timeout", "invalid"}):
-        return f"Add --retry {','.join(retried)} to try those again."
-    return "A longer --budget or --timeout tries them again." if "timeout" in statuses else ""
+        advice.append(f"Adding --retry {','.join(retried)} tries those again.")
+    return " ".join(advice)
 
 
 def _main_warning(study: Study) -> str | None:
