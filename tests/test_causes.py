@@ -28,7 +28,7 @@ def test_without_a_profile_the_cause_is_said_to_be_modelled_with_what_it_leaves(
     table = paradnn.load(write_run("a", [record(WIDE, 0.1)]))
     left = pytest.approx(0.6, abs=1e-3)
     assert list(table.loc[0, CAUSE]) == ["compute", "matmul", pytest.approx(0.4), "model", left]
-    words = "40% of its step on matmuls, going by the cost model. That leaves 60% unexplained"
+    words = "By the cost model, matmuls explain 40% of its step, and 60% is unexplained"
     assert words in paradnn.report("a").read_text()
 
 
@@ -55,6 +55,7 @@ def test_a_profile_overrules_the_model_and_corrects_it_for_similar_variants(unsa
     page = paradnn.report(write_run("b", records[:2])).read_text()
     assert "55% of its step on element-wise passes, as a profile measured" in page
     assert "step on matmuls" not in page
+    assert "matmuls explain" not in page
 
 
 @pytest.mark.parametrize(("moved", "bound"), [(10**9, "memory"), (10**8, "unexplained")])

@@ -155,7 +155,7 @@ def test_shares_of_a_ceiling_and_of_a_peak_are_never_set_side_by_side():
     filled = {c["key"]: [v is not None for v in c.get("values", ())] for c in data["columns"]}
     assert filled["utilization"] == [True] * 6 + [False] * 6
     assert filled["share_of_ceiling"] == [False] * 6 + [True] * 6
-    assert "uses" not in " ".join(first_screen("cpu", "gpu").findings)
+    assert "of its own" not in " ".join(first_screen("cpu", "gpu").findings)
     shares = figures.roofline(paradnn.load("cpu", "gpu")).figure.axes[-1]
     assert sum(len(line.get_xdata()) for line in shares.lines if line.get_ls() == "None") == 6
 

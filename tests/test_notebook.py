@@ -31,7 +31,7 @@ def test_the_notebook_runs_through(monkeypatch):
     shown = str([cell.get("outputs") for cell in notebook.cells])
     assert shown.count("<iframe") == 2
     assert " failed (ended)" in shown
-    assert "the speed of" in shown
+    assert "is estimated to be" in shown
     # A budget of 60 s may or may not finish the sweep.
     assert "fit to share" in shown or "not fit to be a reference run" in shown
     with zipfile.ZipFile("quick.zip") as archive:

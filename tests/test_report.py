@@ -43,7 +43,7 @@ def test_the_papers_conclusion_leads_in_any_order_of_the_runs():
     assert "Wide layers favour V100. Large batches favour TPU v2 board." in verdict
     assert "ran in bfloat16 on 4 chips, and V100 in float16 on 1 chip" in details
     assert "The largest lead of V100 is 4.72×" in details
-    assert "that TPU v2 board loses, 30 are memory-bound" in details
+    assert "that TPU v2 board clearly loses, 30 are memory-bound" in details
     assert "220 variants did not fit" in summary["TPU v2 board"]
 
 
@@ -120,9 +120,7 @@ def test_the_parts_and_the_bound_by_hand():
     np.testing.assert_allclose(parts[:2], [[4e9 / 1e11, 0, 12e-6], [0, moved / 2e10, 12e-6]])
     assert table["bandwidth_utilization"][1] == pytest.approx(moved / 5e-4 / 2e10)
     page = paradnn.report("a").read_text()
-    assert (
-        "81% of its step on matmuls, going by the cost model. That leaves 17% unexplained" in page
-    )
+    assert "By the cost model, matmuls explain 81% of its step, and 17% is unexplained" in page
     assert "paradnn profile --model fc --axis layers=4 --axis nodes=9 " in page
     chart = figures.roofline(table, color="batch_size")
     assert "batch_size 64" in [text.get_text() for text in chart.figure.legends[0].get_texts()]

@@ -79,7 +79,8 @@ def plain_table(table: BarTable, notes: Footnotes) -> str:
         ["", *(bar(row.bar, "░" if row.is_estimate else "█") for row in rows)],
         [table.value_heading, *(notes.marked(row.value, row.marks) for row in rows)],
         ["", *(row.basis for row in rows)],
-        *([name, *(row.cells.get(name) for row in rows)] for name in table.headings),
     ]
+    for name in table.headings:
+        columns.append([name, *(row.cells.get(name) for row in rows)])
     filled = [column for column in columns if any(column[1:])]
     return "\n".join([aligned(filled, left=len(filled)), *table.remarks])

@@ -63,8 +63,12 @@ def cause_sentence(row: pd.Series, subject: str = "It") -> str:
     if source == Source.PROFILE:
         return f"{cause}, as a profile measured."
     basis = "a similar variant's profile" if source == Source.SIMILAR_PROFILE else "the cost model"
-    rest = f" That leaves {unexplained:.0%} unexplained." if unexplained >= NOTABLE_GAP else ""
-    return f"{cause}, going by {basis}.{rest}"
+    if unexplained < NOTABLE_GAP:
+        return f"{cause}, going by {basis}."
+    return (
+        f"{subject} has no profile of its own. By {basis}, {_SUBJECTS[kind]} explain {share:.0%} "
+        f"of its step, and {unexplained:.0%} is unexplained."
+    )
 
 
 def short_cause(row: pd.Series) -> str:

@@ -11,6 +11,7 @@ from paradnn.store.records import describe_differences
 from paradnn.table.axes import as_text
 from paradnn.table.noise import ASSUMED_NOISE_FLOOR, NOISY_FLOOR, noise_floor
 from paradnn.table.warnings import is_virtual, warning_names
+from paradnn.text.wording import spread
 from paradnn.units import counted
 
 
@@ -100,7 +101,7 @@ def import_note(platform: Platform) -> str:
         return f"{platform.name} was imported with this caveat: {platform.header.caveat}."
     return (
         f"The imported results of {platform.name} do not say which software and timing method "
-        "made them, so either may differ between the sides."
+        "made them, so either may differ from paradnn's."
     )
 
 
@@ -154,6 +155,6 @@ def noise_warning(platform: Platform) -> str | None:
     if floor <= NOISY_FLOOR:
         return None
     return (
-        f"Repeated timings can vary by ±{floor:.0%}, so smaller differences mean nothing. "
+        f"Repeated timings can vary by {spread(floor)}, so smaller differences mean nothing. "
         "Close other programs, and measure again into a new --out."
     )

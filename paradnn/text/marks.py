@@ -11,6 +11,7 @@ from paradnn.table.axes import finished
 from paradnn.table.noise import ASSUMED_NOISE_FLOOR, noise_floor
 from paradnn.table.warnings import was_waiting
 from paradnn.text.caveats import import_note
+from paradnn.text.wording import spread
 from paradnn.units import counted
 
 
@@ -21,7 +22,7 @@ class Mark(NamedTuple):
 
 _NOISY = Mark(
     "noisy",
-    "Repeated timings on {name} can vary by ±{floor:.0%}, so smaller differences mean nothing.",
+    "Repeated timings on {name} can vary by {floor}, so smaller differences mean nothing.",
 )
 _MARKS = {
     Caveat.HELD_BACK: Mark(
@@ -66,7 +67,7 @@ def marks_of(platform: Platform, rows: pd.DataFrame, caveats: Iterable[Caveat]) 
     done = finished(rows)
     facts = {
         "name": platform.name,
-        "floor": noise_floor(platform),
+        "floor": spread(noise_floor(platform) or 0),
         "waiting": f"{was_waiting(done).sum():,}",
         "variants": counted(len(done), "variant"),
         "import_note": import_note(platform),

@@ -109,7 +109,7 @@ def _by_workload(study: Study, pair: Speedup) -> str:
         + _if_unsure(study, pair, ratios[name])
         for name in (ratios.idxmax(), ratios.idxmin())
     )
-    return f"{pair.other} does best {best}. It does worst {worst}."
+    return f"{pair.other} compares best {best}. It compares worst {worst}."
 
 
 def _both_sides(study: Study, pair: Speedup) -> list[pd.DataFrame]:
@@ -188,7 +188,7 @@ def _by_peaks(study: Study, pair: Speedup) -> Iterator[str]:
         larger, smaller = (pair.other, pair.baseline)[:: 1 if peaks[0] >= peaks[1] else -1]
         yield (
             f"{larger} has {times(max(peaks) / min(peaks))} the {kinds.pop()} of {smaller}. "
-            f"{pair.other} uses {percent(shares[0])} of its own, and {pair.baseline} uses "
+            f"{pair.other} reaches {percent(shares[0])} of its own, and {pair.baseline} reaches "
             f"{percent(shares[1])}."
         )
 
@@ -198,4 +198,4 @@ def _by_bounds(study: Study, pair: Speedup) -> Iterator[str]:
     for name, side, lost in ((pair.baseline, slower, "faster"), (pair.other, faster, "slower")):
         behind = side[side["variant_id"].isin(rows.loc[rows["verdict"] == lost, "variant_id"])]
         if cause := usual_bound(behind):
-            yield f"Of the {counted(len(behind), 'variant')} that {name} loses, {cause}."
+            yield f"Of the {counted(len(behind), 'variant')} that {name} clearly loses, {cause}."

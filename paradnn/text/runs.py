@@ -73,9 +73,12 @@ def _platform_lines(study: Study, unmeasured: int) -> Iterator[str]:
     yield _labelled("Result", f"It {result_of(table, best)}.")
     served = [] if len(best) else [_first_sentence(each) for each in token_findings(table)]
     if served or len(workloads) > 1:
-        yield _labelled("Fastest", " ".join(served) or _fastest(workloads.iloc[0]))
-    if slowest := cause_sentence(workloads.iloc[-1], workloads["workload"].iloc[-1]):
-        yield _labelled("Slowest" if len(workloads) > 1 else "Cause", slowest)
+        yield _labelled("Fastest", " ".join(served) or _reaches(workloads.iloc[0]))
+    cause = cause_sentence(workloads.iloc[-1])
+    if len(workloads) > 1:
+        yield _labelled("Slowest", f"{_reaches(workloads.iloc[-1])} {cause}".strip())
+    elif cause:
+        yield _labelled("Cause", cause)
     references = len(study.placement.standings)
     standings = standing_sentences(study.placement)
     for place, sentence in enumerate(standings[:references][:1] + standings[references:][:1]):
@@ -96,7 +99,7 @@ def _first_sentence(text: str) -> str:
     return f"{text.partition('. ')[0].rstrip('.')}."
 
 
-def _fastest(row: pd.Series) -> str:
+def _reaches(row: pd.Series) -> str:
     rate = si(row["rate"], "FLOP/s") if row["rate"] > 0 else ""
     return f"{row['workload']} reaches {' and '.join(filter(None, [rate, throughput(row)]))}."
 

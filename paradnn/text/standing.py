@@ -60,6 +60,8 @@ def workloads_table(workloads: pd.DataFrame, series: str) -> BarTable:
         )
         rows.append(Row(each["workload"], value, bar, cells=cells, series=series))
     remarks = [slowest_sentence(workloads)]
+    if any("~" in row.cells["most time in"] for row in rows):
+        remarks[0] += " A share with ~ was not measured on that variant."
     title = "Its workloads" if "ended_by" in workloads else "Its best variant of each kind"
     if workloads[["family", "mode"]].duplicated().any() and "ended_by" not in workloads:
         title = "From its fastest variant to its slowest"
@@ -76,7 +78,7 @@ def throughput(row: pd.Series) -> str:
 
 def slowest_sentence(workloads: pd.DataFrame) -> str:
     slowest = workloads.iloc[-1]
-    opening = f"The slowest is {slowest['workload']}." if len(workloads) > 1 else ""
+    opening = f"{slowest['workload']} has the lowest rate." if len(workloads) > 1 else ""
     return f"{opening} {cause_sentence(slowest)}".strip()
 
 

@@ -30,7 +30,7 @@ TERMS = {
     "cost": "The price of the same work, from each platform's speed and its price per hour.",
     "trust": (
         "High means that no caveat applies. Medium means that a caveat could move the figure by "
-        "some tens of percent. Low means that the figure could be off by a factor."
+        "some tens of percent. Low means that the figure could be off by a factor of two or more."
     ),
 }
 

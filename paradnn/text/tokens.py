@@ -61,7 +61,8 @@ def token_findings(members: pd.DataFrame) -> Iterator[str]:
                 quickest = rows.loc[rows[column].idxmin()]
                 text += f", with {duration(best[column])} {words}"
                 if quickest.name != best.name:
-                    text += f". The least is {duration(quickest[column])}{_where(quickest, rows)}"
+                    least = f"{duration(quickest[column])}{_where(quickest, rows)}"
+                    text += f". The shortest such time is {least}"
         yield f"{text}."
 
 
@@ -80,8 +81,8 @@ def token_speedups(pairs: pd.DataFrame, names: tuple[str, str]) -> Iterator[str]
             figures.append(f"{si(best[f'{side}_tokens_per_second'])} tokens/s{wait} on {name}")
         yield (
             f"In {MODE_NAMES[mode]} the speedup is {times(geometric_mean(rows['speedup']))}, on "
-            f"{counted(len(rows), 'variant')}. The fastest{_where(best, rows)} has {figures[1]}, "
-            f"against {figures[0]}."
+            f"{counted(len(rows), 'variant')}. The best variant that both finished"
+            f"{_where(best, rows)} has {figures[1]}, against {figures[0]}."
         )
 
 

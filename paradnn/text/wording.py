@@ -31,6 +31,11 @@ def faster_or_slower(ratio: float) -> str:
     return f"{times(ratio)} faster" if ratio >= 1 else f"{times(1 / ratio)} slower"
 
 
+def spread(floor: float) -> str:
+    """A noise floor. As a percentage, a large one would suggest times below zero."""
+    return f"±{floor:.0%}" if floor < 1 else f"a factor of {1 + floor:.1f}"
+
+
 def peak_name(source: object) -> str:
     """From the column `peak_source`."""
     return "measured ceiling" if str(source) == "measured" else "peak"
