@@ -178,7 +178,7 @@ def test_resuming_notices_a_changed_model_and_results_outlive_it(out):
     with pytest.raises(paradnn.InputError, match="another model called MyNet"):
         paradnn.run(sweep, out=out)
     module.unlink()
-    assert "MyNet on" in paradnn.report(out).read_text()
+    assert "variant of MyNet in float32" in paradnn.report(out).read_text()
     assert "vocab_size" in cli("families").stdout
 
 
