@@ -1,6 +1,7 @@
 """One machine's speed over its runs."""
 
 import math
+from typing import Any
 
 import pandas as pd
 from matplotlib.lines import Line2D
@@ -32,8 +33,9 @@ def draw_history(history: History) -> Chart:
         if point.is_step and point.speedup:
             axes.plot(place, point.speed, "o", markersize=12, color=style.INK, fillstyle="none")
             words = faster_or_slower(point.speedup.ratio)
-            top = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(words, (place, high[place]), fontsize=8, **top)  # type: ignore[arg-type]
+            end, offset = (high[place], 9) if point.speedup.ratio > 1 else (low[place], -16)
+            beside: Any = {"xytext": (0, offset), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(words, (place, end), fontsize=8, **beside)
         if point.changes:
             axes.axvline(place - 0.5, color=style.GREY, linestyle="--", linewidth=0.8)
             new = ", ".join(f"{name} {value}" for name, (_, value) in point.changes.items())

@@ -186,8 +186,10 @@ def _by_peaks(study: Study, pair: Speedup) -> Iterator[str]:
         rates = (side["rate" if "rate" in side else "flops_per_second"] for side in sides)
         peaks = [geometric_mean(rate) / share for rate, share in zip(rates, shares, strict=True)]
         larger, smaller = (pair.other, pair.baseline)[:: 1 if peaks[0] >= peaks[1] else -1]
+        ratio, kind = times(max(peaks) / min(peaks)), kinds.pop()
+        opening = f"{larger} has {ratio} the {kind} of {smaller}."
         yield (
-            f"{larger} has {times(max(peaks) / min(peaks))} the {kinds.pop()} of {smaller}. "
+            f"{f'Both have the same {kind}.' if ratio == times(1) else opening} "
             f"{pair.other} reaches {percent(shares[0])} of its own, and {pair.baseline} reaches "
             f"{percent(shares[1])}."
         )
