@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from paradnn.arrays import Flags, Indices
 from paradnn.spec.axes import Value
@@ -57,10 +56,9 @@ class Cells:
         return pd.concat([pd.DataFrame(named, index=summary.index), rest], axis=1)
 
 
-def make_cells(table: pd.DataFrame, axes: list[str], counts: ArrayLike | None = None) -> Cells:
-    """Cells over up to two axes. `counts` marks the rows that fill a cell; by default, all."""
+def make_cells(table: pd.DataFrame, axes: list[str]) -> Cells:
+    """Cells over up to two axes."""
     x, y = [*axes, None, None][:2]
-    counts = np.ones(len(table), dtype=bool) if counts is None else np.asarray(counts)
     values: list[list[Value]] = [levels(table[axis]) if axis else [""] for axis in (x, y)]
     ranks = [
         pd.Index(found, dtype=object).get_indexer(table[axis].astype(object)).clip(0)
@@ -75,7 +73,7 @@ def make_cells(table: pd.DataFrame, axes: list[str], counts: ArrayLike | None = 
     ]
     while True:
         column, row = (ranks[n] * bins[n] // len(values[n]) for n in (0, 1))
-        filled = len(np.unique((column * bins[1] + row)[counts]))
+        filled = len(np.unique(column * bins[1] + row))
         room = [n for n in (0, 1) if mergeable[n] and bins[n] > FEWEST_BINS]
         if filled >= FILLED_SHARE * bins[0] * bins[1] or not room:
             break

@@ -83,7 +83,17 @@ class Study:
         """Its best rungs. There are none unless it set out to get a score."""
         side = self.sides.get(series)
         best = side.best_rungs if side else score.best_rungs(self.rows_of(series))
-        return best if score.is_attempted(self.platform_of(series), best) else best.iloc[:0]
+        return _if_attempted(self.platform_of(series), best)
+
+    @cached_property
+    def scored(self) -> dict[str, pd.DataFrame]:
+        """The `scored_rungs` of each series that has any."""
+        return {name: best for name in self.series if len(best := self.scored_rungs(name))}
+
+    @cached_property
+    def own_rungs(self) -> pd.DataFrame:
+        """The same for a study's only platform, over all of its series."""
+        return _if_attempted(self.platforms[0], score.best_rungs(self.table))
 
     @cached_property
     def comparisons(self) -> dict[Speedup, Comparison]:
@@ -119,3 +129,7 @@ class Study:
     def placement(self) -> Placement:
         """Of a study's only platform."""
         return place(self.platforms[0], self.table)
+
+
+def _if_attempted(platform: Platform, best: pd.DataFrame) -> pd.DataFrame:
+    return best if score.is_attempted(platform, best) else best.iloc[:0]

@@ -37,6 +37,10 @@ class Basis(StrEnum):
     # The workloads of `core`, each at each side's best batch size.
     WORKLOADS = "workloads"
 
+    @property
+    def singular(self) -> str:
+        return self.removesuffix("s")
+
 
 @dataclass(frozen=True)
 class Speedup:

@@ -63,7 +63,7 @@ def _speeds(study: Study, baseline: str) -> pd.DataFrame:
         for s in measured
     ]
     for each in estimates:
-        work = counted(each.count, each.basis.removesuffix("s"))
+        work = counted(each.count, each.basis.singular)
         dtypes = against(each.dtype, dtypes_of(own)[baseline])
         basis = f"to a factor of {each.factor:.1f}, on {work}, {dtypes}"
         rows.append((each.chip, each.ratio, basis, False, True))

@@ -38,7 +38,7 @@ def _cell(row: str, column: str, pair: Speedup | None) -> dict[str, str]:
     ratio = faster_or_slower(speedup.ratio)
     if speedup.verdict in (Verdict.TIE, Verdict.INCONCLUSIVE):
         ratio = f"{speedup.verdict} ({ratio})"
-    count = counted(speedup.count, speedup.basis.removesuffix("s"))
+    count = counted(speedup.count, speedup.basis.singular)
     return {"kind": speedup.verdict, "ratio": ratio, "count": f"on {count}"}
 
 
@@ -58,7 +58,7 @@ def pairs_table(study: Study) -> pd.DataFrame:
 
 def score_table(study: Study) -> dict[str, Any] | None:
     """A column for each series that set out to get a score, and a line for each workload."""
-    scored = {name: best for name in study.series if len(best := study.scored_rungs(name))}
+    scored = study.scored
     rungs = [{row["workload"]: row for _, row in best.iterrows()} for best in scored.values()]
     lines = [("score", [_score_cell(best) for best in scored.values()])]
     lines += [(name, [_rung_cell(own.get(name)) for own in rungs]) for name in score.workloads()]

@@ -31,7 +31,7 @@ class Picture:
 
 
 # A picture, or the reason why there is none.
-Outcome = Picture | str
+PictureOrGap = Picture | str
 
 
 def slug(*words: str) -> str:
@@ -42,7 +42,7 @@ def slug(*words: str) -> str:
 @contextmanager
 def drawing(
     plans: Sequence[Plan], folder: Path, full_names: Mapping[str, str]
-) -> Iterator[dict[Plan, Outcome]]:
+) -> Iterator[dict[Plan, PictureOrGap]]:
     """Each plan's outcome, once the block has ended. Files get the series' `full_names`."""
     folder.mkdir(parents=True, exist_ok=True)
     _remove_stale(folder)
@@ -54,13 +54,13 @@ def drawing(
         stems.append(stem)
     (folder / _MANIFEST).write_text("\n".join(stems))
 
-    def job(number: int) -> Outcome:
+    def job(number: int) -> PictureOrGap:
         try:
             return _saved(plans[number][1](), folder, stems[number], full_names)
         except NothingToDraw as gap:
             return str(gap)
 
-    outcomes: dict[Plan, Outcome] = {}
+    outcomes: dict[Plan, PictureOrGap] = {}
     with spread(job, len(plans)) as results:
         yield outcomes
         outcomes.update(zip(plans, results, strict=True))

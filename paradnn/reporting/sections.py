@@ -19,7 +19,7 @@ from paradnn.figures.sharing import interference, throughput_by_jobs
 from paradnn.figures.speedups import draw_speedup_by_size, draw_speedup_distribution
 from paradnn.figures.weights import draw_speedup_weights
 from paradnn.figures.workloads import draw_workloads
-from paradnn.reporting.pictures import Outcome, Picture, Plan
+from paradnn.reporting.pictures import Picture, PictureOrGap, Plan
 from paradnn.spec.families import FAMILIES
 from paradnn.table.axes import finished, without_skipped
 from paradnn.table.probes import probe_table
@@ -74,7 +74,7 @@ class Figures:
         return [plan for plans in self.sections.values() for plan in plans]
 
     def arranged(
-        self, outcomes: Mapping[Plan, Outcome]
+        self, outcomes: Mapping[Plan, PictureOrGap]
     ) -> tuple[Picture | None, dict[str, Section]]:
         """The opening picture, and the sections that have any other."""
         drawn = [
@@ -170,7 +170,7 @@ def _winner_map(rows: pd.DataFrame, family: str, predicted: pd.DataFrame | None)
 
 
 def _winner_maps(study: Study, predicted: pd.DataFrame | None) -> Iterator[Plan]:
-    rungs = {name: best for name in study.series if len(best := study.scored_rungs(name))}
+    rungs = study.scored
     if len(rungs) > 1:
         yield ("workloads",), partial(draw_workloads, dict(list(rungs.items())[:MOST_DRAWN]))
     real = study.table[~is_virtual(study.table)]

@@ -11,7 +11,7 @@ from paradnn.store.records import describe_differences
 from paradnn.table.axes import as_text
 from paradnn.table.noise import ASSUMED_NOISE_FLOOR, NOISY_FLOOR, noise_floor
 from paradnn.table.warnings import is_virtual, warning_names
-from paradnn.text.wording import spread
+from paradnn.text.wording import noise_in_words
 from paradnn.units import counted
 
 
@@ -155,6 +155,7 @@ def noise_warning(platform: Platform) -> str | None:
     if floor <= NOISY_FLOOR:
         return None
     return (
-        f"Repeated timings can vary by {spread(floor)}, so smaller differences mean nothing. "
+        f"Repeated timings can vary by {noise_in_words(floor)}, "
+        "so smaller differences mean nothing. "
         "Close other programs, and measure again into a new --out."
     )

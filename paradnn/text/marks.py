@@ -11,7 +11,7 @@ from paradnn.table.axes import finished
 from paradnn.table.noise import ASSUMED_NOISE_FLOOR, noise_floor
 from paradnn.table.warnings import was_waiting
 from paradnn.text.caveats import import_note
-from paradnn.text.wording import spread
+from paradnn.text.wording import noise_in_words
 from paradnn.units import counted
 
 
@@ -67,7 +67,7 @@ def marks_of(platform: Platform, rows: pd.DataFrame, caveats: Iterable[Caveat]) 
     done = finished(rows)
     facts = {
         "name": platform.name,
-        "floor": spread(noise_floor(platform) or 0),
+        "floor": noise_in_words(noise_floor(platform) or 0),
         "waiting": f"{was_waiting(done).sum():,}",
         "variants": counted(len(done), "variant"),
         "import_note": import_note(platform),

@@ -9,7 +9,7 @@ from paradnn.store.platforms import Platform
 from paradnn.table.axes import finished
 from paradnn.table.noise import ASSUMED_NOISE_FLOOR, measured_noise_floor
 from paradnn.text.caveats import framework_notes, import_note
-from paradnn.text.wording import day, listing, spread
+from paradnn.text.wording import day, listing, noise_in_words
 from paradnn.units import counted
 from paradnn.version import __version__
 
@@ -59,7 +59,8 @@ def _of_platform(platform: Platform, rows: pd.DataFrame) -> Iterator[str]:
     yield f"A step time is the median of repeated timings{rounds}, without compiling or warm-up."
     if floor := measured_noise_floor(platform):
         scope = " in its noisiest run" if len(platform.runs) > 1 else ""
-        yield f"Repeating one variant gave a 95% bound on the noise of {spread(floor)}{scope}."
+        noise = noise_in_words(floor)
+        yield f"Repeating one variant gave a 95% bound on the noise of {noise}{scope}."
     else:
         yield f"It was too short a run to show its noise, so ±{ASSUMED_NOISE_FLOOR:.0%} is assumed."
     yield from framework_notes([platform])

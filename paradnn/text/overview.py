@@ -8,6 +8,7 @@ import pandas as pd
 from paradnn.comparison import score
 from paradnn.comparison.study import Study
 from paradnn.comparison.trust import caveats_of, trust_in
+from paradnn.spec.ladder import End
 from paradnn.store.platforms import Platform
 from paradnn.table.axes import finished, geometric_mean
 from paradnn.text import commands
@@ -83,13 +84,8 @@ def _of_several(study: Study) -> Overview:
     )
 
 
-def rungs_of_only_platform(study: Study) -> pd.DataFrame:
-    best = score.best_rungs(study.table)
-    return best if score.is_attempted(study.platforms[0], best) else best.iloc[:0]
-
-
 def _of_one(study: Study) -> Overview:
-    (platform,), table, best = study.platforms, study.table, rungs_of_only_platform(study)
+    (platform,), table, best = study.platforms, study.table, study.own_rungs
     caveats, workloads = caveats_of(platform, table, best), ranked_workloads(table, best)
     tables = [
         workloads_table(workloads, study.series[0]),
@@ -150,7 +146,7 @@ def next_step(platform: Platform, workloads: pd.DataFrame, best: pd.DataFrame) -
             return ""
         return f"To measure what would speed up {slowest['workload']}, run: {command}"
     if len(best) and (command := commands.resume_suite(platform)):
-        has_failed = (best["ended_by"] == "failure").any()
+        has_failed = (best["ended_by"] == End.FAILURE).any()
         return f"To finish the score, run: {command}{' --retry all' if has_failed else ''}"
     return f"To get a score that any device can be compared with, run: {commands.RUN_SUITE}"
 

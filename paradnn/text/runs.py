@@ -11,7 +11,7 @@ from paradnn.table.axes import failed, finished
 from paradnn.table.warnings import WarningName, warned, warning_names
 from paradnn.text.causes import cause_sentence
 from paradnn.text.caveats import framework_notes, noise_warning
-from paradnn.text.overview import next_step, result_of, rungs_of_only_platform
+from paradnn.text.overview import next_step, result_of
 from paradnn.text.platform_findings import tally
 from paradnn.text.standing import (
     health_sentences,
@@ -50,7 +50,7 @@ def run_summary(
 def placement_sentences(study: Study) -> list[str]:
     if finished(study.table).empty:
         return []
-    result = f"It {result_of(study.table, rungs_of_only_platform(study))}."
+    result = f"It {result_of(study.table, study.own_rungs)}."
     others = [*standing_sentences(study.placement), *health_sentences(study.placement)]
     return list(filter(None, [result, *others, _main_warning(study), _next_step(study)]))
 
@@ -68,7 +68,7 @@ def _platform_lines(study: Study, unmeasured: int) -> Iterator[str]:
         yield _labelled("Left", f"{counted(unmeasured, 'variant')} not measured.")
     if finished(table).empty:
         return
-    best = rungs_of_only_platform(study)
+    best = study.own_rungs
     workloads = ranked_workloads(table, best)
     yield _labelled("Result", f"It {result_of(table, best)}.")
     served = [] if len(best) else [_first_sentence(each) for each in token_findings(table)]
@@ -91,7 +91,7 @@ def _platform_lines(study: Study, unmeasured: int) -> Iterator[str]:
 def _next_step(study: Study) -> str:
     if finished(study.table).empty:
         return ""
-    best = rungs_of_only_platform(study)
+    best = study.own_rungs
     return next_step(study.platforms[0], ranked_workloads(study.table, best), best)
 
 

@@ -18,7 +18,7 @@ from paradnn.units import si
 
 def score_summary(study: Study) -> str:
     """The report's first screen, with the rates behind it."""
-    rungs = {name: best for name in study.series if len(best := study.scored_rungs(name))}
+    rungs = study.scored
     more = []
     if len(study.platforms) > 1 and rungs:
         columns = [["workload", *score.workloads()]]

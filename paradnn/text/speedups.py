@@ -10,7 +10,7 @@ NOTABLE_RATIO = 1.25
 
 def work_of(speedup: Speedup) -> str:
     """`17 shared variants`"""
-    return counted(speedup.count, f"shared {speedup.basis.removesuffix('s')}")
+    return counted(speedup.count, f"shared {speedup.basis.singular}")
 
 
 def setups_of(speedup: Speedup) -> str:

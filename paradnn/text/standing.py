@@ -130,7 +130,7 @@ def _estimate_row(speed: EstimatedSpeed, top: float, mark: Mark) -> Row:
 
 
 def _estimated_work(speed: EstimatedSpeed) -> str:
-    return counted(speed.count, speed.basis.removesuffix("s"))
+    return counted(speed.count, speed.basis.singular)
 
 
 def _roughly(speed: EstimatedSpeed) -> str:

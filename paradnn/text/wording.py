@@ -31,7 +31,7 @@ def faster_or_slower(ratio: float) -> str:
     return f"{times(ratio)} faster" if ratio >= 1 else f"{times(1 / ratio)} slower"
 
 
-def spread(floor: float) -> str:
+def noise_in_words(floor: float) -> str:
     """A noise floor. As a percentage, a large one would suggest times below zero."""
     return f"±{floor:.0%}" if floor < 1 else f"a factor of {1 + floor:.1f}"
 
