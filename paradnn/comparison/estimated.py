@@ -15,7 +15,12 @@ from paradnn.estimation.recorded import CostsOf, costs_from, passes_of, variants
 from paradnn.hardware.catalogue import Chip
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
-from paradnn.table.axes import finished, geometric_mean, numbers
+from paradnn.table.axes import (
+    finished,
+    geometric_mean,
+    numbers,
+    usable_predictions,
+)
 
 MOST_VARIANTS = 60
 
@@ -53,7 +58,7 @@ def estimate_speeds(
         variants = [each.having(dtype="auto", devices="all") for each in variants_of(done)]
         costs = costs_from(done, passes_of([platform]))
     guesses, _ = predict_variants(done.iloc[:0], {}, Question(variants), costs, chips)
-    guesses = guesses[guesses["step_seconds"].notna() & guesses["fits"].fillna(True).astype(bool)]
+    guesses = usable_predictions(guesses)
     guesses = guesses.assign(
         work=guesses["variant_id"].map(work), rate=guesses["flops"] / guesses["step_seconds"]
     )

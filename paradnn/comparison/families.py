@@ -10,7 +10,14 @@ import pandas as pd
 from paradnn.comparison.pairing import WITHIN_NOISE, pair
 from paradnn.comparison.sides import SIDES, Side, paired_axes
 from paradnn.spec.axes import COMMON_AXES, Value
-from paradnn.table.axes import as_text, axes_of, finished, is_numeric, numbers
+from paradnn.table.axes import (
+    as_text,
+    axes_of,
+    commonest,
+    finished,
+    is_numeric,
+    numbers,
+)
 from paradnn.table.encoding import plain_rows
 
 # The columns that `with_ratios` adds, each with the column that it is the ratio of.
@@ -105,7 +112,7 @@ def family_pairs(series: str, table: pd.DataFrame) -> Iterator[FamilyPair]:
     for names in itertools.combinations(families, 2):
         if not (shared := own_axes[names[0]] & own_axes[names[1]]):
             continue
-        tables = [_commonest(families[name], sorted(own_axes[name] - shared)) for name in names]
+        tables = [_usual_rows(families[name], sorted(own_axes[name] - shared)) for name in names]
         sides = [Side(name, rows) for name, rows in zip(names, tables, strict=True)]
         pairs = pair(sides[0], sides[1], ["family"]).pairs
         if len(pairs) > 1 and (trend := strongest_trend(pairs, paired_axes(sides, ["family"]))):
@@ -114,7 +121,7 @@ def family_pairs(series: str, table: pd.DataFrame) -> Iterator[FamilyPair]:
             yield FamilyPair(series, *names, trend, both[both["variant_id"].isin(ids)])
 
 
-def _commonest(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
+def _usual_rows(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
     """Those with the commonest values of the axes that the opposite family lacks.
 
     An axis that follows from the shared ones, as a head's size does from the width, may vary.
@@ -122,5 +129,5 @@ def _commonest(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
     shared = [as_text(rows[axis]) for axis in axes_of(rows) if axis not in axes]
     for axis in axes:
         if (rows.groupby(shared)[axis].nunique() > 1).any():
-            rows = rows[rows[axis] == rows[axis].mode().iloc[0]]
+            rows = rows[rows[axis] == commonest(rows[axis])]
     return rows

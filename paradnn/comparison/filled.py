@@ -13,7 +13,13 @@ from paradnn.estimation.predict import predict_variants
 from paradnn.estimation.question import Question
 from paradnn.estimation.recorded import Passes, costs_from, passes_of, variants_of
 from paradnn.estimation.workloads import setup_labels
-from paradnn.table.axes import finished, geometric_mean, numbers
+from paradnn.table.axes import (
+    commonest,
+    finished,
+    geometric_mean,
+    numbers,
+    usable_predictions,
+)
 
 
 @dataclass(frozen=True)
@@ -49,8 +55,7 @@ def filled_speedup(baseline: Side, other: Side) -> FilledSpeedup:
 def _commonest_setup(table: pd.DataFrame) -> pd.DataFrame:
     """Each family in one dtype and device count, as a predictor has them."""
     setup = setup_labels(table)
-    commonest = setup.groupby(table["family"]).transform(lambda setups: setups.mode().iloc[0])
-    return table[setup == commonest]
+    return table[setup == setup.groupby(table["family"]).transform(commonest)]
 
 
 def _fill(
@@ -67,8 +72,7 @@ def _fill(
         side, passes, Question(variants), costs_from(gaps, passes)
     )
     notes += own_notes
-    is_inside = ~guesses["extrapolated"].astype(bool) & guesses["fits"].fillna(True).astype(bool)
-    guesses = guesses[is_inside & guesses["step_seconds"].notna()]
+    guesses = usable_predictions(guesses[~guesses["extrapolated"].astype(bool)])
     seconds = guesses["variant_id"].map(gaps.set_index("variant_id")["step_seconds"])
     return guesses[["variant_id", "family"]].assign(
         speedup=guesses["step_seconds"] / seconds.astype(float),

@@ -23,7 +23,12 @@ from paradnn.comparison.verdict import FEWEST_SHARED, Verdict
 from paradnn.hardware.chip_names import chip_called
 from paradnn.number_formats import HALF_DTYPES
 from paradnn.store.platforms import Platform
-from paradnn.table.axes import finished, geometric_mean, numbers
+from paradnn.table.axes import (
+    commonest,
+    finished,
+    geometric_mean,
+    numbers,
+)
 from paradnn.table.warnings import is_virtual
 
 WIDTHS = {"fc": "nodes", "cnn": "filters", "rnn": "embedding_size"}
@@ -104,7 +109,7 @@ class Subject:
         """With the batch on the device, and in the commonest dtype and number of devices."""
         rows = self.done[self.done["feed"] == "device"]
         setups = rows["dtype"].astype(str) + " " + rows["devices"].astype(str)
-        return rows[setups == next(iter(setups.mode()), None)]
+        return rows[setups == commonest(setups)]
 
     @property
     def chips(self) -> float:

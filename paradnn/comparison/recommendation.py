@@ -8,7 +8,7 @@ import pandas as pd
 
 from paradnn.estimation.records.conformal import FEWEST_RECORDS, conformal_bound
 from paradnn.estimation.workloads import IS_ASKED, setup_labels
-from paradnn.table.axes import finished, numbers
+from paradnn.table.axes import finished, numbers, usable_predictions
 
 GOALS = {
     "throughput": "examples_per_second",
@@ -76,7 +76,7 @@ def overlapping(names: pd.Series, low: pd.Series, high: pd.Series) -> list[str]:
 def _entry(rows: pd.DataFrame, records: pd.DataFrame, goal: str) -> dict[str, Any]:
     if rows["step_seconds"].isna().all():
         return {"detail": Unranked.TOO_FEW_RECORDS if len(records) else Unranked.NO_ESTIMATE}
-    fitting = rows[rows["fits"].fillna(True).astype(bool) & rows["step_seconds"].notna()]
+    fitting = usable_predictions(rows)
     asked = fitting[fitting[IS_ASKED]]
     if asked.empty:
         valid = rows.loc[rows[IS_ASKED], "step_seconds"].notna().any()

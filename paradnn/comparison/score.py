@@ -14,7 +14,11 @@ from paradnn.spec.sweep import read_sweep
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
-from paradnn.table.axes import geometric_mean, numbers
+from paradnn.table.axes import (
+    geometric_mean,
+    numbers,
+    without_skipped,
+)
 from paradnn.table.noise import log_noise
 
 SUITE = "core"
@@ -28,7 +32,7 @@ BEST_COLUMNS = [
     *("slowest_kind", "slowest_kind_share", "cause_source", "unexplained_share"),
     *("variant_id", "peak_source", "imported"),
 ]
-_ALSO_READ = ["status", "inferred", "flops", "step_seconds_low", "step_seconds_high"]
+_ALSO_READ = ["status", "flops", "step_seconds_low", "step_seconds_high"]
 
 
 class Interval(NamedTuple):
@@ -52,7 +56,7 @@ def rung_ids() -> frozenset[str]:
 
 def best_rungs(table: pd.DataFrame) -> pd.DataFrame:
     """One row for each platform and each workload that it finished a rung of."""
-    table = table[table["variant_id"].isin(rung_ids())]
+    table = without_skipped(table[table["variant_id"].isin(rung_ids())])
     rows = (
         {"platform": platform, **best}
         for platform, records in table.groupby("platform", sort=False)
@@ -90,8 +94,7 @@ def _ended_by(rungs: list[Variant], tried: list[dict[str, Any]], best: dict[str,
     outcomes = {
         row["variant_id"]: row["step_seconds"] if row["status"] == "ok" else row["status"]
         for row in tried
-        # A budget, and not the device, kept such a rung from being tried.
-        if setup(row) == setup(best) and not (row["inferred"] and row["status"] == "timeout")
+        if setup(row) == setup(best)
     }
     usable = [rung for rung in rungs if not why_invalid(rung.having(devices=devices), devices)]
     end = climb(usable, lambda rung: outcomes.get(rung.id))

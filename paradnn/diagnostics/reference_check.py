@@ -7,18 +7,17 @@ from typing import NamedTuple
 import pandas as pd
 
 from paradnn.comparison import score
+from paradnn.comparison.trust import NOTABLE_SHARE
 from paradnn.resources import shipped_sweeps
 from paradnn.spec.sweep import read_sweep
 from paradnn.store.platforms import Platform
 from paradnn.store.records import TIMING_METHOD
-from paradnn.table.axes import finished
+from paradnn.table.axes import finished, without_skipped
 from paradnn.table.noise import MOST_NOISE, measured_noise_floor
 from paradnn.table.rows import to_table
 from paradnn.table.warnings import SHARED_DEVICE, warned
 from paradnn.units import counted
 
-# Of the finished variants, those that were timed while another process used the device.
-MOST_SHARED = 0.2
 _PERSONAL = {
     "an email address": r"[\w.+-]+@[a-z][\w-]*\.[\w.-]+",
     "a home folder": r"(?:/home/|/Users/|/MyDrive/|[A-Z]:\\+Users\\+)[^\s/\\]+",
@@ -73,9 +72,8 @@ def _gaps(platform: Platform, table: pd.DataFrame) -> Iterator[str]:
                     "Resume the run, with --retry all if they failed."
                 )
         else:
-            tried = table[~(table["inferred"] & (table["status"] == "timeout"))]
             planned = {variant.id for variant in read_sweep(shipped_sweeps()[sweep])}
-            if untried := len(planned - set(tried["variant_id"])):
+            if untried := len(planned - set(without_skipped(table)["variant_id"])):
                 yield f"It lacks {counted(untried, 'variant')} of {sweep}. Resume the run."
 
 
@@ -87,7 +85,7 @@ def _noise(platform: Platform, table: pd.DataFrame) -> Iterator[str]:
     elif floor > MOST_NOISE:
         yield f"Its noise floor is ±{floor:.0%}, and the limit is ±{MOST_NOISE:.0%}. {remedy}"
     is_shared = warned(finished(table)["warnings"], *SHARED_DEVICE)
-    if is_shared.mean() > MOST_SHARED:
+    if is_shared.mean() > NOTABLE_SHARE:
         variants = counted(is_shared.sum(), "variant")
         yield f"Another process used the device during {variants}. {remedy}"
 

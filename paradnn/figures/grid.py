@@ -13,7 +13,11 @@ from paradnn.arrays import Flags
 from paradnn.comparison.cells import Cells, Slice
 from paradnn.estimation.recorded import COSTS
 from paradnn.figures import style
-from paradnn.table.axes import axes_of, describe_values
+from paradnn.table.axes import (
+    axes_of,
+    describe_values,
+    usable_predictions,
+)
 from paradnn.table.names import internal_table
 from paradnn.text.wording import listing
 
@@ -32,12 +36,9 @@ def with_predictions(
     """
     if predicted is None:
         return table, np.zeros(len(table), dtype=bool)
-    predicted = internal_table(predicted)
+    usable = usable_predictions(internal_table(predicted))
     setup = ["platform", "family", "dtype", "devices"]
     known = ["series", "peak_flops_per_second"]
-    usable = predicted[
-        predicted["step_seconds"].notna() & predicted["fits"].fillna(True).astype(bool)
-    ]
     same = {name: table[name].dtype for name in usable if name in table and name in axes_of(table)}
     extra = usable.astype(same).merge(table[setup + known].drop_duplicates(setup), on=setup)
     rate = extra["flops"] / extra["step_seconds"]

@@ -13,7 +13,7 @@ from paradnn.errors import InputError, suggest
 from paradnn.figures import grid, style
 from paradnn.figures.adjusting import adjusted
 from paradnn.figures.chart import Chart, NothingToDraw, pick
-from paradnn.table.axes import axes_of, without_skipped
+from paradnn.table.axes import axes_of, commonest, without_skipped
 from paradnn.table.names import internal_column
 from paradnn.text.wording import peak_name, percent
 from paradnn.units import si
@@ -66,7 +66,7 @@ def heat_map(
     has_adjusted = summary.filter(like="adjusted_").notna().any(axis=None)
     size = grid.panel_size(cells, lines=1 + has_adjusted)
     figure, panels = style.panels(len(values), f"{family} on {platform}", size)
-    peak = peak_name(next(iter(table["peak_source"].mode()), None))
+    peak = peak_name(commonest(table["peak_source"]))
     for panel, value in zip(panels, values, strict=True):
         panel.set_title(_TITLES.get(value, f"Share of the {peak}"))
         _draw(panel, cells, summary, value)

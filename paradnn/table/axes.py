@@ -45,6 +45,12 @@ def without_skipped(table: pd.DataFrame) -> pd.DataFrame:
     return table[~table["inferred"] | (table["status"] == "oom")]
 
 
+def usable_predictions(predicted: pd.DataFrame) -> pd.DataFrame:
+    """Those that have a step time, and are not known to be too large."""
+    may_fit = predicted["fits"].fillna(True).astype(bool)
+    return predicted[may_fit & predicted["step_seconds"].notna()]
+
+
 def axes_of(table: pd.DataFrame) -> list[str]:
     """The axes that hold any value: those that the column `own_axes` names, and the common ones."""
     named = (axis_of_field(field) for field in stated_fields(table))
@@ -78,6 +84,11 @@ def is_numeric(column: pd.Series) -> bool:
 def levels(column: pd.Series) -> list[Any]:
     """An axis's values in order."""
     return sorted(column.dropna().unique().tolist(), key=None if is_numeric(column) else str)
+
+
+def commonest(column: pd.Series) -> Any:
+    """The most frequent value, or None if the column has none."""
+    return next(iter(column.mode()), None)
 
 
 def describe_row(row: pd.Series, axes: list[str]) -> str:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from paradnn.comparison.traits import Relation, common_trait
 from paradnn.store.platforms import Platform
+from paradnn.table.axes import commonest
 from paradnn.table.causes import Source
 from paradnn.text.commands import profile_command
 from paradnn.text.wording import BOUND_NAMES, percent
@@ -81,7 +82,7 @@ def short_cause(row: pd.Series) -> str:
 
 def usual_bound(rows: pd.DataFrame) -> str | None:
     """What most often holds some variants back: `12 are memory-bound`."""
-    bound = next(iter(rows["bound"].mode()), None)
+    bound = commonest(rows["bound"])
     return bound and _how_many_are(bound, rows[rows["bound"] == bound])
 
 
@@ -114,7 +115,7 @@ def _witness(rows: pd.DataFrame) -> pd.Series:
     """Of those with the best evidence and the commonest slowest kind, the one in the middle."""
     by_source = (rows[rows["cause_source"] == source] for source in Source)
     best = next((found for found in by_source if len(found)), rows)
-    if kind := next(iter(best["slowest_kind"].mode()), None):
+    if kind := commonest(best["slowest_kind"]):
         best = best[best["slowest_kind"] == kind]
     return best.sort_values(["slowest_kind_share", "unexplained_share"]).iloc[len(best) // 2]
 

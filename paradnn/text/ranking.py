@@ -8,7 +8,7 @@ from paradnn.comparison.study import Study
 from paradnn.comparison.trust import Caveat, caveats_of, trust_in
 from paradnn.comparison.verdict import Speedup, Verdict
 from paradnn.store.platforms import Platform
-from paradnn.table.axes import finished
+from paradnn.table.axes import commonest, finished
 from paradnn.table.warnings import is_virtual
 from paradnn.text.bar_tables import BarTable, Row
 from paradnn.text.marks import Mark, marks_of
@@ -88,7 +88,7 @@ def _cost(series: str, costs: dict[str, float]) -> str:
 
 def setup_of(rows: pd.DataFrame) -> str:
     """`bfloat16, 4 chips`, for most of the rows."""
-    dtype, chips = (next(iter(rows[name].mode()), None) for name in ("dtype", "chips"))
+    dtype, chips = (commonest(rows[name]) for name in ("dtype", "chips"))
     count = counted(round(chips), "chip") if chips and chips > 1 else ""
     return ", ".join(filter(None, [dtype, "" if is_virtual(rows).any() else count]))
 
