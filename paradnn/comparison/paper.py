@@ -29,7 +29,7 @@ from paradnn.table.axes import (
     geometric_mean,
     numbers,
 )
-from paradnn.table.warnings import is_virtual
+from paradnn.table.warnings import is_virtual, was_waiting
 
 WIDTHS = {"fc": "nodes", "cnn": "filters", "rnn": "embedding_size"}
 DEPTHS = {"fc": "layers", "cnn": "blocks", "rnn": "layers"}
@@ -177,7 +177,7 @@ def _depth(subject: Subject) -> Iterator[Evidence]:
             found = found._replace(outcome=Outcome.INCONCLUSIVE, doubt=Doubt.NO_AXIS_MATTERS)
         yield found
         # While a device waits for something else, more layers are free. This tells if it did.
-        is_busy = shallow["bound"].isin(["compute", "memory"])
+        is_busy = ~was_waiting(shallow)
         busy = None if is_busy.all() else Effect.of((shallow[is_busy], deep[is_busy]))
         if busy and found.outcome == Outcome.DOES_NOT_HOLD:
             yield Evidence(
