@@ -22,13 +22,8 @@ def energy(table: pd.DataFrame) -> Chart:
         style.log_scale(axes, "x", rows["flops_per_example"])
         style.log_scale(axes, "y", rows["joules_per_example"])
         for name, members in rows.groupby("series", sort=False):
-            style.scatter(
-                axes,
-                members["flops_per_example"],
-                members["joules_per_example"],
-                color=palette[name],
-                marker="o",
-            )
+            work, joules = members["flops_per_example"], members["joules_per_example"]
+            style.scatter(axes, work, joules, color=palette[name], marker="o")
         axes.set(
             title=style.short(family),
             xlabel="Work per example (FLOP)",

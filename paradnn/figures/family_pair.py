@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 from paradnn.comparison.families import RATIOS, FamilyPair
 from paradnn.figures import style
 from paradnn.figures.chart import Chart
-from paradnn.figures.rooflines import draw_roofs, roofs_of
+from paradnn.figures.rooflines import draw_roofs, frame_roofline, roofs_of
 from paradnn.spec.axes import COMMON_AXES
 from paradnn.table.axes import axes_of, numbers, unused_axes
 from paradnn.text.families import fixed_sentence, trend_sentences
@@ -80,13 +80,9 @@ def _draw_roofline(axes: Axes, found: FamilyPair, palette: dict[str, str]) -> No
         axes.remove()
         return
     rows, roofs = rows.assign(intensity=numbers(rows["flops"] / rows["bytes"])), roofs_of(rows)
-    ridges = [rate / bandwidth for rate, bandwidth in roofs.values() if bandwidth]
-    span = style.log_scale(axes, "x", [*rows["intensity"], *ridges])
-    style.log_scale(axes, "y", [*rows["flops_per_second"], *(rate for rate, _ in roofs.values())])
-    draw_roofs(axes, roofs, span, style.INK)
+    frame_roofline(axes, "Roofline", rows, roofs.values())
+    draw_roofs(axes, roofs)
     for family, own in rows.groupby("family", sort=False):
         sizes = [12 + 50 * place / len(own) for place in range(len(own))]
         axes.plot(own["intensity"], own["flops_per_second"], color=palette[family], linewidth=0.6)
         axes.scatter(own["intensity"], own["flops_per_second"], sizes, color=palette[family])
-    axes.set(title="Roofline", xlabel="Arithmetic intensity (FLOP/byte)")
-    axes.set_ylabel("Achieved rate (FLOP/s)")

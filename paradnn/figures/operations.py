@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from paradnn.figures import style
 from paradnn.figures.chart import Chart, NothingToDraw
+from paradnn.figures.rooflines import draw_roofs, frame_roofline
 from paradnn.store.extras import KINDS as OPERATION_KINDS
 from paradnn.table.probes import KINDS, saturation
 from paradnn.table.profiles import totals
@@ -54,33 +54,17 @@ def profile(operations: pd.DataFrame) -> Chart:
     if about.get("modelled"):
         style.legend(figure, [(Line2D([], [], **_MODELLED), "modelled, at the measured ceilings")])
     if len(rated):
-        _roofline(panels[2], rated, about["roof"], palette)
+        frame_roofline(panels[2], "Matmuls and convolutions", rated, [about["roof"]])
+        draw_roofs(panels[2], {"peak": about["roof"]})
+        x, y, area = rated["intensity"], rated["flops_per_second"], 6 + 900 * rated["share"]
+        panels[2].scatter(x, y, area, rated["kind"].map(palette), alpha=0.7, linewidths=0)
     caption = (
         f"{about['variant']}: {duration(about['step_seconds'])} per step under the profiler, and "
         f"{duration(about['untraced_step_seconds'])} without. "
-        "Operations that ran at once share that "
-        "time evenly, and a fused one counts as its most costly part. "
-        "In the roofline a point's area "
-        "is its share of the step."
+        "Operations that ran at once share that time evenly, and a fused one counts as its most "
+        "costly part. In the roofline a point's area is its share of the step."
     )
     return Chart(figure, operations, caption)
-
-
-def _roofline(
-    axes: Axes, rated: pd.DataFrame, roof: tuple[float, float], palette: dict[str, str]
-) -> None:
-    rate, bandwidth = roof
-    low, high = style.log_scale(axes, "x", [*rated["intensity"], rate / bandwidth])
-    style.log_scale(axes, "y", [*rated["flops_per_second"], rate])
-    x = np.array([low, rate / bandwidth, high])
-    axes.plot(x, np.minimum(rate, x * bandwidth), color=style.INK, linewidth=1.2)
-    colour = [palette[kind] for kind in rated["kind"]]
-    area = 6 + 900 * rated["share"]
-    axes.scatter(
-        rated["intensity"], rated["flops_per_second"], area, colour, alpha=0.7, linewidths=0
-    )
-    axes.set(title="Matmuls and convolutions", xlabel="Arithmetic intensity (FLOP/byte)")
-    axes.set_ylabel("Achieved rate (FLOP/s)")
 
 
 @style.styled()

@@ -1,5 +1,6 @@
 """Achieved rate against arithmetic intensity, under the roofs."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,9 @@ from paradnn.spec.families import LANDMARKS
 from paradnn.table.axes import axes_of, finished, numbers, with_series
 from paradnn.text.wording import BOUND_NAMES, listing, peak_name
 from paradnn.units import si
+
+# A rate and a bandwidth. A bandwidth of 0 is unknown.
+Roof = tuple[float, float]
 
 _ROOFS: dict[str, Literal["-", "--"]] = {"peak": "-", "ceiling": "--"}
 _ROOF_COLUMNS = [f"{roof}_{work}_per_second" for roof in _ROOFS for work in ("flops", "bytes")]
@@ -65,7 +69,6 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
 
     roofs = {name: roofs_of(rows) for name, rows in points.groupby("series", sort=False)}
     every_roof = [roof for found in roofs.values() for roof in found.values()]
-    ridges = [rate / bandwidth for rate, bandwidth in every_roof if bandwidth]
 
     families = list(points.groupby("family", sort=False))
     title = "Rooflines, overlaid" if overlaid else f"Roofline of {names[0]}"
@@ -80,14 +83,10 @@ def roofline(table: pd.DataFrame, platform: str | None = None, color: str | None
         _frame_utilisations(grid[-1], percent)
         draw(grid[-1], percent, *_UTILISATIONS)
     for axes, (family, rows) in zip(grid, families, strict=False):
-        span = style.log_scale(axes, "x", [*points["intensity"].agg(["min", "max"]), *ridges])
-        rates = [*points["flops_per_second"].agg(["min", "max"]), *(r for r, _ in every_roof)]
-        style.log_scale(axes, "y", rates)
+        frame_roofline(axes, style.short(family), points, every_roof)
         draw(axes, rows, "intensity", "flops_per_second")
         for name in rows["series"].unique():
-            draw_roofs(axes, roofs[name], span, palette[name] if overlaid else style.INK)
-        axes.set(title=style.short(family), xlabel="Arithmetic intensity (FLOP/byte)")
-        axes.set_ylabel("Achieved rate (FLOP/s)")
+            draw_roofs(axes, roofs[name], palette[name] if overlaid else style.INK)
         if family == LANDMARKS:
             mark_landmarks(axes, points, "intensity", "flops_per_second")
 
@@ -131,8 +130,8 @@ def _frame_utilisations(axes: Axes, percent: pd.DataFrame) -> None:
     axes.set(xlabel="Bandwidth", ylabel="Arithmetic")
 
 
-def roofs_of(rows: pd.DataFrame) -> dict[str, tuple[float, float]]:
-    """The rate and bandwidth of each known roof. A bandwidth of 0 is unknown."""
+def roofs_of(rows: pd.DataFrame) -> dict[str, Roof]:
+    """Those that are known, of the peak and the measured ceiling."""
     best = rows[_ROOF_COLUMNS].max().fillna(0)
     found = {
         roof: (best[f"{roof}_flops_per_second"], best[f"{roof}_bytes_per_second"])
@@ -144,16 +143,25 @@ def roofs_of(rows: pd.DataFrame) -> dict[str, tuple[float, float]]:
     return found
 
 
-def draw_roofs(
-    axes: Axes, roofs: dict[str, tuple[float, float]], span: tuple[float, float], colour: str
-) -> None:
+def frame_roofline(axes: Axes, title: str, points: pd.DataFrame, roofs: Collection[Roof]) -> None:
+    """Labels, and logarithmic axes with room for the points and the roofs."""
+    ridges = [rate / bandwidth for rate, bandwidth in roofs if bandwidth]
+    style.log_scale(axes, "x", [*points["intensity"].agg(["min", "max"]), *ridges])
+    rates = [rate for rate, _ in roofs]
+    style.log_scale(axes, "y", [*points["flops_per_second"].agg(["min", "max"]), *rates])
+    axes.set(title=title, xlabel="Arithmetic intensity (FLOP/byte)")
+    axes.set_ylabel("Achieved rate (FLOP/s)")
+
+
+def draw_roofs(axes: Axes, roofs: dict[str, Roof], colour: str = style.INK) -> None:
+    left, right = axes.get_xlim()
     for roof, (rate, bandwidth) in roofs.items():
-        x = np.array([span[0], rate / bandwidth if bandwidth else span[0], span[1]])
+        x = np.array([left, rate / bandwidth if bandwidth else left, right])
         y = np.minimum(rate, x * bandwidth) if bandwidth else np.full(3, rate)
         axes.plot(x, y, color=colour, linestyle=_ROOFS[roof], linewidth=1.2)
 
 
-def _caption(roofs: dict[str, dict[str, tuple[float, float]]]) -> str:
+def _caption(roofs: dict[str, dict[str, Roof]]) -> str:
     caption = (
         "Each point is a variant, and the lines are the roofs that no variant can pass. A point "
         "under the slope is limited by memory, and one under the flat part by arithmetic. Its "

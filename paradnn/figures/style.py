@@ -134,7 +134,7 @@ def markers(names: Iterable[_Name]) -> dict[_Name, str]:
 
 
 def panels(
-    count: int, title: str, size: tuple[float, float] = (3.9, 3.6), **shared: Any
+    count: int, title: str, size: tuple[float, float] = (3.9, 3.6)
 ) -> tuple[Figure, list[Axes]]:
     """A titled figure with `count` panels, each about `size` inches."""
     columns = 2 if count == 4 else min(count, PANELS_PER_ROW)
@@ -142,7 +142,7 @@ def panels(
     width = max(size[0] * columns, 6.4)
     figure = Figure(figsize=(width, size[1] * rows + 0.7), layout="constrained")
     figure.suptitle(wrapped(title, int(width * 10)))
-    grid = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    grid = list(figure.subplots(rows, columns, squeeze=False).flat)
     for spare in grid[count:]:
         spare.remove()
     return figure, grid[:count]
@@ -184,7 +184,7 @@ def _distinct_places(points: Floats) -> Floats:
     return points[np.unique(squares, return_index=True)[1]]
 
 
-def log_ticks(axis: Axis, low: float, high: float, suffix: str = "") -> None:
+def _log_ticks(axis: Axis, low: float, high: float, suffix: str = "") -> None:
     """Plain labels on a logarithmic axis, as many as its range has room for."""
     decades = math.log10(high / low)
     steps = (1,) if decades > 2.3 else (1, 2, 5) if decades > 0.8 else (1, 1.5, 2, 3, 5, 7)
@@ -195,12 +195,9 @@ def log_ticks(axis: Axis, low: float, high: float, suffix: str = "") -> None:
     )
 
 
-def log_scale(
-    axes: Axes, which: str, values: Collection[float], suffix: str = ""
-) -> tuple[float, float]:
-    """Make the x or y axis logarithmic, with room around `values`. Returns its limits."""
+def log_scale(axes: Axes, which: str, values: Collection[float], suffix: str = "") -> None:
+    """Make the x or y axis logarithmic, with room around `values`."""
     limits = float(min(values)) / 1.6, float(max(values)) * 1.6
     axes.set(**{f"{which}scale": "log", f"{which}lim": limits})
-    log_ticks(axes.xaxis if which == "x" else axes.yaxis, *limits, suffix)
+    _log_ticks(axes.xaxis if which == "x" else axes.yaxis, *limits, suffix)
     axes.grid(True, axis=which)  # type: ignore[arg-type]
-    return limits
