@@ -12,7 +12,7 @@ from helpers import cli
 
 from paradnn.cli import app
 from paradnn.costs.closed_forms import closed_form
-from paradnn.reporting.sections import Figures
+from paradnn.reporting.sections import FigurePlans
 from paradnn.text.terms import TERMS
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -71,7 +71,7 @@ def t4(fake, monkeypatch):
         return 1e-3 + (closed_form(variant).flops or 0) / 1e15
 
     fake.outcome, fake.device = seconds, fake.device.having(count=4, memory_bytes=10**12)
-    monkeypatch.setattr("paradnn.reporting.page.figures_of", lambda *_: Figures({}, []))
+    monkeypatch.setattr("paradnn.reporting.page.plan_figures", lambda *_: FigurePlans({}, []))
     monkeypatch.setattr("paradnn.estimation.records.step_time.FOLDS", 2)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from paradnn.arrays import Flags, Floats
 from paradnn.comparison.cells import Cells, Slice, make_cells, slice_of
 from paradnn.comparison.pairing import pair
-from paradnn.comparison.ranking import all_pairs, by_rank, ranking, sides_of
+from paradnn.comparison.ranking import all_pairs, by_rank, rank_series, sides_of
 from paradnn.comparison.sensitivity import sensitivity
 from paradnn.comparison.verdict import Verdict, direction, noise_between
 from paradnn.table.axes import is_numeric, numbers, varying_axes, without_skipped
@@ -51,7 +51,7 @@ def deciding_axes(table: pd.DataFrame) -> list[str]:
     """Those that move the speedup of the leaders, or else of the next pair that shares enough."""
     sides = sides_of(table)
     pairs = all_pairs(sides)
-    for each in by_rank(pairs, ranking(table, pairs))[:MOST_TRIED_PAIRS]:
+    for each in by_rank(pairs, rank_series(table, pairs))[:MOST_TRIED_PAIRS]:
         comparison = pair(sides[each.baseline], sides[each.other])
         if len(weights := sensitivity(comparison.pairs, "speedup")):
             return list(weights["axis"])

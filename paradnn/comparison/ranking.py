@@ -1,14 +1,15 @@
 """Every pair of series, and a ranking from them. Neither depends on the order of the runs."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from paradnn.comparison.sides import Side
-from paradnn.comparison.verdict import Speedup, judge
+from paradnn.comparison.verdict import Speedup, Verdict, judge
 from paradnn.table.axes import as_text
 from paradnn.table.warnings import is_virtual
 
@@ -34,7 +35,7 @@ def all_pairs(sides: Mapping[str, Side]) -> list[Speedup]:
     return [speedup.faster_first() for speedup in found if speedup]
 
 
-def ranking(table: pd.DataFrame, pairs: list[Speedup]) -> list[str]:
+def rank_series(table: pd.DataFrame, pairs: list[Speedup]) -> list[str]:
     """The series, the fastest first, by the speeds that best fit the conclusive pairs.
 
     Series that no chain of pairs connects cannot be ranked. The group with the most shared variants
@@ -63,3 +64,37 @@ def by_rank(pairs: list[Speedup], ranked: list[str]) -> list[Speedup]:
         return sorted((ranked.index(each.other), ranked.index(each.baseline)), reverse=True)
 
     return sorted(pairs, key=lambda each: (not each.is_conclusive, places(each)))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One without a chain of verdicts to the leader has no `rank`, and no `speed`."""
+
+    series: str
+    rank: int | None
+    # As a share of the leader's.
+    speed: float | None
+    # Over the highest series above it that it has a verdict against.
+    speedup: Speedup | None
+
+
+def leaderboard(ranked: Sequence[str], pairs: Sequence[Speedup]) -> list[Entry]:
+    """Each series against the fastest one that it can be compared with.
+
+    `pairs` are the conclusive ones. A series that ties with the one above shares its rank.
+    """
+    speedups = {(s.other, s.baseline): s for pair in pairs for s in (pair, pair.reversed())}
+    entries: list[Entry] = []
+    for place, name in enumerate(ranked, 1):
+        above = next((each for each in entries if (name, each.series) in speedups), None)
+        speedup = speedups[name, above.series] if above else None
+        if not entries and pairs:
+            entries.append(Entry(name, 1, 1.0, None))
+        elif above and speedup and above.speed:
+            with_last = speedups.get((name, entries[-1].series))
+            is_tie = with_last is not None and with_last.verdict == Verdict.TIE
+            rank = (is_tie and entries[-1].rank) or place
+            entries.append(Entry(name, rank, above.speed * speedup.ratio, speedup))
+        else:
+            entries.append(Entry(name, None, None, speedup))
+    return entries

@@ -11,7 +11,7 @@ from paradnn.comparison.history import History, histories
 from paradnn.comparison.pairing import Comparison, pair
 from paradnn.comparison.paper import Finding, retest
 from paradnn.comparison.placement import Placement, place
-from paradnn.comparison.ranking import all_pairs, by_rank, ranking, sides_of
+from paradnn.comparison.ranking import all_pairs, by_rank, rank_series, sides_of
 from paradnn.comparison.verdict import Speedup
 from paradnn.hardware.catalogue import Chip
 from paradnn.store.platforms import Platform
@@ -43,7 +43,7 @@ class Study:
         table = with_series(to_table(by_name.values()))
         self.sides = sides = sides_of(table)
         pairs = all_pairs(sides)
-        self.series = ranking(table, pairs)
+        self.series = rank_series(table, pairs)
         # In each pair, `other` is the faster.
         self.pairs = by_rank(pairs, self.series)
         self.conclusive_pairs = [each for each in self.pairs if each.is_conclusive]

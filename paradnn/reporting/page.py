@@ -16,7 +16,7 @@ from paradnn.figures.fonts import drawable
 from paradnn.hardware.catalogue import Chip
 from paradnn.reporting import details, explorer, matrices
 from paradnn.reporting.pictures import Picture, drawing, slug
-from paradnn.reporting.sections import PAPER, figures_of
+from paradnn.reporting.sections import PAPER, plan_figures
 from paradnn.store.files import write_whole
 from paradnn.store.results import Results
 from paradnn.table.encoding import to_csv
@@ -89,7 +89,7 @@ def _write(
     if predicted is not None:
         short = {full: name for name, full in study.full_names.items()}
         predicted = predicted.assign(platform=predicted["platform"].map(short))
-    figures = figures_of(study, predicted)
+    figures = plan_figures(study, predicted)
     with drawing(figures.plans, folder / "figures", study.full_names) as outcomes:
         content = _content(study) | {"predictions": notes}
     lead, sections = figures.arranged(outcomes)

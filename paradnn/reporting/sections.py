@@ -63,7 +63,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Figures:
+class FigurePlans:
     """The plans by section, and the words of those that could open the page, the best first."""
 
     sections: dict[str, list[Plan]]
@@ -92,7 +92,7 @@ class Figures:
         return lead, sections
 
 
-def figures_of(study: Study, predicted: pd.DataFrame | None) -> Figures:
+def plan_figures(study: Study, predicted: pd.DataFrame | None) -> FigurePlans:
     planned = {
         "Trend": _histories(study),
         "What wins where": _winner_maps(study, predicted),
@@ -112,7 +112,7 @@ def figures_of(study: Study, predicted: pd.DataFrame | None) -> Figures:
         PAPER: _paper(study),
     }
     sections = {title: list(plans) for title, plans in planned.items()}
-    return Figures(sections, list(_leads(study)))
+    return FigurePlans(sections, list(_leads(study)))
 
 
 def _leads(study: Study) -> Iterator[tuple[str, ...]]:

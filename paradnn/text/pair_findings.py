@@ -18,7 +18,7 @@ from paradnn.text.causes import usual_bound
 from paradnn.text.caveats import model_differences, stack_differences
 from paradnn.text.speedups import evidence_sentence, lead_sentence, speedup_sentence
 from paradnn.text.tokens import describe_model, token_speedups
-from paradnn.text.trends import effects, notable
+from paradnn.text.weights import effects, notable
 from paradnn.text.wording import causes, faster_or_slower, listing, peak_name, percent, times
 from paradnn.units import counted
 

@@ -9,7 +9,7 @@ from paradnn.store.platforms import Platform
 from paradnn.table.axes import failed, finished, geometric_mean, without_skipped
 from paradnn.text.causes import explain_bounds
 from paradnn.text.tokens import describe_model, token_findings
-from paradnn.text.trends import effects, notable
+from paradnn.text.weights import effects, notable
 from paradnn.text.wording import causes, peak_name, percent
 from paradnn.units import counted, si
 

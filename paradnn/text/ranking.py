@@ -3,7 +3,7 @@
 import pandas as pd
 
 from paradnn.comparison import score
-from paradnn.comparison.leaderboard import Entry, leaderboard
+from paradnn.comparison.ranking import Entry, leaderboard
 from paradnn.comparison.study import Study
 from paradnn.comparison.trust import Caveat, caveats_of, trust_in
 from paradnn.comparison.verdict import Speedup, Verdict
