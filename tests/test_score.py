@@ -205,6 +205,15 @@ def test_the_same_chip_among_the_references_tells_its_health(factor, words):
     assert words in sentence
 
 
+@pytest.mark.parametrize(("factor", "is_marked"), [(0.9, False), (2, True)])
+def test_a_ranking_marks_a_chip_that_is_slower_than_its_kind(factor, is_marked):
+    like("cpu-quick", factor)
+    (ranking,) = first_screen("mine", "cpu-quick").tables
+    (mine,) = (row for row in ranking.rows if row.name == "mine")
+    assert ("slow chip" in dict(mine.marks)) == is_marked
+    assert ("slow chip" in dict(first_screen("mine").marks)) == is_marked
+
+
 def test_an_outdated_reference_is_left_out_of_automatic_comparisons():
     placement = like("h200-check", 2)
     assert placement.standings == placement.health == []

@@ -80,11 +80,28 @@ def _reference_files() -> list[ResultsFile]:
 
 
 def place(platform: Platform, table: pd.DataFrame) -> Placement:
-    """`table` has the platform's rows. A reference run is not set beside itself."""
+    """`table` has the platform's rows."""
+    table = _while_busy(platform, table)
+    standings, health = _beside_references(platform, table, _reference_files())
+    measured = [platform, *(each.reference for each in standings)]
+    seen = [chip_called(each.header.device.kind) for each in measured]
+    chips = [chip for chip in find_chips(USUAL_CHIPS) if chip not in seen]
+    return Placement(standings, health, estimate_speeds(platform, table, chips))
+
+
+def health_of(platform: Platform, table: pd.DataFrame) -> list[Health]:
+    """That part of its placement alone, which is far quicker to find."""
+    files = [file for file in _reference_files() if _is_same_chip(platform.header, file.header)]
+    return _beside_references(platform, _while_busy(platform, table), files)[1] if files else []
+
+
+def _beside_references(
+    platform: Platform, table: pd.DataFrame, files: list[ResultsFile]
+) -> tuple[list[Standing], list[Health]]:
+    """A reference run is not set beside itself."""
     own = {header.origin for header in platform.headers}
-    files = [file for file in _reference_files() if file.header.origin not in own]
+    files = [file for file in files if file.header.origin not in own]
     known = {record.variant_id for file in files for record in file.records} | score.rung_ids()
-    table = _while_busy(platform, table[~is_virtual(table)])
     ours = Side(platform.name, table[table["variant_id"].isin(known)])
     ids = set(ours.ids)
     wanted = ids | score.rung_ids() if ids & score.rung_ids() else ids
@@ -105,15 +122,12 @@ def place(platform: Platform, table: pd.DataFrame) -> Placement:
         if _is_same_chip(platform.header, reference.header):
             health.append(_health(platform, ours, reference, theirs))
     standings.sort(key=lambda each: each.speedup.ratio)
-    measured = [platform, *(each.reference for each in standings)]
-    seen = [chip_called(each.header.device.kind) for each in measured]
-    chips = [chip for chip in find_chips(USUAL_CHIPS) if chip not in seen]
-    estimates = estimate_speeds(platform, table, chips)
-    return Placement(standings, [each for each in health if each.ratios], estimates)
+    return standings, [each for each in health if each.ratios]
 
 
 def _while_busy(platform: Platform, table: pd.DataFrame) -> pd.DataFrame:
     """A step that waited for its input says nothing of its chip. A climb gets past such steps."""
+    table = table[~is_virtual(table)]
     return table if platform.header.has_ladders else table[~was_waiting(table)]
 
 

@@ -6,6 +6,7 @@ from enum import Enum, StrEnum, auto
 import pandas as pd
 
 from paradnn.comparison import score
+from paradnn.comparison.placement import Health
 from paradnn.comparison.verdict import is_most
 from paradnn.store.platforms import Platform
 from paradnn.store.records import TIMING_METHOD
@@ -24,6 +25,7 @@ class Caveat(Enum):
     SHARED_DEVICE = auto()
     VIRTUAL = auto()
     VERY_NOISY = auto()
+    SLOW_CHIP = auto()
     UNFINISHED = auto()
     NOT_FINITE = auto()
     THROTTLED = auto()
@@ -50,7 +52,9 @@ def trust_in(caveats: Collection[Caveat]) -> Trust:
     return Trust.MEDIUM if caveats else Trust.HIGH
 
 
-def caveats_of(platform: Platform, rows: pd.DataFrame, best: pd.DataFrame) -> list[Caveat]:
+def caveats_of(
+    platform: Platform, rows: pd.DataFrame, best: pd.DataFrame, health: Collection[Health] = ()
+) -> list[Caveat]:
     """`rows` are behind its figure, and `best` are its best rungs, if it set out to get a score."""
     counted = best if len(best) else finished(rows)
     if counted.empty:
@@ -65,6 +69,7 @@ def caveats_of(platform: Platform, rows: pd.DataFrame, best: pd.DataFrame) -> li
         Caveat.SHARED_DEVICE: is_common(*SHARED_DEVICE),
         Caveat.VIRTUAL: is_most(is_virtual(counted)),
         Caveat.VERY_NOISY: floor > MOST_NOISE,
+        Caveat.SLOW_CHIP: any(each.is_faulty for each in health),
         Caveat.UNFINISHED: len(best) > 0 and len(score.climbed(best)) < len(best),
         Caveat.NOT_FINITE: is_common(WarningName.NON_FINITE),
         Caveat.THROTTLED: is_common(WarningName.THROTTLED),

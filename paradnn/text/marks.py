@@ -37,6 +37,11 @@ _MARKS = {
         "virtual", "The devices of {name} shared one CPU, so its times are no scaling results."
     ),
     Caveat.VERY_NOISY: _NOISY,
+    Caveat.SLOW_CHIP: Mark(
+        "slow chip",
+        "{name} was slower than a reference run on the same kind of chip, so these figures may "
+        "understate that chip.",
+    ),
     Caveat.UNFINISHED: Mark(
         "unfinished", "{name} lacks the larger batches of some workloads, so it may be faster."
     ),

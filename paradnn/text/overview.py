@@ -86,7 +86,8 @@ def _of_several(study: Study) -> Overview:
 
 def _of_one(study: Study) -> Overview:
     (platform,), table, best = study.platforms, study.table, study.own_rungs
-    caveats, workloads = caveats_of(platform, table, best), ranked_workloads(table, best)
+    caveats = caveats_of(platform, table, best, study.placement.health)
+    workloads = ranked_workloads(table, best)
     tables = [
         workloads_table(workloads, study.series[0]),
         standing_table(platform, study.placement),

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from paradnn.comparison import score
+from paradnn.comparison.placement import health_of
 from paradnn.comparison.ranking import Entry, leaderboard
 from paradnn.comparison.study import Study
 from paradnn.comparison.trust import Caveat, caveats_of, trust_in
@@ -35,7 +36,8 @@ def _row(study: Study, entry: Entry, is_lead_shared: bool, cost: str) -> Row:
     pair = next((each for each in study.pairs if each.has(entry.series)), None)
     # Only the variants that it is compared on qualify its place.
     compared = entry.speedup or pair
-    caveats = caveats_of(platform, rows := _shared_rows(study, rows, compared), best)
+    health, rows = health_of(platform, rows), _shared_rows(study, rows, compared)
+    caveats = caveats_of(platform, rows, best, health)
     marks = marks_of(platform, rows, caveats)
     if entry.speedup:
         value, basis = faster_or_slower(entry.speedup.ratio), f"on {work_of(entry.speedup)}"
