@@ -3,12 +3,11 @@
 import pandas as pd
 
 from paradnn.api.common import Runs, open_runs
-from paradnn.comparison.score import best_rungs, score_columns
+from paradnn.comparison.score import score_columns
 from paradnn.comparison.sides import Side
 from paradnn.comparison.study import Study
 from paradnn.comparison.verdict import Speedup, judge
 from paradnn.table.encoding import plain_rows
-from paradnn.table.rows import to_table
 from paradnn.text.caveats import stack_differences
 from paradnn.text.scores import score_caveats, score_summary
 from paradnn.text.speedups import setups_of, speedup_sentence
@@ -25,7 +24,7 @@ def score(*runs: Runs) -> pd.DataFrame:
     """
     results = open_runs(runs)
     platforms, study = results.platforms, Study(results, {})
-    table = to_table(platforms)
+    table = study.table.assign(platform=study.table["platform"].map(study.full_names))
     sides = [Side(p.name, table[table["platform"] == p.name], platform=p) for p in platforms]
     # The first with the most workloads.
     baseline = max(sides, key=lambda side: len(side.best_rungs))
@@ -44,7 +43,7 @@ def score(*runs: Runs) -> pd.DataFrame:
     scored = pd.DataFrame(rows)
     figures = [column for column in scored if column.startswith(("score", "speedup"))]
     scored = scored.astype(dict.fromkeys(figures, float) | {"shared_workloads": "Int64"})
-    workloads = plain_rows(best_rungs(table))
+    workloads = [row for side in sides for row in plain_rows(side.best_rungs)]
     scored.attrs |= {"workloads": workloads, "notes": list(dict.fromkeys(notes))}
     scored.attrs["summary"] = score_summary(study)
     return scored
