@@ -13,9 +13,10 @@ import typer
 from typer.core import TyperGroup
 
 from paradnn.cli import families
-from paradnn.cli.options import guarded
+from paradnn.errors import ParadnnError
 from paradnn.version import __version__
 
+INTERRUPTED = 130
 # In the order of `--help`.
 _VERBS = {
     "Everyday commands": "run report score compare doctor",
@@ -26,7 +27,20 @@ _VERBS = {
 }
 
 
-class _GroupedVerbs(TyperGroup):
+class _Verbs(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Every verb ends with a message and an exit status, in place of a traceback."""
+        try:
+            return super().invoke(ctx)
+        except ParadnnError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(error.exit_status) from None
+        except KeyboardInterrupt:
+            print(
+                "Interrupted. What was finished is kept: the same command resumes.", file=sys.stderr
+            )
+            raise typer.Exit(INTERRUPTED) from None
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
         for heading, verbs in _VERBS.items():
@@ -36,7 +50,7 @@ class _GroupedVerbs(TyperGroup):
 
 
 app = typer.Typer(
-    cls=_GroupedVerbs,
+    cls=_Verbs,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -49,7 +63,7 @@ for _verb in " ".join(_VERBS.values()).split():
     if _verb != "families":
         _name = "import_results" if _verb == "import" else _verb.replace("-", "_")
         _module = import_module(f"paradnn.cli.{_name}")
-        app.command(_verb, cls=getattr(_module, "Command", None))(guarded(getattr(_module, _name)))
+        app.command(_verb, cls=getattr(_module, "Command", None))(getattr(_module, _name))
 
 
 def _show_version(asked: bool) -> None:

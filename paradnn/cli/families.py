@@ -14,11 +14,8 @@ app = typer.Typer(rich_markup_mode=None)
 @app.callback(invoke_without_command=True)
 def families(context: typer.Context) -> None:
     """List the families and their axes, start a new one, or check one."""
-    if context.invoked_subcommand is None:
-        options.guarded(_list)()
-
-
-def _list() -> None:
+    if context.invoked_subcommand:
+        return
     from paradnn.api.families import list_families
 
     for family, axes in list_families().items():
@@ -29,7 +26,6 @@ def _list() -> None:
 
 
 @app.command()
-@options.guarded
 def new(
     name: Annotated[str, Argument(metavar="NAME", help="The name of the class, such as MyNet.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the two files.")] = Path(),
@@ -49,7 +45,6 @@ def new(
 
 
 @app.command()
-@options.guarded
 def check(
     family: Annotated[
         str, Argument(metavar="FAMILY", help="A name, FILE.py:Class, module:Class or a sweep file.")

@@ -9,9 +9,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 import paradnn
-from paradnn.errors import InputError, suggest
-
-_FORMATS = ("table", "json")
+from paradnn.cli import options
 
 
 class Command(TyperCommand):
@@ -42,15 +40,13 @@ def identify(
     """Say which measured variants a running job is like. A COMMAND is started, and then ended."""
     from paradnn.text.identification import identification_lines
 
-    if format.lower() not in _FORMATS:
-        raise InputError(f"--format: unknown value {format!r}. {suggest(format, _FORMATS)}")
+    format = options.chosen_format(format, ("table", "json"))
     command = context.meta["command"]
     table = paradnn.identify(
         runs, pid=pid, command=command, seconds=seconds, after=after, sweep_out=sweep_out
     )
     (answer,) = table.to_dict("records")
-    print(
-        json.dumps(answer, indent=1)
-        if format.lower() == "json"
-        else "\n".join(identification_lines(answer, sweep_out))
-    )
+    if format == "json":
+        print(json.dumps(answer, indent=1))
+    else:
+        print("\n".join(identification_lines(answer, sweep_out)))

@@ -1,18 +1,11 @@
-"""Options that several commands share, and turning errors into exit statuses."""
+"""Options that several commands share, and reading their values."""
 
-import functools
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from paradnn.errors import InputError, ParadnnError, one_each, suggest
-
-INTERRUPTED = 130
-TABLE_FORMATS = ("table", "csv", "json")
+from paradnn.errors import InputError, one_each, suggest
 
 Sweep = Annotated[str, Argument(metavar="SWEEP", help="A sweep file, or a shipped sweep's name.")]
 OptionalSweep = Annotated[
@@ -92,30 +85,14 @@ Prices = Annotated[
 ]
 
 
-def guarded(command: Callable[..., Any]) -> Callable[..., Any]:
-    """`command`, ending with a message and an exit status in place of a traceback."""
-
-    @functools.wraps(command)
-    def wrapper(*arguments: Any, **options: Any) -> Any:
-        try:
-            return command(*arguments, **options)
-        except ParadnnError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            raise typer.Exit(error.exit_status) from None
-        except KeyboardInterrupt:
-            print(
-                "Interrupted. What was finished is kept: the same command resumes.", file=sys.stderr
-            )
-            raise typer.Exit(INTERRUPTED) from None
-
-    return wrapper
-
-
-@guarded
-def _table_format(value: str) -> str:
-    if value.lower() not in TABLE_FORMATS:
-        raise InputError(f"--format: unknown value {value!r}. {suggest(value, TABLE_FORMATS)}")
+def chosen_format(value: str, known: tuple[str, ...]) -> str:
+    if value.lower() not in known:
+        raise InputError(f"--format: unknown value {value!r}. {suggest(value, known)}")
     return value.lower()
+
+
+def _table_format(value: str) -> str:
+    return chosen_format(value, ("table", "csv", "json"))
 
 
 TableFormat = Annotated[
