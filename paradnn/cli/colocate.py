@@ -50,10 +50,7 @@ def colocate(
     from paradnn.table.colocation import with_setting
     from paradnn.text.sharing import sharing_findings
 
-    # The other flags have the names of the function's arguments.
-    arguments = {n: v for n, v in context.params.items() if n not in ("report", "format")}
-    arguments["jobs"] = jobs or 2
-    table = paradnn.colocate(**arguments)
+    table = paradnn.colocate(**options.keywords(context, "report", "format"))
     folder = Path(table.attrs["out"])
     lines = [
         line

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import paradnn
 from paradnn.cli import options
@@ -11,6 +11,7 @@ from paradnn.units import counted
 
 
 def import_results(
+    context: Context,
     file: Annotated[
         Path, Argument(metavar="FILE", help="An original ParaDnn file, or a CSV table.")
     ],
@@ -51,20 +52,9 @@ def import_results(
 ) -> None:
     """Turn another tool's results into a run."""
     table = paradnn.import_results(
-        file,
-        out=out,
-        name=name,
-        hardware=hardware,
-        chips=chips,
-        dtype=dtype,
         axes=options.settings(axis, "--axis", "cell=lstm"),
-        peak_tflops=options.peaks(peak_tflops),
-        peak_gbs=peak_gbs,
-        decimal=decimal,
+        **options.keywords(context, "axis", "map"),
         map=options.settings(map, "--map", "step_seconds=duration/100"),
-        skip_bad=skip_bad,
-        credit=credit,
-        caveat=caveat,
     )
     from paradnn.table.axes import failed
     from paradnn.table.names import internal_table

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from paradnn.errors import InputError, one_each, suggest
 
@@ -100,6 +100,25 @@ TableFormat = Annotated[
 ]
 
 
+def keywords(context: Context, *omitted: str) -> dict[str, Any]:
+    """A command's flags as the keyword arguments of its Python function, which has their names.
+
+    A flag without a value is left to the function's default.
+    """
+    found = {
+        name: value
+        for name, value in context.params.items()
+        if name not in omitted and value not in (None, ())
+    }
+    if "peak_tflops" in found:
+        found["peak_tflops"] = amounts(found["peak_tflops"], "--peak-tflops", "bfloat16=312")
+    if "axis" in found:
+        found["axes"] = axes(found.pop("axis"))
+    if "price" in found:
+        found["prices"] = prices(found.pop("price"))
+    return found
+
+
 def assignments(given: list[str] | None, flag: str, example: str) -> list[tuple[str, str]]:
     """The two halves of each `NAME=VALUE`."""
     halves = [text.partition("=") for text in given or ()]
@@ -136,10 +155,6 @@ def amounts(given: list[str] | None, flag: str, example: str) -> dict[str, float
         except ValueError:
             raise InputError(f"{flag}: cannot read {text!r}. Write it as {example}.") from None
     return one_each(found, flag)
-
-
-def peaks(given: list[str] | None) -> dict[str, float]:
-    return amounts(given, "--peak-tflops", "bfloat16=312")
 
 
 def prices(given: list[str] | None) -> dict[str, float]:

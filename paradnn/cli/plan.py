@@ -3,7 +3,7 @@
 import sys
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 import paradnn
 from paradnn.cli import options
@@ -11,6 +11,7 @@ from paradnn.units import rough_duration
 
 
 def plan(
+    context: Context,
     sweep: options.OptionalSweep = None,
     model: options.Model = None,
     axis: options.Axes = None,
@@ -31,16 +32,7 @@ def plan(
     """List a sweep's variants without running them."""
     from paradnn.cli.tables import print_table
 
-    table = paradnn.plan(
-        sweep,
-        model=model,
-        axes=options.axes(axis),
-        costs=costs,
-        sample=sample,
-        seed=seed,
-        fit=fit,
-        on=on,
-    )
+    table = paradnn.plan(**options.keywords(context, "format"))
     print_table(table, format)
     if on:
         chip, seconds = table.attrs["chip"], table.attrs["estimated_seconds"]

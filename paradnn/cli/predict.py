@@ -1,10 +1,13 @@
 """`paradnn predict`."""
 
+from typer import Context
+
 import paradnn
 from paradnn.cli import options
 
 
 def predict(
+    context: Context,
     runs: options.OptionalRuns = None,
     sweep: options.PredictedSweep = None,
     model: options.Model = None,
@@ -22,19 +25,7 @@ def predict(
     from paradnn.cli.tables import print_table
     from paradnn.text.predictions import prediction_table
 
-    table = paradnn.predict(
-        runs or (),
-        sweep=sweep,
-        model=model,
-        axes=options.axes(axis),
-        on=on or (),
-        prices=options.prices(price),
-        prompt=prompt,
-        answer=answer,
-        max_ttft=max_ttft,
-        max_tpot=max_tpot,
-        tokens=tokens,
-    )
+    table = paradnn.predict(runs or (), **options.keywords(context, "runs", "format"))
     if format == "table":
         print(prediction_table(table))
     else:

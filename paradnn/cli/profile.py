@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 import paradnn
 from paradnn.cli import options
@@ -12,6 +12,7 @@ LISTED_LAYERS = 12
 
 
 def profile(
+    context: Context,
     sweep: options.OptionalSweep = None,
     model: options.Model = None,
     axis: options.Axes = None,
@@ -39,17 +40,8 @@ def profile(
     from paradnn.text.wording import aligned, times
 
     table = paradnn.profile(
-        sweep,
-        model=model,
-        axes=options.axes(axis),
-        variant=variant,
+        **options.keywords(context, "where", "format"),
         where=options.settings(where, "--where", "nodes=512"),
-        out=out,
-        name=name,
-        device=device,
-        timeout=timeout,
-        formulations=formulations,
-        advise=advise,
     )
     if format != "table":
         print_table(table, format)

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 import paradnn
 from paradnn.cli import options
 
 
 def recommend(
+    context: Context,
     runs: options.OptionalRuns = None,
     sweep: options.PredictedSweep = None,
     model: options.Model = None,
@@ -34,20 +35,7 @@ def recommend(
     from paradnn.text.plans import plans_summary
     from paradnn.text.recommendations import recommendation_summary
 
-    table = paradnn.recommend(
-        runs or (),
-        sweep=sweep,
-        model=model,
-        axes=options.axes(axis),
-        by=by,
-        prices=options.prices(price),
-        on=on or (),
-        prompt=prompt,
-        answer=answer,
-        max_ttft=max_ttft,
-        max_tpot=max_tpot,
-        tokens=tokens,
-    )
+    table = paradnn.recommend(runs or (), **options.keywords(context, "runs", "format"))
     if format != "table":
         print_table(table, format)
     elif "command" in table:

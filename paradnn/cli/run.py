@@ -101,11 +101,7 @@ def run(
     quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
 ) -> None:
     """Measure a sweep. The same command resumes."""
-    # The flags have the names of the function's arguments.
-    arguments = context.params
-    arguments |= {"peak_tflops": options.peaks(peak_tflops), "resume_from": resume_from or ()}
-    arguments["axes"] = options.axes(arguments.pop("axis"))
-    table = paradnn.run(**arguments)
+    table = paradnn.run(**options.keywords(context))
     if host_index:
         print("Done. The host of index 0 has the results.", file=sys.stderr)
         return
