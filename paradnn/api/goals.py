@@ -39,7 +39,7 @@ def goal_of(
     return Serving(*sizes, ttft, tpot)
 
 
-def assumed_axes(goal: Goal | None, is_searched: bool) -> dict[str, Any]:
+def assumed_axes(goal: Goal | None, is_searched: bool = False) -> dict[str, Any]:
     """The values of the axes that a sweep need not state for this goal."""
     if goal is None:
         return {}

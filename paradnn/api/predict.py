@@ -56,7 +56,7 @@ def predict(
     """
     goal = goal_of(prompt, answer, max_ttft, max_tpot, tokens)
     candidates = Candidates.open(runs, on, prices)
-    grids = open_sweep(sweep, model=model, axes=axes, assumed=assumed_axes(goal, False))
+    grids = open_sweep(sweep, model=model, axes=axes, assumed=assumed_axes(goal))
     if goal:
         return predict_plans(candidates, grids, goal)
     variants = list(grids)
