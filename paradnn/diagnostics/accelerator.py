@@ -1,10 +1,11 @@
 """The accelerator check: whether a device computes, fails and recovers as the runner expects."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 from paradnn.error_text import shorten
-from paradnn.hardware.catalogue import UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
+from paradnn.hardware.catalogue import Peak, UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
 from paradnn.hardware.host import Memory
 from paradnn.number_formats import DTYPES, NUMBER_FORMATS
 from paradnn.protocol import Check, Failure, Job, Measure, RunProbe, Train
@@ -49,24 +50,25 @@ def _failed(name: str, failure: Failure) -> Check:
     return Check(name, False, f"{failure.cause.status}: {shorten(failure.detail)}")
 
 
+def _check_training(
+    name: str, worker: Worker, variant: Variant, expected: Callable[[], list[float]], within: float
+) -> Check:
+    """`expected` trains the reference, whose failure fails this check too."""
+    try:
+        reference = expected()
+        return Check(name, *judge_losses(_losses(worker, variant), reference, within))
+    except Failure as failure:
+        return _failed(name, failure)
+
+
 def check_losses(
     worker: Worker, cpu: Worker, calibration: Calibration, variants: tuple[Variant, ...] = EXAMPLES
 ) -> Iterator[Check]:
     for variant in variants:
-        expected = None
+        expected = cache(partial(_losses, cpu, variant.having(dtype="float32")))
         for dtype in DTYPES:
-            name = f"{variant.family} loss in {dtype}"
-            tolerance = _tolerance(calibration, dtype)
-            try:
-                expected = expected or _losses(cpu, variant.having(dtype="float32"))
-                yield Check(
-                    name,
-                    *judge_losses(
-                        _losses(worker, variant.having(dtype=dtype)), expected, tolerance
-                    ),
-                )
-            except Failure as failure:
-                yield _failed(name, failure)
+            name, tolerance = f"{variant.family} loss in {dtype}", _tolerance(calibration, dtype)
+            yield _check_training(name, worker, variant.having(dtype=dtype), expected, tolerance)
 
 
 def check_several_devices(worker: Worker, calibration: Calibration) -> Iterator[Check]:
@@ -88,15 +90,10 @@ def check_several_devices(worker: Worker, calibration: Calibration) -> Iterator[
         }
     else:
         yield Check("several devices", None, "there is one device")
-    tolerance, expected = _tolerance(calibration, "float32"), None
+    tolerance = _tolerance(calibration, "float32")
+    expected = cache(partial(_losses, worker, single))
     for name, axes in ways.items():
-        try:
-            expected = expected or _losses(worker, single)
-            yield Check(
-                name, *judge_losses(_losses(worker, single.having(**axes)), expected, tolerance)
-            )
-        except Failure as failure:
-            yield _failed(name, failure)
+        yield _check_training(name, worker, single.having(**axes), expected, tolerance)
     if count > 1:
         try:
             rate = worker.call(RunProbe("all_reduce", 2**22, "float32"), TASK_SECONDS).rate
@@ -138,21 +135,16 @@ def check_recovery(worker: Worker, calibration: Calibration) -> Iterator[Check]:
 
 def check_ceilings(calibration: Calibration) -> Iterator[Check]:
     chip = chip_of_kind(calibration.device.kind)
-    measured = [
-        (
-            f"{dtype} ceiling",
-            rate,
-            "FLOP/s",
-            compute_peak(chip, calibration.arithmetics[dtype].name, UserPeaks()),
-        )
-        for dtype, rate in calibration.ceilings.matmul_flops_per_second.items()
-    ]
+    for dtype, rate in calibration.ceilings.matmul_flops_per_second.items():
+        peak = compute_peak(chip, calibration.arithmetics[dtype].name, UserPeaks())
+        yield _check_ceiling(f"{dtype} ceiling", rate, "FLOP/s", peak)
     bandwidth = calibration.ceilings.bytes_per_second
-    measured.append(("bandwidth ceiling", bandwidth, "B/s", bandwidth_peak(chip, UserPeaks())))
-    for name, rate, unit, peak in measured:
-        if peak is None:
-            yield Check(name, None, f"{si(rate, unit)}; the catalogue has no figure")
-        else:
-            share = rate / peak.value
-            evidence = f"{si(rate, unit)}, {share:.0%} of the catalogue's {si(peak.value, unit)}"
-            yield Check(name, CEILING_RANGE[0] <= share <= CEILING_RANGE[1], evidence)
+    yield _check_ceiling("bandwidth ceiling", bandwidth, "B/s", bandwidth_peak(chip, UserPeaks()))
+
+
+def _check_ceiling(name: str, rate: float, unit: str, peak: Peak | None) -> Check:
+    if peak is None:
+        return Check(name, None, f"{si(rate, unit)}; the catalogue has no figure")
+    share = rate / peak.value
+    evidence = f"{si(rate, unit)}, {share:.0%} of the catalogue's {si(peak.value, unit)}"
+    return Check(name, CEILING_RANGE[0] <= share <= CEILING_RANGE[1], evidence)
