@@ -10,7 +10,6 @@ import itertools
 import math
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,8 +20,6 @@ from paradnn.spec.variant import Variant
 # Past this many points of a grid, a plain shuffle is as even and far cheaper.
 BALANCED_POINTS = 512
 ATTEMPTS = 8
-
-_T = TypeVar("_T")
 
 
 def check_sample(sample: int | None) -> None:
@@ -43,14 +40,10 @@ def sampled(sweep: Sweep, sample: int | None = None, seed: int = 0) -> Iterator[
     return itertools.islice(turns, most)
 
 
-def _take_turns(streams: Iterable[Iterator[_T]]) -> Iterator[_T]:
-    active = list(streams)
-    while active:
-        waiting, active = active, []
-        for stream in waiting:
-            for item in itertools.islice(stream, 1):
-                active.append(stream)
-                yield item
+def _take_turns(streams: Iterable[Iterator[Variant]]) -> Iterator[Variant]:
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*streams))
+    # A stream that has ended fills its later turns with None.
+    return filter(None, turns)
 
 
 def _grid_order(grid: Grid, seed: int) -> Iterator[Variant]:

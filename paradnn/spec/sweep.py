@@ -169,12 +169,7 @@ class _Parser:
         return replace(self.checked(name, grids, place), is_study="comparison" in document)
 
     def checked(self, name: str, grids: tuple[Grid, ...], place: str) -> Sweep:
-        total = sum(math.prod(grid.shape) for grid in grids)
-        if total > MAX_VARIANTS:
-            raise InputError(
-                f"{place}: {total:,} variants, and the limit is {MAX_VARIANTS:,}. "
-                "Use fewer values or larger steps."
-            )
+        _check_size(grids, place)
         return Sweep(name, grids, tuple(dict.fromkeys(self._notices)))
 
     def _grids(self, tables: Any, kind: str, place: str) -> Iterator[Grid]:
@@ -182,8 +177,9 @@ class _Parser:
         if not (tables and _are_tables(tables)):
             raise InputError(f"{place}: no {kind}. Start each one with a [[{kind}]] line.")
         for number, table in enumerate(tables, 1):
-            own = [(table, f"{place}, {kind} {number}")]
-            for changed, where in _with_changes(*own[0]) if kind == "comparison" else own:
+            own = f"{place}, {kind} {number}"
+            cases = _with_changes(table, own) if kind == "comparison" else [(table, own)]
+            for changed, where in cases:
                 yield from self.grids_of(changed, where)
 
     def _ladders(self, tables: Any, place: str) -> Iterator[Grid]:
@@ -228,7 +224,8 @@ class _Parser:
     def _as_llm(self, config: ModelConfig, given: Mapping[str, Any], place: str) -> list[Grid]:
         grid = self._grid({"family": "llm", **config.axes, **given}, place)
         grid = replace(grid, stated=grid.stated.difference(config.axes.keys() - given.keys()))
-        grids = list(self.checked("", (grid,), place).grids)
+        grids = [grid]
+        _check_size(grids, place)
         for name, derived in config.derived.items():
             if name not in given:
                 grids = [part for each in grids for part in _with_derived(each, name, derived)]
@@ -278,6 +275,15 @@ class _Parser:
             self._plugins[source] = self._describe(source)
             self._notices += filter(None, [self._plugins[source].notice])
         return self._plugins[source]
+
+
+def _check_size(grids: Iterable[Grid], place: str) -> None:
+    total = sum(math.prod(grid.shape) for grid in grids)
+    if total > MAX_VARIANTS:
+        raise InputError(
+            f"{place}: {total:,} variants, and the limit is {MAX_VARIANTS:,}. "
+            "Use fewer values or larger steps."
+        )
 
 
 def _with_derived(grid: Grid, name: str, derived: Derived) -> list[Grid]:
