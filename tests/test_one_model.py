@@ -82,6 +82,11 @@ def test_recommend_ranks_every_chip_for_a_model_alone():
     assert {"NVIDIA T4", "TPU v5e"} <= set(table["platform"])
 
 
+def test_recommend_takes_runs_that_can_be_listed_only_once():
+    with pytest.raises(paradnn.InputError, match="missing: neither a folder"):
+        paradnn.recommend(iter(["missing"]), model="smollm2-135m")
+
+
 def test_a_run_remembers_the_flags_that_name_its_model(fake):
     cli("run", *FC, "--axis", "batch_size=2", "--no-report")
     (header,) = paradnn.api.common.open_runs(["results/fc"]).platforms[0].headers

@@ -58,8 +58,9 @@ def recommend(
         )
     if by.lower() not in GOALS:
         raise InputError(f"--by: unknown goal {by!r}. {suggest(by, GOALS)}")
-    chips = listed(on) or ([] if flattened(runs) or model is None else ["all"])
-    candidates = Candidates.open(runs, chips, prices)
+    paths = flattened(runs)
+    chips = listed(on) or ([] if paths or model is None else ["all"])
+    candidates = Candidates.open(paths, chips, prices)
     grids = open_sweep(sweep, model=model, axes=axes, assumed=assumed_axes(goal, is_searched=True))
     if by.lower() == "cost" and not candidates.prices:
         raise InputError("--by cost needs prices. Give each as --price PLATFORM=DOLLARS, per hour.")
