@@ -189,6 +189,16 @@ def test_using_one_of_several_devices_is_said_and_more_devices_revive_a_variant(
     )
 
 
+def test_more_devices_revive_every_variant_although_the_run_is_cut_short(fake):
+    sweep = FC | {"devices": 2, "nodes": [8, 16, 32]}
+    assert set(run(sweep)["status"]) == {"invalid"}
+    fake.device = fake.device.having(count=2)
+    run(sweep, sample=1)
+    assert set(run(sweep)["status"]) == {"ok"}
+    run(sweep)
+    assert len(fake.jobs) == 3
+
+
 def test_a_mirror_keeps_up_during_a_variant_and_restores_a_lost_folder(fake, monkeypatch):
     monkeypatch.setattr(mirror, "EVERY_SECONDS", 0.01)
     fake.outcome = lambda v: wait_for(lambda: len(stored("drive")) == len(fake.jobs) - 1) * 0.01

@@ -167,14 +167,18 @@ def pending(
     variants: list[Variant], platform: Platform, request: Request, round: int
 ) -> list[Variant]:
     """The variants to measure in a round. A later round repeats those that the first finished."""
-    *earlier, present = (header.device.count or 1 for header in platform.headers)
-    most_before = max(earlier, default=1)
+
+    def lacked_devices(record: Record, variant: Variant) -> bool:
+        """Whether it needs more devices than there were then, and no more than there are now."""
+        then, now = platform.stored(record).header.device, platform.header.device
+        return bool((then.count or 1) < variant["devices"] <= (now.count or 1))
 
     def is_pending(variant: Variant) -> bool:
         first = platform.records.get(variant.key)
         if round == 1:
-            has_new_devices = most_before < variant["devices"] <= present
-            return first is None or has_new_devices or should_retry(first, variant, request)
+            if first is None:
+                return True
+            return lacked_devices(first, variant) or should_retry(first, variant, request)
         if first is None or first.status != "ok":
             return False
         later = platform.later_rounds.get(variant.key, {}).get(round)
