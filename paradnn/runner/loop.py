@@ -41,7 +41,7 @@ def _open_pool(request: Request, display: Display) -> AbstractContextManager[Poo
 
 
 class RunLoop:
-    """The `Work` that a pool is given. Workers of one kind share a `PlatformRun`."""
+    """The `Dispatcher` that a pool is given. Workers of one kind share a `PlatformRun`."""
 
     def __init__(self, request: Request, folder: RunFolder, display: Display) -> None:
         self._request, self._folder, self._display = request, folder, display

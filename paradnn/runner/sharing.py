@@ -1,6 +1,5 @@
 """Timing several jobs that share one device, against the same jobs alone."""
 
-import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,7 @@ from paradnn.store.records import Cause
 from paradnn.units import duration
 from paradnn.workers.base import Worker
 from paradnn.workers.choose import open_worker
-from paradnn.workers.launch import Launch, with_memory_share
+from paradnn.workers.launch import Launch, own_cores, with_memory_share
 from paradnn.workers.process import ProcessWorker
 
 # A window holds at least this many steps of the slowest job, were the device shared out evenly.
@@ -88,10 +87,7 @@ def _launch_of(slot: int, count: int, sharing: Sharing) -> Launch:
     launch = with_memory_share(sharing.launch, count)
     if not sharing.pinned:
         return launch
-    cores = sorted(os.sched_getaffinity(0))
-    each = len(cores) // count
-    own = " ".join(map(str, cores[slot * each : (slot + 1) * each]))
-    return replace(launch, variables=launch.variables | {"PARADNN_CORES": own})
+    return replace(launch, variables=launch.variables | own_cores(slot, count))
 
 
 class _Group:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol, Self
 
+from paradnn.hardware.host import Memory
 from paradnn.protocol import Hello, Result, Task
 
 
@@ -25,12 +26,13 @@ class Worker(ABC):
         """Perform the task within `seconds`, or raise its `Failure`."""
 
     @abstractmethod
-    def free_bytes(self) -> int | None:
-        """The memory that the next variant may take on the device."""
-
-    @abstractmethod
     def stop(self) -> None:
         """End the worker. The next call starts a fresh one."""
+
+    def free_bytes(self) -> int | None:
+        """The memory that the next variant may take on the device."""
+        device = self.start().device
+        return Memory().spare() if device.backend == "cpu" else device.memory_bytes
 
     def __enter__(self) -> Self:
         return self
@@ -39,8 +41,8 @@ class Worker(ABC):
         self.stop()
 
 
-class Work(Protocol):
-    """What a pool is given to do. Its methods may be called from several threads."""
+class Dispatcher(Protocol):
+    """What gives a pool's workers their tasks. Its methods may be called from several threads."""
 
     def needs(self, worker: Worker) -> bool:
         """Whether there is something left that this worker might do."""
@@ -51,8 +53,8 @@ class Work(Protocol):
     def is_done(self) -> bool: ...
 
 
-# A pool hands its workers to some work, and returns when that is done.
-Pool = Callable[[Work], None]
+# A pool hands its workers to a dispatcher, and returns when that is done.
+Pool = Callable[[Dispatcher], None]
 
 
 class Observer(Protocol):

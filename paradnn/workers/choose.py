@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from paradnn.workers import in_process
-from paradnn.workers.base import Observer, Pool, Work, Worker
+from paradnn.workers.base import Dispatcher, Observer, Pool, Worker
 from paradnn.workers.launch import Launch, on_free_gpus
 from paradnn.workers.multihost import Leader, Pod
 from paradnn.workers.process import ProcessWorker
@@ -39,9 +39,9 @@ def open_worker(
 def pool_of_one(worker: Worker) -> Iterator[Pool]:
     """The work runs in the calling thread, which is the one that Ctrl-C reaches."""
 
-    def drive(work: Work) -> None:
-        if work.needs(worker):
-            work.serve(worker)
+    def drive(dispatcher: Dispatcher) -> None:
+        if dispatcher.needs(worker):
+            dispatcher.serve(worker)
 
     with worker:
         yield drive

@@ -9,7 +9,6 @@ import sys
 from contextlib import ExitStack
 from typing import Any
 
-from paradnn.hardware.host import Memory
 from paradnn.protocol import Failure, Hello, Progress, Result, Task
 from paradnn.workers.base import Worker
 from paradnn.workers.launch import Launch, require_compatible_libraries
@@ -96,10 +95,6 @@ class InProcessWorker(Worker):
         if isinstance(result, Failure):
             raise Failure(result.cause, result.detail, self._progress.step)
         return result
-
-    def free_bytes(self) -> int | None:
-        device = self.start().device
-        return Memory().spare() if device.backend == "cpu" else device.memory_bytes
 
     def stop(self) -> None:
         self._hello = self._engine = None

@@ -157,6 +157,13 @@ def with_memory_share(launch: Launch, processes: int) -> Launch:
     return replace(launch, variables=launch.variables | fractions)
 
 
+def own_cores(slot: int, count: int) -> dict[str, str]:
+    """The variable that pins one of `count` workers to its equal share of this process's cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    share = len(cores) // count
+    return {"PARADNN_CORES": " ".join(map(str, cores[slot * share : (slot + 1) * share]))}
+
+
 def plan_compiler() -> Launch:
     """A worker that loads an accelerator's plug-in only to compile, and so needs no such device."""
     launch = plan_launch("cpu")

@@ -161,10 +161,6 @@ class Leader(Worker):
         self.start()
         return self._on_all_hosts(_Action.CALL, task, lambda: self._worker.call(task, seconds))
 
-    def free_bytes(self) -> int | None:
-        self.start()
-        return self._worker.free_bytes()
-
     def stop(self) -> None:
         self._all_running = False
         with suppress(RunError):

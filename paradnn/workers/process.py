@@ -135,10 +135,6 @@ class ProcessWorker(Worker):
             process, self._process = self._process, None
             process.kill()
 
-    def free_bytes(self) -> int | None:
-        device = self.start().device
-        return self.memory.spare() if device.backend == "cpu" else device.memory_bytes
-
     def call(self, task: Task[Result], seconds: float = math.inf) -> Result:
         self.start()
         assert self._process is not None

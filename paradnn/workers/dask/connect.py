@@ -8,7 +8,7 @@ from typing import Any
 
 from paradnn.errors import InputError, RunError
 from paradnn.hardware import nvml
-from paradnn.workers.launch import on_free_gpus, plan_launch
+from paradnn.workers.launch import on_free_gpus, own_cores, plan_launch
 
 CONNECT_SECONDS = 20
 
@@ -44,13 +44,8 @@ def _remove_added(before: set[str]) -> None:
 
 def environments_for(gpus: list[str]) -> list[dict[str, str]]:
     """Each GPU's worker has cores of its own, so that its compiling disturbs no other's timing."""
-    cores = sorted(os.sched_getaffinity(0)) if gpus else []
-    share = len(cores) // max(len(gpus), 1)
     return [
-        {
-            "CUDA_VISIBLE_DEVICES": uuid,
-            "PARADNN_CORES": " ".join(map(str, cores[number * share : (number + 1) * share])),
-        }
+        {"CUDA_VISIBLE_DEVICES": uuid} | own_cores(number, len(gpus))
         for number, uuid in enumerate(gpus)
     ] or [{}]
 
@@ -59,19 +54,10 @@ def _local(distributed: Any, device: str) -> Any:
     launch = on_free_gpus(plan_launch(device), needed=1)
     visible = launch.variables.get("CUDA_VISIBLE_DEVICES")
     gpus = nvml.visible_uuids(visible) if launch.platform == "cuda" else []
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     # Dask's own limit would count the isolated worker's memory against the wrong process.
-    options = {
-        "host": "127.0.0.1",
-        "nthreads": 1,
-        "memory_limit": 0,
-        "dashboard_address": "127.0.0.1:0",
-    }
-    scheduler = {
-        "host": "127.0.0.1",
-        "port": 0,
-        "dashboard": False,
-        "dashboard_address": "127.0.0.1:0",
-    }
+    options = loopback | {"nthreads": 1, "memory_limit": 0}
+    scheduler = loopback | {"port": 0, "dashboard": False}
     return distributed.SpecCluster(
         scheduler={"cls": distributed.Scheduler, "options": scheduler},
         workers={

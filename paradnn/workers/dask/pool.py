@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from paradnn.errors import RunError
 from paradnn.version import __version__
-from paradnn.workers.base import Observer, Pool, Work, WorkerLost
+from paradnn.workers.base import Dispatcher, Observer, Pool, WorkerLost
 from paradnn.workers.dask import node
 from paradnn.workers.dask.connect import connect
 from paradnn.workers.dask.remote import RemoteWorker
@@ -38,12 +38,8 @@ def cluster_pool(address: str, device: str, timeout: float, observer: Observer) 
 
 class _Cluster:
     def __init__(self, client: "Client", device: str, timeout: float, observer: Observer) -> None:
-        self._client, self._device, self._timeout, self._observer = (
-            client,
-            device,
-            timeout,
-            observer,
-        )
+        self._client, self._observer = client, observer
+        self._device, self._timeout = device, timeout
         self._workers: list[RemoteWorker] = []
         self._threads: dict[RemoteWorker, threading.Thread] = {}
         # Each node's resources by its address. None marks one that cannot measure.
@@ -56,7 +52,7 @@ class _Cluster:
     def _is_busy(self, worker: RemoteWorker) -> bool:
         return worker in self._threads and self._threads[worker].is_alive()
 
-    def drive(self, work: Work) -> None:
+    def drive(self, dispatcher: Dispatcher) -> None:
         refresh_due, last_busy = 0.0, time.monotonic()
         while True:
             if self._asked or time.monotonic() >= refresh_due:
@@ -64,16 +60,17 @@ class _Cluster:
                 refresh_due = time.monotonic() + REFRESH_SECONDS
             for worker in self._workers:
                 is_idle = not self._is_busy(worker) and not worker.gone.is_set()
-                if is_idle and not self._error and work.needs(worker):
-                    thread = threading.Thread(target=self._serve, args=(work, worker), daemon=True)
-                    self._threads[worker] = thread
-                    thread.start()
+                if is_idle and not self._error and dispatcher.needs(worker):
+                    self._threads[worker] = threading.Thread(
+                        target=self._serve, args=(dispatcher, worker), daemon=True
+                    )
+                    self._threads[worker].start()
             is_busy = any(map(self._is_busy, self._workers))
             if self._error:
                 raise self._error
             if is_busy:
                 last_busy = time.monotonic()
-            elif work.is_done():
+            elif dispatcher.is_done():
                 return
             elif time.monotonic() > last_busy + PATIENCE_SECONDS:
                 raise RunError(
@@ -83,11 +80,11 @@ class _Cluster:
             self._observer.tick()
             time.sleep(POLL_SECONDS)
 
-    def _serve(self, work: Work, worker: RemoteWorker) -> None:
+    def _serve(self, dispatcher: Dispatcher, worker: RemoteWorker) -> None:
         try:
             worker.start()
             self._has_served = True
-            work.serve(worker)
+            dispatcher.serve(worker)
         except WorkerLost as loss:
             self._nodes[worker.address] = None
             worker.gone.set()
