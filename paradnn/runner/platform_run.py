@@ -60,14 +60,12 @@ class PlatformRun:
             and not self.pruner.smaller_failure(record.variant)
         }
         pending = [variant for variant in self.variants if variant.key in again]
-        self._ladders = None
-        if request.has_ladders:
-            self._ladders = LadderQueue(self.variants, pending, self.platform, display.drop)
-        self.queue = self._first_queue(pending)
+        self.queue = self._first_queue = self._queue_of(pending)
         self._introduce(len(self.variants) - len(pending))
-        known = self.calibration, self.platform, self.pruner
-        expected = forecast(self.variants, again, request, *known)
-        if self._still_to_measure():
+        expected = forecast(
+            self.variants, again, request, self.calibration, self.platform, self.pruner
+        )
+        if self.queue.unmeasured():
             display.announce(expected.sentence)
         self.profiler = Profiler(self.platform, request, expected.seconds, display.announce)
 
@@ -82,9 +80,9 @@ class PlatformRun:
             return tempfile.mkdtemp(prefix="autotune-", dir=scratch_folder())
         return None
 
-    def _first_queue(self, pending: list[Variant]) -> Queue:
-        if self._ladders is not None:
-            return self._ladders
+    def _queue_of(self, pending: list[Variant]) -> Queue:
+        if self.request.has_ladders:
+            return LadderQueue(self.variants, pending, self.platform, self.display.drop)
         if not self.request.adaptive:
             return Queue(pending)
         # Imported late, since it loads scikit-learn.
@@ -94,7 +92,7 @@ class PlatformRun:
 
     def _introduce(self, recorded: int) -> None:
         device, total = self.calibration.device, counted(len(self.variants), "variant")
-        if self._ladders is not None:
+        if self.request.has_ladders:
             total = f"up to {total}"
         self.display.announce(
             f"{self.request.sweep} on {self.platform.name}: {total}, "
@@ -115,7 +113,7 @@ class PlatformRun:
             )
         if self.request.overlap and device.backend == "cpu":
             self.display.announce("--overlap is ignored on a CPU, whose steps need its cores.")
-        self.display.expect(self._still_to_measure(), self.request.budget.left)
+        self.display.expect(self.queue.unmeasured(), self.request.budget.left)
 
     @property
     def last_round(self) -> int:
@@ -136,14 +134,10 @@ class PlatformRun:
         if record.role == "variant" and self.round == 1:
             self.pruner.learn(record)
 
-    def _still_to_measure(self) -> int:
-        """The most variants that the first round has yet to hand out."""
-        return self._ladders.unmeasured() if self._ladders is not None else len(self.queue)
-
     def unmeasured(self) -> int:
         """How many variants the same command could still add."""
-        if self._ladders is not None:
-            return self._ladders.unmeasured()
+        if self.request.has_ladders:
+            return self._first_queue.unmeasured()
         return len(self.variants) - len(self.results().records)
 
     def results(self) -> Platform:

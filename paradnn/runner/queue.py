@@ -17,6 +17,10 @@ class Queue:
     def __len__(self) -> int:
         return len(self._ready)
 
+    def unmeasured(self) -> int:
+        """The most variants that it has yet to hand out."""
+        return len(self)
+
     def refill(self) -> None:
         """Called when a worker has finished all that it took. A fixed order has nothing to add."""
 

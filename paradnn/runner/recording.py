@@ -8,7 +8,6 @@ from paradnn.costs.operations import Kind
 from paradnn.error_text import shorten
 from paradnn.protocol import Failure, Measurement, StepInfo
 from paradnn.runner.calibration import Calibration
-from paradnn.spec.columns import public_names
 from paradnn.spec.variant import Variant
 from paradnn.store.records import Record, now
 
@@ -28,22 +27,14 @@ def make_record(
     units = calibration.device.units(variant["devices"])
     forward = step.costs.forward
     has_attention = any(kind == Kind.ATTENTION for kind, *_ in step.costs.work)
-    return Record(
-        variant_id=variant.id,
-        family=variant.family,
-        axes=public_names(variant.axes),
+    return Record.of(
+        variant,
         status=failure.cause.status if failure else "ok",
         cause=failure.cause if failure else None,
         detail=shorten(failure.detail) if failure else step.note,
         finished=now(),
-        params=step.costs.params,
-        flops=step.costs.flops,
-        bytes=step.costs.bytes,
-        products=step.costs.products,
-        activations=step.costs.activations,
-        masked_flops=step.costs.masked_flops,
-        tokens=step.costs.tokens,
-        work=step.costs.work,
+        # A record has each of these under the same name, except for the forward pass.
+        **vars(step.costs),
         forward_pass=forward.compacted() if forward and not variant.has_closed_form else None,
         samples=measurement.samples,
         steps_per_sample=measurement.steps_per_sample,
@@ -59,7 +50,6 @@ def make_record(
         resident_samples=measurement.resident_samples,
         conditions=measurement.conditions,
         finite=measurement.finite,
-        precision=step.costs.precision,
         arithmetic=arithmetic.name,
         emulated=arithmetic.emulated,
         peak_flops_per_second=peak.value * units if peak else None,
