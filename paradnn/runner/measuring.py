@@ -202,9 +202,6 @@ class Measurer:
             run.lost_workers[self._taken[0].key] += 1
             if run.lost_workers[self._taken[0].key] >= MOST_LOST_WORKERS:
                 detail = f"{MOST_LOST_WORKERS} of the cluster's workers were lost while they ran it"
-                run.store(
-                    make_record(
-                        run.calibration, self._taken.popleft(), Failure(Cause.CRASH, detail)
-                    )
-                )
+                culprit = self._taken.popleft()
+                run.store(make_record(run.calibration, culprit, Failure(Cause.CRASH, detail)))
         run.queue.put_back(self._taken)

@@ -4,6 +4,7 @@ import importlib
 import math
 import time
 from collections.abc import Callable
+from statistics import median
 from typing import Any, Self
 
 from rich.console import Console
@@ -11,7 +12,6 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from paradnn.spec.variant import Variant
-from paradnn.stats import estimate
 from paradnn.store.records import Record
 from paradnn.units import duration
 
@@ -87,7 +87,7 @@ class Display:
         if self._live or (record.inferred and record.status == "timeout"):
             return
         if record.status == "ok":
-            outcome = f"{duration(estimate(record.samples).median)} per step"
+            outcome = f"{duration(median(record.samples))} per step"
         else:
             outcome = f"{record.status}: {record.detail}"
         self.announce(f"[{self._counts()}] {record.variant}: {outcome}")

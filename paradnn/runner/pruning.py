@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from statistics import median
 
 from paradnn.costs.closed_forms import closed_form, least_bytes
 from paradnn.error_text import cause_of
@@ -12,7 +13,7 @@ from paradnn.runner.calibration import Calibration
 from paradnn.runner.recording import make_record
 from paradnn.spec.validity import is_at_least, why_invalid
 from paradnn.spec.variant import Variant
-from paradnn.stats import FEWEST_STEPS, estimate
+from paradnn.stats import FEWEST_STEPS
 from paradnn.store.records import Cause, Record
 from paradnn.units import duration, si
 
@@ -60,7 +61,7 @@ class Pruner:
             if limit and work / self.highest_rate(variant) > LEAST_WORK_SHARE * limit:
                 self._rate_bounds[group] = min(self._rate_bounds.get(group, math.inf), work / limit)
         if record.status == "ok" and record.flops:
-            seconds = estimate(record.samples).median
+            seconds = median(record.samples)
             self._best_rates[group] = max(self._best_rates.get(group, 0), record.flops / seconds)
             if seconds >= LONG_STEP_SECONDS:
                 self._long_steps[group] += 1

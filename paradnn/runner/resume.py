@@ -82,7 +82,7 @@ def find_platform(
         candidates = [*candidates, *(p for p in present if p.name == plain_name(header.device))]
     # A command that resumed a run under an earlier paradnn must still work.
     is_outdated = any(p.header.timing_method != header.timing_method for p in candidates)
-    may_start_anew = request.new_platform or (is_outdated and _same_machine(candidates[0], header))
+    may_start_anew = request.new_platform or (is_outdated and _same_setup(candidates[0], header))
     if may_start_anew and candidates:
         prefix = f"{header.platform} ("
         candidates = [*candidates, *(p for p in present if p.name.startswith(prefix))]
@@ -102,10 +102,8 @@ def find_platform(
 
     platform = rivals[0] if may_start_anew else rivals[-1]
     differences = platform.header.differences(header)
-    changes, same_device = (
-        describe_differences(differences),
-        platform.header.hardware_facts() == facts,
-    )
+    changes = describe_differences(differences)
+    same_device = platform.header.hardware_facts() == facts
     if same_device and request.allow_mixed:
         announce(f"Resuming {platform.name} on different software: {changes}.")
         return _continuing(header, platform), platform
@@ -127,7 +125,7 @@ def find_platform(
     )
 
 
-def _same_machine(platform: Platform, header: Header) -> bool:
+def _same_setup(platform: Platform, header: Header) -> bool:
     """Whether only paradnn's own way of timing has changed."""
     return platform.header.differences(header).keys() <= {"timing method", "loop"}
 

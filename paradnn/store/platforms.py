@@ -157,10 +157,10 @@ class Platform:
             if record.role == "reference":
                 if record not in run.references:
                     run.references.append(record)
-            elif (stored := StoredRecord(run, header, record)) not in self.history.get(
-                record.key, ()
-            ):
-                self.history.setdefault(record.key, []).append(stored)
+                continue
+            stored = StoredRecord(run, header, record)
+            if stored not in self.history.setdefault(record.key, []):
+                self.history[record.key].append(stored)
                 self._update(record)
 
     def _update(self, record: Record) -> None:

@@ -35,10 +35,8 @@ class RunWriter:
     def __init__(self, folder: Path, part: str | None = None) -> None:
         self.folder, self._part = folder, part
         suffix = f"-{part}" if part else ""
-        self._lock_file, self._reserve_file = (
-            folder / f".lock{suffix}",
-            folder / f".reserve{suffix}",
-        )
+        self._lock_file = folder / f".lock{suffix}"
+        self._reserve_file = folder / f".reserve{suffix}"
         self._files: dict[bytes, FileIO] = {}
         self._held = ExitStack()
 
