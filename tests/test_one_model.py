@@ -4,6 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import cli, variant
 from hypothesis import given
@@ -91,6 +92,12 @@ def test_a_run_remembers_the_flags_that_name_its_model(fake):
     cli("run", *FC, "--axis", "batch_size=2", "--no-report")
     (header,) = paradnn.api.common.open_runs(["results/fc"]).platforms[0].headers
     assert shlex.join(header.model_flags) == shlex.join([*FC, "--axis", "batch_size=2"])
+
+
+def test_an_array_is_remembered_as_it_would_be_typed_and_a_range_as_a_placeholder():
+    axes = {"layers": np.array([1, 2]), "nodes": range(8, 17, 8), "remat": np.True_}
+    flags = read_model("fc", axes | {"input_size": 4, "output_size": 3}, None).model_flags
+    assert {"layers=1,2", "nodes=...", "remat=true"} <= set(flags)
 
 
 @pytest.mark.parametrize(("module", "extra"), [("torch", "torch"), ("transformers", "huggingface")])

@@ -11,6 +11,7 @@ from typing import Any
 from paradnn.errors import InputError, suggest
 from paradnn.spec.columns import public_names
 from paradnn.spec.families import FAMILIES
+from paradnn.spec.grid_values import as_python
 from paradnn.spec.model_config import HUB_ID, fits_llm
 from paradnn.spec.open_models import OPEN_MODELS
 from paradnn.spec.plugin import HUGGINGFACE, KERAS_APPLICATIONS, Describe, installed_families
@@ -77,19 +78,23 @@ def _flags(model: Any, axes: Mapping[str, Any]) -> tuple[str, ...]:
     """A class of a notebook, or a range, cannot be typed, and gets a placeholder."""
     flags = ["--model", str(model) if isinstance(model, str | os.PathLike) else PLACEHOLDER]
     for axis, given in axes.items():
-        values = given if isinstance(given, list | tuple) else [given]
-        words = (json.dumps(each) if isinstance(each, bool) else str(each) for each in values)
-        flags += [
-            "--axis",
-            f"{axis}={PLACEHOLDER if isinstance(given, Mapping) else ','.join(words)}",
-        ]
+        flags += ["--axis", f"{axis}={_typed(as_python(given))}"]
     return tuple(map(encodable, flags))
+
+
+def _typed(given: Any) -> str:
+    """The inverse of `axis_values`."""
+    if isinstance(given, Mapping | range):
+        return PLACEHOLDER
+    if isinstance(given, list):
+        return ",".join(map(_typed, given))
+    return json.dumps(given) if isinstance(given, bool) else str(given)
 
 
 def axis_flag(variant: Variant, axis: str) -> str:
     """What follows `--axis` to give an axis the value that it has in `variant`."""
-    names, value = dict(zip(variant.axes, public_names(variant.axes), strict=True)), variant[axis]
-    return f"{names[axis]}={json.dumps(value) if isinstance(value, bool) else value}"
+    names = dict(zip(variant.axes, public_names(variant.axes), strict=True))
+    return f"{names[axis]}={_typed(variant[axis])}"
 
 
 def _named(model: Any) -> dict[str, Any]:
