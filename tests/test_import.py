@@ -274,3 +274,21 @@ def test_an_import_without_a_device_count_can_be_predicted_from():
     paradnn.import_results(CASES / "fc.csv", out="run")
     sweep = FC | {"layers": 4, "nodes": 1024, "input_size": 2000, "output_size": 1000}
     assert paradnn.predict("run", sweep=sweep | {"batch_size": 64})["step_seconds"].item() == 0.001
+
+
+@pytest.mark.parametrize(
+    ("chip", "dtype", "quantization", "expected"),
+    [
+        # It has int8 units, but the catalogue has no rate for them.
+        ("A10G", "float16", "int8", ("int8", False, 0)),
+        ("T4", "float16", "int8", ("int8", False, 130e12)),
+        ("T4", "bfloat16", "none", ("float32", True, 8.1e12)),
+    ],
+)
+def test_an_import_is_rated_against_the_units_that_its_chip_has(
+    chip, dtype, quantization, expected
+):
+    axes = {"mode": "infer", "quantization": quantization}
+    text = f"{HEADER}fc;2;64;64;64;64;0.5"
+    row = imported(text, hardware=chip, dtype=dtype, axes=axes).fillna({"peak_flops_per_second": 0})
+    assert tuple(row.iloc[0][["arithmetic", "emulated", "peak_flops_per_second"]]) == expected

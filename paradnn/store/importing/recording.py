@@ -5,7 +5,7 @@ from typing import Any, get_args
 from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.step import Execution
 from paradnn.errors import InputError
-from paradnn.hardware.arithmetic import Arithmetic
+from paradnn.hardware.arithmetic import Arithmetic, arithmetic_on
 from paradnn.hardware.catalogue import Chip, PeakSource, UserPeaks, compute_peak
 from paradnn.spec.variant import Key, Variant
 from paradnn.store.importing.entry import Entry, Notes
@@ -70,11 +70,7 @@ def _arithmetic(dtype: str | None, chip: Chip | None) -> Arithmetic | None:
     if dtype == "float32" and ("tf32" in chip.tflops or chip.backend == "tpu"):
         # Frameworks differ in whether they multiply float32 at reduced precision.
         return None
-    if dtype in chip.tflops or dtype == "float32":
-        return Arithmetic(dtype)
-    if dtype == "fp8" and chip.backend == "gpu":
-        return Arithmetic("float16", emulated=True)
-    return Arithmetic("bfloat16" if chip.backend == "tpu" else "float32", emulated=True)
+    return arithmetic_on(chip, dtype)
 
 
 def _record(entry: Entry, chip: Chip | None, peaks: UserPeaks) -> Record:
