@@ -96,6 +96,12 @@ def test_a_notebook_carries_paradnn_and_the_users_files_and_is_small_enough():
     assert not any(str(Path.cwd()).encode() in content for content in files.values())
 
 
+def test_a_budget_of_many_seconds_is_written_so_that_the_job_can_read_it():
+    path = paradnn.submit("quick", to="notebook", out="long.ipynb", budget=1_000_000)
+    exec("".join(json.loads(path.read_text())["cells"][1]["source"]), settings := {})
+    assert settings["BUDGET"] == "1000000s"
+
+
 @pytest.fixture
 def colab(monkeypatch):
     """The only client on the PATH. Its job leaves whatever the test has put on its machine."""
