@@ -16,7 +16,7 @@ def like_another_run(
         record.variant
         for platform in results.platforms
         for record in platform.records.values()
-        if not (record.inferred and record.status == "timeout")
+        if not record.was_skipped
     ]
     variants = _among(tried, sweep) if sweep else _as_recorded(tried, name, announce)
     if not variants:

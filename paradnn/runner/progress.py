@@ -84,7 +84,7 @@ class Display:
     def finished(self, record: Record, ends_climb: bool = False) -> None:
         self._done += 1
         self._failed += record.status != "ok" and not ends_climb
-        if self._live or (record.inferred and record.status == "timeout"):
+        if self._live or record.was_skipped:
             return
         if record.status == "ok":
             outcome = f"{duration(median(record.samples))} per step"

@@ -349,5 +349,10 @@ class Record(_Line):
         return self.family == other.family and all(same)
 
     @property
+    def was_skipped(self) -> bool:
+        """Whether a budget left it out, so that it says nothing about its platform."""
+        return self.inferred and self.status == "timeout"
+
+    @property
     def key(self) -> Key:
         return self.variant_id, self.axes.get("dtype"), self.axes.get("devices")  # type: ignore[return-value]
