@@ -285,9 +285,7 @@ def test_an_import_without_a_device_count_can_be_predicted_from():
         ("T4", "bfloat16", "none", ("float32", True, 8.1e12)),
     ],
 )
-def test_an_import_is_rated_against_the_units_that_its_chip_has(
-    chip, dtype, quantization, expected
-):
+def test_an_import_is_rated_against_its_chips_units(chip, dtype, quantization, expected):
     axes = {"mode": "infer", "quantization": quantization}
     text = f"{HEADER}fc;2;64;64;64;64;0.5"
     row = imported(text, hardware=chip, dtype=dtype, axes=axes).fillna({"peak_flops_per_second": 0})

@@ -54,9 +54,7 @@ def submit(
     """
     targets = _targets(to)
     seconds = math.inf if budget is None else parse_duration(budget, "--budget")
-    time_allowed = (
-        None if budget is None else f"{seconds:.15g}s" if budget == seconds else str(budget)
-    )
+    time_allowed = budget if budget is None or isinstance(budget, str) else f"{seconds:.15g}s"
     grids = open_sweep(sweep, model=model, axes=axes)
     files = {f"{jobs.CARRIED_SWEEP}/{name}": code for name, code in portable_files(grids).items()}
     file_name = f"{grids.name}.toml"
