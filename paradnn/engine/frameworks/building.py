@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from paradnn.engine.frameworks import flax_modules, keras_models
 from paradnn.engine.frameworks.pytorch import adapter as pytorch
-from paradnn.engine.tracing.model import Model, Tree, leaf_names
+from paradnn.engine.tracing.model import Model, Tree, leaf_names, map_by_place
 from paradnn.families.llm.parts import ADAPTER
 from paradnn.number_formats import number_format
 from paradnn.protocol import Failure
@@ -58,21 +58,17 @@ def _narrowed(params: Tree, dtype: Any) -> Tree:
 
 def _with_frozen_weights(model: Model, dtype: Any) -> Model:
     """LoRA trains the adapters. The other parameters need no float32 copy, and get no gradient."""
-    is_frozen = [ADAPTER not in name for name in leaf_names(model.params)]
+    names = enumerate(leaf_names(model.params))
+    frozen = frozenset(place for place, name in names if ADAPTER not in name)
 
     def on_frozen(function: Callable[[Tree], Tree], params: Tree) -> Tree:
-        leaves, layout = jax.tree.flatten(params)
-        pairs = zip(leaves, is_frozen, strict=True)
-        return jax.tree.unflatten(layout, [function(x) if frozen else x for x, frozen in pairs])
+        return map_by_place(lambda place, x: function(x) if place in frozen else x, params)
 
     def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         return model.apply(on_frozen(jax.lax.stop_gradient, params), state, inputs)
 
-    return model.with_params(
-        partial(on_frozen, partial(_narrowed, dtype=dtype)),
-        apply=apply,
-        frozen=frozenset(place for place, frozen in enumerate(is_frozen) if frozen),
-    )
+    narrowed = partial(on_frozen, partial(_narrowed, dtype=dtype))
+    return model.with_params(narrowed, apply=apply, frozen=frozen)
 
 
 def _outputs_of_step(model: Model, dtype: Any) -> Tree:

@@ -13,7 +13,7 @@ from paradnn.engine.step.optimizers import OPTIMIZERS, optimise
 from paradnn.engine.step.pipeline import pipelined
 from paradnn.engine.step.placement import Placement
 from paradnn.engine.step.remat import recomputed
-from paradnn.engine.tracing.model import Model, Tree, cross_entropy
+from paradnn.engine.tracing.model import Model, Tree, cross_entropy, map_by_place
 from paradnn.number_formats import number_format
 
 # So small that no model memorises its one batch while it is timed: its gradients would vanish,
@@ -184,14 +184,12 @@ def _training(placement: Placement, model: Model, learning_rate: float) -> Step:
 
 def _optimized(model: Model, params: Tree) -> Tree:
     """`params` with None for what the optimizer leaves alone: integers, frozen ones and tables."""
-    leaves, layout = jax.tree.flatten(params)
-    params = jax.tree.unflatten(
-        layout,
-        [
-            leaf if jnp.issubdtype(leaf.dtype, jnp.inexact) and place not in model.frozen else None
-            for place, leaf in enumerate(leaves)
-        ],
-    )
+
+    def learned(place: int, leaf: Any) -> Any:
+        is_learned = jnp.issubdtype(leaf.dtype, jnp.inexact) and place not in model.frozen
+        return leaf if is_learned else None
+
+    params = map_by_place(learned, params)
     return params | dict.fromkeys(model.looked_up_rows) if model.touched_rows else params
 
 

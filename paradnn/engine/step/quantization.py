@@ -3,7 +3,7 @@
 An 8-bit weight has one scale, so any view of it is the same view of its 8-bit values.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from paradnn.engine.step.narrow_weights import Quantized, distribution_of, quant
 from paradnn.engine.tracing.dependencies import WEIGHT_VIEWS
 from paradnn.engine.tracing.graph import has_matmul
 from paradnn.engine.tracing.jaxprs import bodies_of, jaxpr_of, scan_layout, variables
-from paradnn.engine.tracing.model import Model, Tree
+from paradnn.engine.tracing.model import Model, Tree, map_by_place
 from paradnn.number_formats import QUANTIZATIONS
 from paradnn.protocol import Failure
 from paradnn.spec.variant import Variant
@@ -33,15 +33,13 @@ def quantized(model: Model, variant: Variant, dense_weights: Mapping[int, int]) 
     scheme = QUANTIZATIONS[variant["quantization"]]
     layout: Any = jax.tree.structure(model.params)
 
-    def replaced(function: Any, leaves: Sequence[Any]) -> Tree:
-        return layout.unflatten(
-            function(x, dense_weights[n]) if n in dense_weights else x for n, x in enumerate(leaves)
+    def on_dense(function: Callable[[Any, int], Quantized], tree: Tree) -> Tree:
+        return map_by_place(
+            lambda place, x: function(x, dense_weights[place]) if place in dense_weights else x,
+            tree,
         )
 
-    def narrowed(params: Tree) -> Tree:
-        return replaced(
-            partial(quantize_weight, scheme, variant.tensor_devices), jax.tree.leaves(params)
-        )
+    narrowed = partial(on_dense, partial(quantize_weight, scheme, variant.tensor_devices))
 
     def apply(params: Tree, state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         closed, shapes = jax.make_jaxpr(model.apply, return_shape=True)(model.params, state, inputs)
@@ -50,11 +48,11 @@ def quantized(model: Model, variant: Variant, dense_weights: Mapping[int, int]) 
         outputs, state = jax.tree.unflatten(jax.tree.structure(shapes), results)
         return outputs, state
 
-    distributions = model.distributions and replaced(
-        lambda normal, _: distribution_of(scheme, normal), jax.tree.leaves(model.distributions)
+    distributions = model.distributions and on_dense(
+        lambda normal, _: distribution_of(scheme, normal), model.distributions
     )
     is_frozen = [place in model.frozen for place in range(layout.num_leaves)]
-    is_frozen = jax.tree.leaves(replaced(lambda *_: Quantized(True, True), is_frozen))
+    is_frozen = jax.tree.leaves(on_dense(lambda *_: Quantized(True, True), is_frozen))
     frozen = frozenset(place for place, each in enumerate(is_frozen) if each)
     return model.with_params(narrowed, apply=apply, distributions=distributions, frozen=frozen)
 

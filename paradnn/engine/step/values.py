@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from paradnn.engine.step.build import BATCH, Step
-from paradnn.engine.tracing.model import Model, Tree
+from paradnn.engine.tracing.model import Tree
 from paradnn.families.initialisers import Normal
 from paradnn.families.llm.cache import INT8_SCALE
 
@@ -77,12 +77,6 @@ def put(value: Any, sharding: Any) -> jax.Array:
     return jax.make_array_from_single_device_arrays(value.shape, sharding, shards)
 
 
-def _table_rows(model: Model) -> int | None:
-    """Of the smallest table that the inputs look rows up in."""
-    touched = jax.eval_shape(model.touched_rows, model.inputs) if model.touched_rows else {}
-    return min((model.params[name].shape[0] for name in touched), default=None)
-
-
 def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
     """The step's `carried` and `fixed` trees on their devices, the same on every call.
 
@@ -90,7 +84,8 @@ def fill(step: Step, by_family: bool = False) -> tuple[Tree, Tree]:
     initialisers give the parameters, the state and the inputs.
     """
     classes = (jax.tree.leaves(step.model.outputs)[0].shape or (1,))[-1]
-    limits = {"labels": classes, "inputs": _table_rows(step.model) or classes}
+    rows = min((table.shape[0] for table in step.model.tables), default=classes)
+    limits = {"labels": classes, "inputs": rows}
     own, distributions = {}, {}
     shapes, initialise = step.carried | step.fixed, step.model.initialise
     if initialise and (by_family or step.model.distributions is None):

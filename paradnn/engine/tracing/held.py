@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from paradnn.costs.operations import HeldArrays, Role
 from paradnn.engine.tracing.graph import Graph, bits_of, reach
-from paradnn.engine.tracing.model import Model, Tree, leaf_names
+from paradnn.engine.tracing.model import Model, Tree, leaf_names, map_by_place
 from paradnn.families.llm.feed_forward import EXPERTS, IDLE
 
 
@@ -15,8 +15,7 @@ def held_arrays(
     model: Model, dense: Container[int], frozen: Container[int], written: Container[int]
 ) -> Iterator[HeldArrays]:
     """The sets have places among the leaves of the parameters, and then of the state."""
-    tables = [model.params[name] for name in model.looked_up_rows]
-    params = jax.tree.leaves(model.params)
+    params, tables = jax.tree.leaves(model.params), model.tables
     idle, names = idle_experts(model), leaf_names(model.params)
     for place, leaf in enumerate([*params, *jax.tree.leaves(model.state)]):
         if place >= len(params):
@@ -42,8 +41,7 @@ def idle_experts(model: Model) -> list[int]:
 
 def frozen_params(model: Model, suspects: frozenset[int]) -> frozenset[int]:
     """Those whose gradient is a constant. A custom derivative may give one to any parameter."""
-    leaves, layout = jax.tree.flatten(model.params)
-    tables = [model.params[name] for name in model.looked_up_rows]
+    leaves, tables = jax.tree.leaves(model.params), model.tables
     places = [
         place
         for place in sorted(suspects - model.frozen)
@@ -54,16 +52,15 @@ def frozen_params(model: Model, suspects: frozenset[int]) -> frozenset[int]:
         return model.frozen
 
     def loss(own: Tree, params: Tree, state: Tree, inputs: Tree, labels: Tree) -> jax.Array:
-        params = jax.tree.unflatten(
-            layout, [own.get(place, leaf) for place, leaf in enumerate(params)]
-        )
+        params = map_by_place(own.get, params)
         outputs = model.apply(params, state, inputs)[0]
         return model.loss(outputs, inputs, labels) if model.loss else outputs.sum().real
 
     own = {place: leaves[place] for place in places}
-    closed = jax.make_jaxpr(jax.grad(loss))(own, leaves, model.state, model.inputs, model.labels)
+    gradient = jax.make_jaxpr(jax.grad(loss))
+    closed = gradient(own, model.params, model.state, model.inputs, model.labels)
     graph = Graph(closed, ["input"] * len(closed.jaxpr.invars), lambda _: None)
-    sources = (reach([gradient], lambda node: node.all_parents) for gradient in graph.outputs)
+    sources = (reach([output], lambda node: node.all_parents) for output in graph.outputs)
     return model.frozen.union(
         place
         for place, nodes in zip(places, sources, strict=True)

@@ -1,6 +1,5 @@
 """A variant's model as pure functions, and the shapes of what they take. Nothing is allocated."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -66,19 +65,30 @@ class Model:
         return jax.eval_shape(self.touched_rows, self.inputs) if self.touched_rows else {}
 
     @property
+    def tables(self) -> list[jax.ShapeDtypeStruct]:
+        """The parameters that `touched_rows` names."""
+        return [self.params[name] for name in self.looked_up_rows]
+
+    @property
     def labels(self) -> jax.ShapeDtypeStruct:
         """One for each row of logits."""
         return jax.ShapeDtypeStruct(jax.tree.leaves(self.outputs)[0].shape[:-1], jnp.int32)
 
     @property
     def param_count(self) -> int:
-        return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(self.params))
+        return sum(leaf.size for leaf in jax.tree.leaves(self.params))
 
 
 def leaf_names(tree: Tree) -> list[str]:
     """The path of each leaf, as in `/layer_0/up/kernel`."""
     paths = (path for path, _ in jax.tree_util.tree_leaves_with_path(tree))
     return [f"/{jax.tree_util.keystr(path, simple=True, separator='/')}" for path in paths]
+
+
+def map_by_place(function: Callable[[int, Any], Any], tree: Tree) -> Tree:
+    """`function` takes a leaf's place among the leaves, and the leaf."""
+    leaves, layout = jax.tree.flatten(tree)
+    return jax.tree.unflatten(layout, [function(place, leaf) for place, leaf in enumerate(leaves)])
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
