@@ -16,8 +16,8 @@ from jax.extend.core import Literal
 from paradnn.engine.step.narrow_matmuls import multiply
 from paradnn.engine.step.narrow_weights import Quantized, distribution_of, quantize_weight
 from paradnn.engine.tracing.dependencies import WEIGHT_VIEWS
-from paradnn.engine.tracing.graph import has_matmul
-from paradnn.engine.tracing.jaxprs import bodies_of, jaxpr_of, scan_layout, variables
+from paradnn.engine.tracing.graph import MATMULS
+from paradnn.engine.tracing.jaxprs import bodies_of, contains, jaxpr_of, scan_layout, variables
 from paradnn.engine.tracing.model import Model, Tree, map_by_place
 from paradnn.number_formats import QUANTIZATIONS
 from paradnn.protocol import Failure
@@ -82,7 +82,7 @@ class _Interpreter:
         return [read(var) if keep_narrow else _plain(read(var), var) for var in jaxpr.outvars]
 
     def _equation(self, equation: Any, operands: list[Any]) -> list[Any]:
-        name, bodies = equation.primitive.name, bodies_of(equation)
+        name = equation.primitive.name
         if not any(isinstance(operand, Quantized) for operand in operands):
             return _evaluate(equation, operands)
         if name in ("convert_element_type", "stop_gradient"):
@@ -99,7 +99,7 @@ class _Interpreter:
             return self._scan(equation, body, operands)
         if body is not None and name != "shard_map":
             return self.run(body, operands, keep_narrow=True)
-        if any(map(has_matmul, bodies)):
+        if contains(equation, MATMULS):
             raise Failure(Cause.INVALID, f"a dense layer inside a {name} cannot be quantized")
         return _evaluate(equation, list(map(_plain, operands, equation.invars)))
 

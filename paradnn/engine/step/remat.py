@@ -7,13 +7,13 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import jax
 from jax.extend.core import Literal
 
-from paradnn.engine.tracing.jaxprs import bodies_of, jaxpr_of, variables
+from paradnn.engine.tracing.jaxprs import contains, jaxpr_of, variables
 from paradnn.engine.tracing.model import Apply, Tree
 
 _HEAVY = ("dot_general", "conv_general_dilated", "scan")
@@ -94,9 +94,7 @@ def _cuts(jaxpr: Any, last_use: dict[Any, int]) -> list[int]:
             size = math.prod(getattr(var.aval, "shape", ()))
             changes[number + 1] += size
             changes[last_use.get(var, number) + 1] -= size
-    alive = [0]
-    for change in changes[1:]:
-        alive.append(alive[-1] + change)
+    alive = list(accumulate(changes))
     cuts = set()
     for segment in range(1, segments):
         centre, reach = segment * len(heavy) // segments, len(heavy) // segments // 3
@@ -106,7 +104,4 @@ def _cuts(jaxpr: Any, last_use: dict[Any, int]) -> list[int]:
 
 
 def _is_heavy(equation: Any) -> bool:
-    inner = bodies_of(equation)
-    return equation.primitive.name in _HEAVY or any(
-        _is_heavy(e) for body in inner for e in body.eqns
-    )
+    return equation.primitive.name in _HEAVY or contains(equation, _HEAVY)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 
 from paradnn.costs.operations import Band
 from paradnn.engine.tracing.graph import MATMULS, Graph, Node, reach
-from paradnn.engine.tracing.jaxprs import is_inexact
 from paradnn.engine.tracing.masks import band_of
 from paradnn.engine.tracing.matmuls import called_from, dot_dimensions
 
@@ -126,7 +125,7 @@ class Dependencies:
     def _mask(self, scores: set[Node]) -> tuple[int, Band | None]:
         """As an `Operation` states it."""
         others = {parent for node in scores if node.name not in MATMULS for parent in node.parents}
-        shapes = (list(getattr(node.aval, "shape", ()))[-2:] for node in others - scores)
+        shapes = (node.shape[-2:] for node in others - scores)
         length = max((s[0] for s in shapes if len(s) == 2 and s[0] == s[1]), default=0)
         band = band_of(others - scores, self.is_constant, length) if length > 1 else None
         if band is None:
@@ -135,4 +134,5 @@ class Dependencies:
 
 
 def _passes_gradient(node: Node) -> bool:
-    return node.name != "stop_gradient" and is_inexact(node)
+    is_inexact = jnp.issubdtype(getattr(node.aval, "dtype", int), jnp.inexact)
+    return node.name != "stop_gradient" and bool(is_inexact)

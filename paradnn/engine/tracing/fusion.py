@@ -6,10 +6,11 @@ pass from the stored arrays behind it, or joins the matmul that has just given o
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from paradnn.costs.operations import Activation, Array, Kind, Operation
 from paradnn.engine.tracing.dependencies import Dependencies
-from paradnn.engine.tracing.graph import Graph, Node, bits_of, reach
+from paradnn.engine.tracing.graph import Graph, Node, reach
 from paradnn.engine.tracing.jaxprs import layer_of
 from paradnn.engine.tracing.matmuls import matmul_shape, operand_dtype, requested_precision
 
@@ -50,8 +51,10 @@ def fuse(graph: Graph, dependencies: Dependencies, trained_outputs: int) -> list
     return list(fuser.operations.values())
 
 
-def _bits(node: Node) -> int:
-    return bits_of(node.aval.dtype) if hasattr(node.aval, "dtype") else 32
+def _own_pass(primitive: str) -> Kind | None:
+    return next(
+        (kind for kind, starts in _OWN_PASSES.items() if primitive.startswith(starts)), None
+    )
 
 
 class _Fuser:
@@ -70,17 +73,17 @@ class _Fuser:
     def visit(self, node: Node) -> None:
         name = node.name
         if name in ("param", "state", "input"):
-            self._stored[node] = _bits(node)
-            if name != "input" and len(getattr(node.aval, "shape", ())) < 2:
+            self._stored[node] = node.bits
+            if name != "input" and len(node.shape) < 2:
                 self._small.add(node)
         elif self._facts.is_matmul(node):
             self._matmul(node)
         elif node in self._facts.scores:
-            self._stored[node] = _bits(node)
+            self._stored[node] = node.bits
         elif name == "loop_read" and node.hidden_parents and not self._facts.is_constant(node):
             # A loop's state is in memory even if it starts as a constant.
             self.store(node.parents)
-            self._stored[node] = _bits(node)
+            self._stored[node] = node.bits
         elif not self._large_parents(node):
             self._small.add(node)
         elif name in _REDUCTIONS:
@@ -90,31 +93,14 @@ class _Fuser:
         elif name.startswith(("scatter", "dynamic_update_slice")):
             self._update(node)
         elif name == "loop_write":
-            # One pass gives all the results of an iteration.
-            writes = (
-                n for n in self._facts.nodes if n.name == name and n.equation is node.equation
-            )
-            self.store(
-                [
-                    write.parents[0]
-                    for write in writes
-                    if write.parents[0].repeats == node.repeats and write.scope == node.scope
-                ]
-            )
-            self._stored[node] = _bits(node)
+            self._loop_write(node)
         elif name in _SLICES or name == "gather":
             # What chooses among weights, such as an expert's, reads them where they lie.
             self._stored[node] = self._operand(node.parents[0], node).bits
-        elif kind := next(
-            (k for k, starts in _OWN_PASSES.items() if name.startswith(starts)), None
-        ):
-            self._emit(
-                node,
-                kind,
-                [self._operand(node.parents[0], node)],
-                [Array(node.elements, _bits(node))],
-            )
-            self._stored[node] = _bits(node)
+        elif kind := _own_pass(name):
+            operand = self._operand(node.parents[0], node)
+            self._emit(node, kind, [operand], [Array(node.elements, node.bits)])
+            self._stored[node] = node.bits
 
     def _large_parents(self, node: Node) -> list[Node]:
         large = (p for p in node.parents if p not in self._small and not self._facts.is_constant(p))
@@ -127,6 +113,7 @@ class _Fuser:
         operands: Sequence[Array],
         results: Sequence[Array],
         key: object = None,
+        **fields: Any,
     ) -> None:
         self.operations[key or node] = Operation(
             kind,
@@ -134,6 +121,7 @@ class _Fuser:
             tuple(results),
             node.repeats,
             layer=layer_of(f"{node.scope}/{node.name}"),
+            **fields,
         )
 
     def _array(self, node: Node, user: Node, elements: int, bits: int) -> Array:
@@ -152,7 +140,7 @@ class _Fuser:
 
         Scaling by a constant is a view too, and so is any dequantising of a weight.
         """
-        bits = _bits(node)
+        bits = node.bits
         while node not in self._stored and len(parents := self._large_parents(node)) == 1:
             is_scaled = node.name in ("mul", "div") and any(
                 map(self._facts.is_constant, node.parents)
@@ -160,7 +148,7 @@ class _Fuser:
             if not (node.name in _VIEWS or is_scaled or self._facts.is_weight(node)):
                 break
             node = parents[0]
-            bits = min(bits, self._stored.get(node, _bits(node)))
+            bits = min(bits, self._stored.get(node, node.bits))
         return node, bits
 
     def _operand(self, node: Node, user: Node, elements: int | None = None) -> Array:
@@ -242,9 +230,9 @@ class _Fuser:
     def _matmul(self, node: Node) -> None:
         # A `shard_map` gives its body a part of each operand.
         sizes = [var.aval.size for var in node.equation.invars[:2]]
+        batch, rows, inner, columns = matmul_shape(node)
         if node.name.startswith("ragged"):
             # It reads only the matrices of the groups that have a row.
-            _, rows, inner, columns = matmul_shape(node)
             sizes[1] = min(sizes[1], rows * inner * columns)
         operands = [self._unpacked(p, node) or self._operand(p, node) for p in node.parents[:2]]
         left, right = (
@@ -252,19 +240,19 @@ class _Fuser:
             for a, size in zip(operands, sizes, strict=True)
         )
         right = right._replace(is_expert=node.name.startswith("ragged") and right.is_weight)
-        batch, rows, inner, columns = matmul_shape(node)
         if right.is_scores or (
             left.is_weight and not right.is_weight and node.name == "dot_general"
         ):
             left, right, rows, columns = right, left, columns, rows
         kind = Kind.CONVOLUTION if node.name.startswith("conv") else Kind.MATMUL
         is_scores = node in self._facts.scores
-        result = Array(node.elements, left.bits if is_scores else _bits(node), is_scores=is_scores)
-        self._emit(
-            node, Kind.ATTENTION if node in self._facts.attention else kind, [left, right], [result]
-        )
+        result = Array(node.elements, left.bits if is_scores else node.bits, is_scores=is_scores)
         masked_length, band = self._facts.attention.get(node, (0, None))
-        self.operations[node] = self.operations[node]._replace(
+        self._emit(
+            node,
+            Kind.ATTENTION if node in self._facts.attention else kind,
+            [left, right],
+            [result],
             shape=(batch, rows, inner, columns),
             masked_length=masked_length,
             band=band,
@@ -272,8 +260,17 @@ class _Fuser:
             dtype=operand_dtype(node),
             precision=requested_precision(node),
         )
-        self._stored[node] = _bits(node)
+        self._stored[node] = node.bits
         self._open.append(node)
+
+    def _loop_write(self, node: Node) -> None:
+        """One pass gives all the results of an iteration."""
+        writes = (
+            n for n in self._facts.nodes if n.name == node.name and n.equation is node.equation
+        )
+        results = (write.parents[0] for write in writes if write.scope == node.scope)
+        self.store([result for result in results if result.repeats == node.repeats])
+        self._stored[node] = node.bits
 
     def _reduction(self, node: Node) -> None:
         self._small.add(node)
@@ -302,5 +299,5 @@ class _Fuser:
         """In place, so only the new part moves."""
         self.store([node.parents[0]])
         update = self._operand(node.parents[2 if node.name.startswith("scatter") else 1], node)
-        self._emit(node, Kind.GATHER, [update], [Array(update.elements, _bits(node))])
-        self._stored[node] = _bits(node)
+        self._emit(node, Kind.GATHER, [update], [Array(update.elements, node.bits)])
+        self._stored[node] = node.bits

@@ -8,7 +8,7 @@ from typing import Any
 
 from jax.extend.core import Literal
 
-from paradnn.engine.tracing.jaxprs import bodies_of, scan_layout
+from paradnn.engine.tracing.jaxprs import bodies_of, contains, scan_layout
 
 MATMULS = ("dot_general", "conv_general_dilated", "ragged_dot", "ragged_dot_general")
 # Primitives that multiply, but not as a matmul or convolution.
@@ -42,8 +42,17 @@ class Node:
     unknown: str | None = None
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Empty for what is no array, such as an effect's token."""
+        return getattr(self.aval, "shape", ())
+
+    @property
+    def bits(self) -> int:
+        return bits_of(self.aval.dtype) if hasattr(self.aval, "dtype") else 32
+
+    @property
     def elements(self) -> int:
-        return math.prod(getattr(self.aval, "shape", ()))
+        return math.prod(self.shape)
 
     @property
     def all_parents(self) -> list["Node"]:
@@ -128,7 +137,7 @@ class Graph:
                 shards = _shard_count(equation)
                 context = _Context(context.repeats * shards, context.shards * shards, context.scope)
             return self._inline(bodies[0], operands, context)
-        elif any(map(has_matmul, bodies)):
+        elif contains(equation, MATMULS):
             unknown = f"{name} multiplies an unknown number of times"
         nodes = [self._add(name, var, operands, equation, context) for var in equation.outvars]
         for node in nodes:
@@ -160,12 +169,6 @@ def _shard_count(equation: Any) -> int:
     sizes, params = equation.params["mesh"].shape, equation.params
     manual = params.get("manual_axes") or params.get("newly_manual_axes") or sizes
     return int(math.prod(sizes[axis] for axis in manual))
-
-
-def has_matmul(jaxpr: Any) -> bool:
-    return any(
-        e.primitive.name in MATMULS or any(map(has_matmul, bodies_of(e))) for e in jaxpr.eqns
-    )
 
 
 def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:

@@ -1,11 +1,10 @@
 """Looking into a jaxpr in a way that works on every JAX that users have."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.extend.core import Literal
 
 _WRAPPER = re.compile(r"\b(?:transpose|jvp|vmap|checkpoint|remat\d?)\(|\)")
@@ -22,6 +21,12 @@ def bodies_of(equation: Any) -> list[Any]:
         for v in (value if isinstance(value, tuple) else [value])
     )
     return [getattr(value, "jaxpr", value) for value in values if hasattr(value, "eqns")]
+
+
+def contains(equation: Any, primitives: Container[str]) -> bool:
+    """Whether its bodies use one of these primitives, at any depth."""
+    inner = (each for body in bodies_of(equation) for each in body.eqns)
+    return any(each.primitive.name in primitives or contains(each, primitives) for each in inner)
 
 
 def variables(atoms: Sequence[Any]) -> list[Any]:
@@ -45,11 +50,6 @@ def scan_layout(equation: Any) -> tuple[int, int]:
     (body,) = bodies_of(equation)
     states = unstacked(equation.outvars, body.outvars)
     return unstacked(equation.invars, body.invars) - states, states
-
-
-def is_inexact(variable: Any) -> bool:
-    """Whether it can have a gradient."""
-    return bool(jnp.issubdtype(getattr(variable.aval, "dtype", int), jnp.inexact))
 
 
 def layer_of(scope: str) -> str:

@@ -36,7 +36,7 @@ def band_of(sources: Iterable[Node], is_fixed: Callable[[Node], bool], length: i
     seen = set(waiting)
     while waiting:
         node = waiting.pop()
-        if is_fixed(node) and getattr(node.aval, "shape", ())[-2:] == (length, length):
+        if is_fixed(node) and node.shape[-2:] == (length, length):
             try:
                 bands.append(_band(node, length))
                 continue
