@@ -22,7 +22,7 @@ from paradnn.engine.failures import user_frame
 from paradnn.engine.frameworks.conventions import loss_arguments, stated_by
 from paradnn.engine.frameworks.loading import load_plugin
 from paradnn.engine.frameworks.pytorch.gradients import mark_stopped_gradients, plain_gradient_modes
-from paradnn.engine.frameworks.pytorch.graph import Call, Graph, Name, TensorType
+from paradnn.engine.frameworks.pytorch.graph import Call, Graph, Name, TensorType, known_as
 from paradnn.engine.frameworks.pytorch.weightless import placeholder, without_weights
 from paradnn.protocol import Failure
 from paradnn.spec.plugin import Plugin
@@ -120,7 +120,7 @@ def export(module: Any, batch_size: int, known: Collection[str]) -> Graph:
         mark_stopped_gradients(program.graph_module)
         table = torch.export.default_decompositions().materialize()
         program = program.run_decompositions(
-            {each: rule for each, rule in table.items() if not _is_among(each, known)}
+            {each: rule for each, rule in table.items() if not known_as(_name_of(each), known)}
         )
     return _plain_graph(program, step, batch_size, known)
 
@@ -162,11 +162,6 @@ def _example(module: Any, batch_size: int) -> Any:
 
 def _name_of(operation: Any) -> str:
     return str(operation).removeprefix("aten.").removesuffix(".default")
-
-
-def _is_among(operation: Any, known: Collection[str]) -> bool:
-    name = _name_of(operation)
-    return name in known or f"{name.partition('.')[0]}.*" in known
 
 
 def _plain_graph(program: Any, step: _Step, batch_size: int, known: Collection[str]) -> Graph:
@@ -223,9 +218,9 @@ def _calls(graph: Any, names: dict[Any, Name], known: Collection[str]) -> Iterat
         if node.target is operator.getitem:
             names[node] = Name(f"{node.args[0].name}[{node.args[1]}]")
             continue
-        module, value = _module_of(node), node.meta.get("val")
+        operation, module, value = _name_of(node.target), _module_of(node), node.meta.get("val")
         parts = value if isinstance(value, list | tuple) else [value]
-        if not _is_among(node.target, known):
+        if not known_as(operation, known):
             detail = f"{module} uses {node.target}, which paradnn cannot translate to JAX"
             raise Failure(Cause.MODEL_ERROR, f"{detail}. Write that step with other operations")
         if not all(type(size) is int for part in _tensors(parts) for size in part.shape):
@@ -243,7 +238,7 @@ def _calls(graph: Any, names: dict[Any, Name], known: Collection[str]) -> Iterat
             for place, part in enumerate(parts)
             if part is not None
         }
-        yield Call(_name_of(node.target), arguments, options, results, module)
+        yield Call(operation, arguments, options, results, module)
 
 
 def _module_of(node: Any) -> str:

@@ -1,5 +1,6 @@
 """An exported model in plain Python and NumPy, so that reading it takes no PyTorch."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,6 +35,12 @@ class Call(NamedTuple):
     results: dict[Name, TensorType]
     # The module that makes the call, such as `encoder.layers.0 (Block)`.
     module: str
+
+
+def known_as(operation: str, known: Container[str]) -> str | None:
+    """Its name in the tables of operations, where `add.*` stands for every overload of `add`."""
+    names = operation, f"{operation.partition('.')[0]}.*"
+    return next((name for name in names if name in known), None)
 
 
 class Graph(NamedTuple):

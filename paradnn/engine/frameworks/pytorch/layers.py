@@ -291,6 +291,7 @@ def _recurrent(
 
 
 _IMAGE = {"input": channels_last, "self": channels_last}
+_on_image = partial(Layer, orders=_IMAGE, multiplies=False)
 _CELLS = {"lstm": "lstm", "gru": "gru", "rnn_tanh": "basic", "rnn_relu": "relu"}
 ATTENTION = "scaled_dot_product_attention"
 LAYERS = {
@@ -305,25 +306,23 @@ LAYERS = {
         f"{name}.input": Layer(partial(_recurrent, cell), {"params": _outputs_last})
         for name, cell in _CELLS.items()
     },
-    **dict.fromkeys(
-        ("max_pool2d", "max_pool3d", "max_pool2d_with_indices"), Layer(_max_pool, _IMAGE, False)
-    ),
-    **dict.fromkeys(("avg_pool2d", "avg_pool3d"), Layer(_average_pool, _IMAGE, False)),
+    **dict.fromkeys(("max_pool2d", "max_pool3d", "max_pool2d_with_indices"), _on_image(_max_pool)),
+    **dict.fromkeys(("avg_pool2d", "avg_pool3d"), _on_image(_average_pool)),
     **dict.fromkeys(
         ("adaptive_avg_pool2d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
-        Layer(partial(_adaptive_pool, jnp.mean), _IMAGE, False),
+        _on_image(partial(_adaptive_pool, jnp.mean)),
     ),
-    "adaptive_max_pool2d": Layer(partial(_adaptive_pool, jnp.max), _IMAGE, False),
-    **{f"upsample_nearest{n}d.vec": Layer(_resize_nearest, _IMAGE, False) for n in (1, 2, 3)},
+    "adaptive_max_pool2d": _on_image(partial(_adaptive_pool, jnp.max)),
+    **{f"upsample_nearest{n}d.vec": _on_image(_resize_nearest) for n in (1, 2, 3)},
     **{
-        f"upsample_{name}.vec": Layer(_resize_linear, _IMAGE, False)
+        f"upsample_{name}.vec": _on_image(_resize_linear)
         for name in ("linear1d", "bilinear2d", "trilinear3d")
     },
-    "_native_batch_norm_legit_no_training": Layer(partial(_batch_norm, False), _IMAGE, False),
+    "_native_batch_norm_legit_no_training": _on_image(partial(_batch_norm, False)),
     **dict.fromkeys(
         ("_native_batch_norm_legit_functional", "_native_batch_norm_legit.no_stats"),
-        Layer(_batch_norm_in_training, _IMAGE, False),
+        _on_image(_batch_norm_in_training),
     ),
     "layer_norm": Layer(_layer_norm, multiplies=False),
-    "group_norm": Layer(_group_norm, _IMAGE, False),
+    "group_norm": _on_image(_group_norm),
 }

@@ -11,9 +11,7 @@ from paradnn.engine.frameworks.pytorch.graph import Call, Name
 from paradnn.engine.frameworks.pytorch.layers import ATTENTION
 from paradnn.engine.frameworks.pytorch.operations import RANDOM
 from paradnn.engine.frameworks.pytorch.translating import Tensor, evaluate, names_in
-
-# An additive mask hides a score with a number below this.
-HIDING = -1e4
+from paradnn.engine.tracing.masks import HIDING
 
 
 def without_plain_masks(calls: list[Call], constants: Mapping[Name, Any]) -> list[Call]:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from paradnn.engine.frameworks.pytorch import operations
-from paradnn.engine.frameworks.pytorch.graph import Call, Graph, Name, TensorType
+from paradnn.engine.frameworks.pytorch.graph import Call, Graph, Name, TensorType, known_as
 from paradnn.engine.frameworks.pytorch.layers import LAYERS, Order
 from paradnn.protocol import Failure
 from paradnn.store.records import Cause
@@ -50,11 +50,6 @@ class Tensor(NamedTuple):
 
 def names_in(value: Any) -> Iterator[Name]:
     return (leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, Name))
-
-
-def known_as(call: Call) -> str:
-    """Its name in the tables of operations."""
-    return call.operation if call.operation in KNOWN else f"{call.operation.partition('.')[0]}.*"
 
 
 def stored_orders(graph: Graph) -> dict[Name, Order]:
@@ -95,7 +90,9 @@ def evaluate(
 def _results(
     call: Call, tensors: Mapping[Name, Tensor], dtype: Any, keys: Iterator[Any]
 ) -> list[Tensor]:
-    name, arguments, (first, *_) = known_as(call), dict(call.arguments), call.results.values()
+    name = known_as(call.operation, KNOWN)
+    assert name is not None, "exporting refuses any other operation"
+    arguments, (first, *_) = call.arguments, call.results.values()
     operands = [tensors[each] for each in names_in(list(arguments.values()))]
     if name == "permute":
         dimensions = [each % len(first.shape) for each in arguments["dims"]]
@@ -169,7 +166,7 @@ def _typed(call: Call, found: Any, order: Order | None) -> list[Tensor]:
         own = order if order and len(order) == len(wanted.shape) else range(len(wanted.shape))
         shape = tuple(wanted.shape[dimension] for dimension in own)
         if call.operation == "lstm.input":
-            # PyTorch 2.11 gives the last states one more dimension.
+            # PyTorch 2.11 declares one more dimension of the last states, which exporting drops.
             array = array.reshape(shape)
         if array.shape != shape:
             raise ValueError(f"its result has the shape {array.shape} and not {shape}")
