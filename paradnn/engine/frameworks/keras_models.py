@@ -95,7 +95,7 @@ def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> 
             detail = f"{family.__name__} gives a {type(model).__name__}, and not a keras.Model"
             raise Failure(Cause.MODEL_ERROR, detail)
         if not model.built:
-            inputs = _input_shapes(model, 1)
+            inputs = _inputs(model, 1)
             _call(model, jax.tree.map(lambda x: keras.KerasTensor(x.shape, x.dtype.name), inputs))
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.LSTM):
@@ -103,11 +103,11 @@ def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> 
     return model
 
 
-def _input_shapes(model: Any, batch_size: int) -> Tree:
-    """Anything with a shape and dtype, from the method `inputs` or else the symbolic inputs."""
+def _inputs(model: Any, batch_size: int) -> Tree:
+    """The arrays that the method `inputs` gives, or else the shapes of the symbolic inputs."""
     inputs = getattr(model, "inputs", None)
     if callable(inputs):
-        return _input_values(model, batch_size)
+        return jax.tree.map(np.asarray, inputs(batch_size))
     if not inputs or any(None in each.shape[1:] for each in inputs):
         shapes = [each.shape for each in inputs or ()]
         found = f"its inputs have the shapes {shapes}" if shapes else "its inputs are unknown"
@@ -124,18 +124,18 @@ def _input_shapes(model: Any, batch_size: int) -> Tree:
 
 
 def _input_values(model: Any, batch_size: int) -> Tree:
-    if callable(getattr(model, "inputs", None)):
-        return jax.tree.map(np.asarray, model.inputs(batch_size))
     random = np.random.default_rng(0)
     tables = [each.shape[0] for each in model.weights if each.name == "embeddings"]
 
-    def value(like: jax.ShapeDtypeStruct) -> Any:
+    def value(like: Any) -> Any:
+        if isinstance(like, np.ndarray):
+            return like
         if like.dtype == jnp.float32:
             return random.standard_normal(like.shape, np.float32)
         limit = 2 if like.dtype == bool else min(tables, default=2)
         return random.integers(limit, size=like.shape, dtype=like.dtype)
 
-    return jax.tree.map(value, _input_shapes(model, batch_size))
+    return jax.tree.map(value, _inputs(model, batch_size))
 
 
 def _is_looked_up(symbol: Any) -> bool:
@@ -183,7 +183,7 @@ def as_model(model: Any, dtype: Any, training: bool, batch_size: int) -> Model:
         {name: jax.ShapeDtypeStruct(each.shape, each.dtype) for name, each in part.items()}
         for part in (params, state)
     ]
-    inputs = jax.tree.map(in_dtype, _input_shapes(model, batch_size))
+    inputs = jax.tree.map(in_dtype, _inputs(model, batch_size))
     stated, has_loss = stated_by(model, batch_size), inspect.ismethod(getattr(model, "loss", None))
     return Model(
         apply=apply,
