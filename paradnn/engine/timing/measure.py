@@ -90,14 +90,9 @@ def _time_program(
     local = _local(program)
     gpus = gpus_of(local)
     if rules is None:
-        rules = (
-            Rules(least_seconds=ENERGY_SAMPLING_SECONDS)
-            if any(gpu.joules() for gpu in gpus)
-            else Rules()
-        )
-        rules = dataclasses.replace(
-            rules, most_seconds=job.sampling_seconds, spread=job.settled_spread
-        )
+        rules = Rules(most_seconds=job.sampling_seconds, spread=job.settled_spread)
+        if any(gpu.joules() for gpu in gpus):
+            rules = dataclasses.replace(rules, least_seconds=ENERGY_SAMPLING_SECONDS)
 
     report(Progress("stepping"))
     start, per_call = time.perf_counter(), program.step.steps_per_call

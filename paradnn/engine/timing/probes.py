@@ -54,29 +54,17 @@ def _to_host(size: int, dtype: str) -> tuple[list[float], float]:
     to_host: Callable[[Any], Any] = np.asarray
     if jax.default_backend() == "cpu":
         to_host = np.array
-    clock = _PausedClock()
+    seconds = 0.0
 
     def run(steps: int) -> None:
+        nonlocal seconds
         for _ in range(steps):
             fresh = stepper.function(stepper.carried, stepper.fixed).block_until_ready()
-            clock.timing(to_host, fresh)
+            start = time.perf_counter()
+            to_host(fresh)
+            seconds += time.perf_counter() - start
 
-    return time_steps(run, RULES, clock=clock).samples, size
-
-
-class _PausedClock:
-    """A clock that moves only during `timing`."""
-
-    def __init__(self) -> None:
-        self._seconds = 0.0
-
-    def __call__(self) -> float:
-        return self._seconds
-
-    def timing(self, function: Callable[[Any], object], argument: Any) -> None:
-        start = time.perf_counter()
-        function(argument)
-        self._seconds += time.perf_counter() - start
+    return time_steps(run, RULES, clock=lambda: seconds).samples, size
 
 
 def _memory(size: int, dtype: str) -> tuple[list[float], float]:
