@@ -16,11 +16,10 @@ from paradnn.engine.formulations.attention import attention
 from paradnn.engine.formulations.cpu_convolution import convolution
 from paradnn.engine.formulations.cpu_matvec import split_matvec
 from paradnn.engine.formulations.cpu_norm import batch_norm
-from paradnn.engine.formulations.cpu_pooling import average_pool, max_pool
 from paradnn.engine.formulations.decoding import scattered_cache_write
 from paradnn.engine.formulations.experts import batched_experts
 from paradnn.engine.formulations.options import options_for
-from paradnn.engine.formulations.pooling import pool_per_device
+from paradnn.engine.formulations.pooling import average_pool, max_pool, pool_per_device
 from paradnn.engine.formulations.recurrence import recurrence
 from paradnn.engine.formulations.rewriting import rewritten
 from paradnn.engine.formulations.rule import Formulation, ModuleRule, PrimitiveRule, Target
