@@ -18,7 +18,7 @@ from paradnn.engine.profiling.events import (
     read_events,
     share_time,
 )
-from paradnn.engine.profiling.hlo import Operation, read_program
+from paradnn.engine.profiling.hlo import HloOp, read_program
 from paradnn.engine.step.compiling import Report, compile_program, trace
 from paradnn.engine.timing.feeding import FedStepper
 from paradnn.engine.timing.measure import Loaded, load
@@ -97,9 +97,7 @@ def attribute(recorded: Any, program_text: str, steps: int) -> tuple[float, list
     rows = []
     for name, nanoseconds in shares.most_common():
         moves = "memcpy" in name.lower() or "memset" in name.lower()
-        found = operations.get(name) or Operation(
-            "data movement" if moves else "other", "(no layer)"
-        )
+        found = operations.get(name) or HloOp("data movement" if moves else "other", "(no layer)")
         # Outside a loop, several events of one name are the kernels of a single call.
         repeats = calls[name] / steps if found.in_loop else 1
         rows.append(

@@ -26,7 +26,9 @@ _MOVES = {
 
 
 @dataclass(frozen=True)
-class Operation:
+class HloOp:
+    """What a profile says of one instruction."""
+
     kind: str
     layer: str
     flops: int | None = None
@@ -58,7 +60,7 @@ class _Instruction:
         return self.results[0][1] if self.results else ()
 
 
-def read_program(text: str) -> dict[str, Operation]:
+def read_program(text: str) -> dict[str, HloOp]:
     """By instruction name."""
     program = _Program(text)
     return {
@@ -95,9 +97,9 @@ class _Program:
             else:
                 yield name
 
-    def operation(self, instruction: _Instruction) -> Operation:
+    def operation(self, instruction: _Instruction) -> HloOp:
         if instruction.opcode in CONTAINERS:
-            return Operation("idle", layer_of(instruction.scope), container=True)
+            return HloOp("idle", layer_of(instruction.scope), container=True)
         parts = self._parts(instruction)
         matmuls = [(part, kind) for part in parts if (kind := _matmul_kind(part))]
         scopes = [part.scope for part, _ in matmuls] + [instruction.scope]
@@ -105,7 +107,7 @@ class _Program:
         scope = next(filter(None, scopes), "")
         layer = layer_of(scope)
         if any(part.opcode.startswith(_COLLECTIVES) for part in parts):
-            return Operation("collectives", layer)
+            return HloOp("collectives", layer)
         if matmuls:
             counts = [self._flops(part) for part, _ in matmuls]
             arrays = [instruction, *(self.instructions.get(name) for name in instruction.operands)]
@@ -118,11 +120,11 @@ class _Program:
             moved = sum(size * math.prod(dimensions) for size, dimensions in shapes)
             known = None not in counts
             flops = sum(filter(None, counts)) if known else None
-            return Operation(matmuls[0][1], layer, flops, moved, in_loop="while" in scope)
+            return HloOp(matmuls[0][1], layer, flops, moved, in_loop="while" in scope)
         if layer == "optimizer":
-            return Operation("optimizer", layer)
+            return HloOp("optimizer", layer)
         moves = all(part.opcode in _MOVES for part in parts)
-        return Operation("data movement" if moves else "element-wise", layer)
+        return HloOp("data movement" if moves else "element-wise", layer)
 
     def _flops(self, part: _Instruction) -> int | None:
         operands = [

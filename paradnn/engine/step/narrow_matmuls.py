@@ -25,7 +25,7 @@ def multiply(
     ragged = equation.params.get("ragged_dot_dimension_numbers")
     dimensions = dot_dimensions(equation)
 
-    def product(x: jax.Array, values: jax.Array, sums: Any) -> jax.Array:
+    def matmul(x: jax.Array, values: jax.Array, sums: Any) -> jax.Array:
         pair = (x, values) if side else (values, x)
         if ragged:
             return lax.ragged_dot_general(*pair, rest[0], ragged, preferred_element_type=sums)
@@ -38,15 +38,15 @@ def multiply(
         if is_few and side and not ragged and _sums_groups(weight, dimensions[0][1]):
             result = _by_group(x, weight, dimensions, free)
         else:
-            result = product(x, weight.widened(x.dtype), x.dtype)
+            result = matmul(x, weight.widened(x.dtype), x.dtype)
     elif format is None:
-        result = product(x, weight.values.astype(x.dtype), jnp.float32) * weight.scale
+        result = matmul(x, weight.values.astype(x.dtype), jnp.float32) * weight.scale
     elif format == "fp8":
         values, scale = quantize(x, "fp8")
-        result = product(values, weight.values, jnp.float32) * (scale * weight.scale)
+        result = matmul(values, weight.values, jnp.float32) * (scale * weight.scale)
     else:
         values, scale = quantize(x, "int8", inner)
-        sums = product(values, weight.values, jnp.int32)
+        sums = matmul(values, weight.values, jnp.int32)
         # A result has the batch's dimensions, then the left's others, and then the right's.
         kept = sorted([*batch, *free])
         scale = scale.transpose([kept.index(axis) for axis in (*batch, *free)])
