@@ -76,6 +76,10 @@ class TwoArguments(keras.Model):
     def inputs(self, batch_size):
         return tuple(np.random.default_rng(0).normal(size=(2, batch_size, 6)))
 
+def count_or_share(size: int | float):
+    units = size if isinstance(size, int) else int(6 * size)
+    return keras.Sequential([keras.Input((6,)), layers.Dense(units)])
+
 def any_size():
     return keras.Sequential([keras.Input((None, 3)), layers.Dense(5)])
 
@@ -115,6 +119,11 @@ def costs(of):
 def test_parameters_and_flops_by_hand(name):
     found, (params, multiply_adds) = costs(variant_of(name, mode="infer")), COUNTS[name]
     assert (found.params, found.flops) == (params, 2 * 4 * multiply_adds)
+
+
+def test_equal_arguments_of_two_types_build_two_models():
+    models = [build_model(variant_of("count_or_share", size=size)) for size in (1, 1.0)]
+    assert [model.param_count for model in models] == [7, 7 * 6]
 
 
 def test_an_embedding_gets_ids_wherever_it_is():

@@ -119,6 +119,13 @@ class Styled(nn.Module):
 class Result:
     logits: torch.Tensor
 
+class CountOrShare(nn.Linear):
+    def __init__(self, size: int | float):
+        super().__init__(6, size if isinstance(size, int) else int(6 * size))
+
+    def inputs(self, batch_size):
+        return torch.randn(batch_size, 6)
+
 class NoInputs(nn.Linear):
     pass
 
@@ -146,6 +153,11 @@ def variant_of(name, **axes):
 def test_it_passes_the_contract(name):
     results = check_family(CheckFamily(variant_of(name)))
     assert all(passed for _, passed, _ in results), results
+
+
+def test_equal_arguments_of_two_types_build_two_models():
+    models = [build_model(variant_of("CountOrShare", size=size)) for size in (1, 1.0)]
+    assert [model.param_count for model in models] == [7, 7 * 6]
 
 
 def test_a_batch_norm_of_weights_trains_in_16_bits():

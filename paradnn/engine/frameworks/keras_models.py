@@ -36,9 +36,9 @@ def adapt(variant: Variant) -> Model:
     dtype, training = number_format(variant["dtype"]).name, variant["mode"] == "train"
     # Training keeps float32 weights, and inference holds them in its dtype.
     policy = f"mixed_{dtype}" if training and dtype != "float32" else dtype
-    model = _built(family, tuple(arguments.items()), policy)
+    model = _built(family, policy, **arguments)
     if is_application and None in model.inputs[0].shape[1:]:
-        model = _built(family, (*arguments.items(), ("input_shape", USUAL_IMAGE)), policy)
+        model = _built(family, policy, **arguments | {"input_shape": USUAL_IMAGE})
     return as_model(model, jnp.dtype(dtype), training, variant["batch_size"])
 
 
@@ -82,7 +82,7 @@ def _call(model: Any, inputs: Tree, **options: Any) -> Tree:
 
 
 @lru_cache(maxsize=2, typed=True)
-def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> Any:
+def _built(family: Any, policy: str, /, **arguments: Any) -> Any:
     keras = _keras()
     keras.utils.clear_session(free_memory=False)
     keras.utils.set_random_seed(0)
@@ -90,7 +90,7 @@ def _built(family: Any, arguments: tuple[tuple[str, Any], ...], policy: str) -> 
     keras.config.disable_flash_attention()
     keras.config.set_dtype_policy(policy)
     with _weightless(), _deferring_values():
-        model = family(**dict(arguments))
+        model = family(**arguments)
         if not isinstance(model, keras.Model):
             detail = f"{family.__name__} gives a {type(model).__name__}, and not a keras.Model"
             raise Failure(Cause.MODEL_ERROR, detail)

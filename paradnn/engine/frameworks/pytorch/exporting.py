@@ -74,16 +74,15 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def _build(plugin: Plugin, arguments: dict[str, Any]) -> Any:
-    return _cached_module(load_plugin(plugin), tuple(arguments.items()))
+    return _cached_module(load_plugin(plugin), **arguments)
 
 
 @lru_cache(maxsize=1, typed=True)
-def _cached_module(family: Any, arguments: tuple[tuple[str, Any], ...]) -> Any:
-    given = dict(arguments)
+def _cached_module(family: Any, /, **arguments: Any) -> Any:
     dtype = inspect.signature(family.__init__).parameters.get("dtype")
     if dtype and dtype.default is dtype.empty:
-        given["dtype"] = torch.float32
-    module = without_weights(lambda: family(**given))
+        arguments["dtype"] = torch.float32
+    module = without_weights(lambda: family(**arguments))
     if any(map(nn.parameter.is_lazy, module.parameters())):
         _Step(module.eval())(module.inputs(2))
     return module
