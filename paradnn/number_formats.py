@@ -120,6 +120,6 @@ def matmul_format(quantization: str) -> str | None:
     return QUANTIZATIONS[quantization].matmul if quantization in QUANTIZATIONS else None
 
 
-def number_format(dtype: str) -> NumberFormat:
-    """The format of a `dtype` axis. Until a device resolves `auto`, that stands for float32."""
-    return NUMBER_FORMATS["float32" if dtype == "auto" else dtype]
+def number_format(dtype: str | None) -> NumberFormat:
+    """The format of a `dtype` axis. One that is unknown, or still `auto`, stands for float32."""
+    return NUMBER_FORMATS[dtype if dtype and dtype != "auto" else "float32"]

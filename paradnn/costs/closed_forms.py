@@ -2,7 +2,6 @@
 
 import math
 import pkgutil
-from collections.abc import Callable
 from functools import cache
 
 from paradnn.costs.operations import Activation, Array, ForwardPass, Kind, Operation, Role, grouped
@@ -17,6 +16,7 @@ _GATES = {"basic": 1, "gru": 3, "lstm": 4}
 _FINAL_POOL = 7
 _DENSE_FEATURES = 13
 _WELL_FUSED = Execution()
+_resolve = cache(pkgutil.resolve_name)
 
 
 def fc(variant: Variant, tally: Tally) -> None:
@@ -50,7 +50,7 @@ def cnn(variant: Variant, tally: Tally) -> None:
             times,
             is_first=is_first,
         )
-        tally.parameters(width, width, times=times)
+        tally.parameters(width, 2 * times)
         # Batch norm's running mean and variance.
         tally.hold(Role.STATE, width, 32, 2 * times)
         if tally.training:
@@ -97,7 +97,7 @@ def rnn(variant: Variant, tally: Tally) -> None:
     tally.embedding(tokens, variant["vocab_size"], width)
     tally.elementwise([], [tokens * width])
     tally.dense(tokens, width, gates, layers)
-    tally.matrices(width * gates, times=layers)
+    tally.parameters(width * gates, layers, is_dense=True)
     tally.matmul(batch, width, gates, positions, activation=Activation(cell == "basic"))
     if cell == "gru":
         tally.elementwise([state] * 7, [state], positions)
@@ -117,7 +117,7 @@ def transformer(variant: Variant, tally: Tally) -> None:
     tally.parameters(length * width)
     positions = Array(length * width, tally.weight_bits, is_weight=True)
     tally.add(Operation(Kind.ELEMENTWISE, (positions,), (Array(size, tally.bits),)))
-    tally.parameters(width, width, times=norms)
+    tally.parameters(width, 2 * norms)
     tally.elementwise([size], [size], norms)
     tally.dense(tokens, width, 3 * width, layers)
     tally.attention(
@@ -157,12 +157,6 @@ def dlrm(variant: Variant, tally: Tally) -> None:
     tally.elementwise([batch * size], [batch * features])
     mlp(features, 2, is_bottom=False)
     tally.cross_entropy(batch * 2)
-
-
-@cache
-def _resolve(path: str) -> Callable[[Variant, Tally], None]:
-    form: Callable[[Variant, Tally], None] = pkgutil.resolve_name(path)
-    return form
 
 
 def forward_pass(variant: Variant, execution: Execution = _WELL_FUSED) -> ForwardPass | None:

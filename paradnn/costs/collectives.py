@@ -61,7 +61,7 @@ def collectives(variant: Variant, forward: ForwardPass, is_tuned: bool = False) 
 
 def _bytes(variant: Variant, elements: int) -> int:
     """Activations, gradients and gathered weights all travel in the step's dtype."""
-    return elements * number_format(variant["dtype"] or "auto").bits // 8
+    return elements * number_format(variant["dtype"]).bits // 8
 
 
 def _by_batch(variant: Variant, forward: ForwardPass, devices: int) -> Iterator[Collective]:

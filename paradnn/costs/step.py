@@ -49,12 +49,6 @@ class Execution(NamedTuple):
         return cls(AttentionForm.of(formulations))
 
 
-def weight_bits(variant: Variant, execution: Execution) -> int:
-    if variant["mode"] == "train" or execution.float32_weights:
-        return 8 * MASTER_BYTES
-    return number_format(variant["dtype"] or "auto").bits
-
-
 def masked_flops(operation: Operation, flops: int) -> int:
     """Of L × L scores, a mask hides a triangle on each side of its band."""
     if not (length := operation.masked_length):
@@ -186,7 +180,7 @@ def copies(variant: Variant, arrays: HeldArrays) -> int:
 
 
 def _parameter_work(variant: Variant, forward: ForwardPass) -> Iterator[Work]:
-    used = number_format(variant["dtype"] or "auto").bits
+    used = number_format(variant["dtype"]).bits
     if wide := [each for each in forward.having_role(Role.WEIGHT, Role.FROZEN) if each.bits > used]:
         cast = sum(copies(variant, w) * (w.bytes + w.elements * used // 8) for w in wide)
         yield Work(Kind.ELEMENTWISE, 0, cast, sum(each.arrays for each in wide), "(weight casts)")

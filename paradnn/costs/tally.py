@@ -13,7 +13,7 @@ from paradnn.costs.operations import (
     Role,
     Shape,
 )
-from paradnn.costs.step import Execution, weight_bits
+from paradnn.costs.step import MASTER_BYTES, Execution
 from paradnn.number_formats import number_format
 from paradnn.spec.variant import Variant
 
@@ -33,10 +33,8 @@ def _by_weight(
 ) -> Operation:
     batch, rows, inner, columns = shape
     weight = Array(batch * inner * columns, bits, is_weight=True)
-    operands, result = (
-        (Array(inputs, bits, not is_first), weight),
-        Array(batch * rows * columns, bits),
-    )
+    operands = Array(inputs, bits, not is_first), weight
+    result = Array(batch * rows * columns, bits)
     is_dense = kind == Kind.MATMUL
     return Operation(kind, operands, (result,), times, shape, activation, is_dense=is_dense)
 
@@ -54,8 +52,10 @@ class Tally:
 
     def __init__(self, variant: Variant, execution: Execution) -> None:
         self.training = variant["mode"] == "train"
-        self.bits = number_format(variant["dtype"] or "auto").bits
-        self.weight_bits, self.is_tuned = weight_bits(variant, execution), execution.is_tuned
+        self.bits = number_format(variant["dtype"]).bits
+        has_masters = self.training or execution.float32_weights
+        self.weight_bits = 8 * MASTER_BYTES if has_masters else self.bits
+        self.is_tuned = execution.is_tuned
         self.held: list[HeldArrays] = []
         self.touched_elements = self.stacked_params = 0
         self.tokens: int | None = None
@@ -65,16 +65,14 @@ class Tally:
         if operation.repeats:
             self.operations.append(operation)
 
-    def parameters(self, *sizes: int, times: int = 1, is_dense: bool = False) -> None:
-        amounts = sum(sizes) * times, len(sizes) * times
-        self.held.append(HeldArrays(Role.WEIGHT, self.weight_bits, is_dense, *amounts))
+    def hold(
+        self, role: Role, size: int, bits: int, times: int = 1, is_dense: bool = False
+    ) -> None:
+        self.held.append(HeldArrays(role, bits, is_dense, size * times, times))
 
-    def matrices(self, *sizes: int, times: int = 1) -> None:
-        """The parameters that dense layers multiply by."""
-        self.parameters(*sizes, times=times, is_dense=True)
-
-    def hold(self, role: Role, size: int, bits: int, times: int = 1) -> None:
-        self.held.append(HeldArrays(role, bits, False, size * times, times))
+    def parameters(self, size: int, times: int = 1, is_dense: bool = False) -> None:
+        """`is_dense` marks the matrices that dense layers multiply by."""
+        self.hold(Role.WEIGHT, size, self.weight_bits, times, is_dense)
 
     def matmul(
         self,
@@ -86,7 +84,7 @@ class Tally:
         activation: Activation = Activation.NONE,
         is_first: bool = False,
     ) -> None:
-        """By a weight that `matrices` has counted. A first layer's input needs no gradient."""
+        """By a weight that `parameters` has counted. A first layer's input needs no gradient."""
         shape, inputs = (1, rows, inner, columns), rows * inner
         if is_first:
             self.hold(Role.BATCH, inputs, self.bits)
@@ -102,8 +100,8 @@ class Tally:
         activation: Activation = Activation.NONE,
         is_first: bool = False,
     ) -> None:
-        self.matrices(inner * width, times=times)
-        self.parameters(width, times=times)
+        self.parameters(inner * width, times, is_dense=True)
+        self.parameters(width, times)
         self.matmul(rows, inner, width, times, activation=activation, is_first=is_first)
 
     def convolution(
@@ -117,7 +115,7 @@ class Tally:
         is_first: bool = False,
     ) -> None:
         """`inner` is the size of a patch, and `pixels` counts those of the output."""
-        self.parameters(inner * width, times=times)
+        self.parameters(inner * width, times)
         if is_first:
             self.hold(Role.BATCH, inputs, self.bits)
         shape = (1, pixels, inner, width)

@@ -4,12 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from paradnn.costs.operations import ForwardPass, Kind
-from paradnn.costs.step import (
-    Execution,
-    Work,
-    masked_flops,
-    step_work,
-)
+from paradnn.costs.step import Execution, Work, masked_flops, step_work
 from paradnn.spec.variant import Variant
 
 # A kind of operation, with the FLOPs, bytes and launches of some operations of that kind.
