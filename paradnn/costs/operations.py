@@ -148,6 +148,11 @@ class ForwardPass(NamedTuple):
     def params(self) -> int:
         return sum(each.elements for each in self.having_role(*PARAMETERS))
 
+    @property
+    def output_layer(self) -> Operation | None:
+        """The last operation that multiplies."""
+        return next((each for each in reversed(self.operations) if each.shape), None)
+
     def compacted(self) -> "ForwardPass":
         """With each distinct operation once, whichever layers it belongs to."""
         repeats: Counter[Operation] = Counter()

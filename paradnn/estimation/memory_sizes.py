@@ -15,10 +15,9 @@ from paradnn.spec.variant import Variant
 
 # The sizes that are needed throughout a step. Of the other phases, only the largest counts.
 THROUGHOUT = "throughout"
-
-
 MEGABYTE = 1e6
-
+# The output layer of a model without any matmul.
+_EMPTY_MATMUL = Operation(Kind.MATMUL, (Array(0, 0),) * 2)
 
 # Sizes in bytes, by the phase of a step in which they are needed, and then by name.
 Phases = dict[str, dict[str, float]]
@@ -43,7 +42,7 @@ def layer_inputs(variant: Variant, forward: ForwardPass) -> float:
     if not variant.recomputes_layers:
         return 0
     elements = int(variant["layers"] * variant["width"]) * (forward.tokens or 0)
-    return elements * number_format(variant["dtype"] or "float32").bits / 8
+    return elements * number_format(variant["dtype"]).bits / 8
 
 
 def _bytes(arrays: Iterable[Array]) -> float:
@@ -64,15 +63,20 @@ def _read(operation: Operation) -> float:
     return _bytes(a for a in operands if a.has_gradient and not (a.is_weight or a.is_scores))
 
 
+def _is_8_bit(operation: Operation) -> bool:
+    return operation.precision in ("int8", "fp8")
+
+
 class _Step:
     """The sizes of one variant's step, on one of its devices."""
 
     def __init__(self, chip: Chip, variant: Variant, forward: ForwardPass) -> None:
         self._variant, self._forward, self._devices = variant, forward, variant.device_count
         self._attention = execution_on(chip, variant, forward).attention
-        self._bits = number_format(variant["dtype"] or "float32").bits
+        self._bits = number_format(variant["dtype"]).bits
         # Before Ampere the compiler calls cuBLAS for every matmul, and fuses nothing into it.
         self._is_unfused = 0 < (chip.capability or 0) < 8
+        self._output_layer = forward.output_layer or _EMPTY_MATMUL
         self._by_kind: dict[Kind, list[Operation]] = {kind: [] for kind in Kind}
         for operation in forward.operations:
             self._by_kind[operation.kind].append(operation)
@@ -95,12 +99,6 @@ class _Step:
             # One layer's are held at a time, beside the output layer's.
             size = size / variant["layers"] + _bytes(self._output_layer.operands[1:])
         return size / variant.tensor_devices
-
-    @property
-    def _output_layer(self) -> Operation:
-        """The last matmul. A model without any has an empty one."""
-        matmuls = (each for each in reversed(self._forward.operations) if each.shape)
-        return next(matmuls, Operation(Kind.MATMUL, (Array(0, 0),) * 2))
 
     def training(self) -> Phases:
         """What the backward pass needs is all in memory at once, unless it is recomputed."""
@@ -165,22 +163,22 @@ class _Step:
     def inference(self) -> Phases:
         """A result is freed once it has been read, so the largest operation decides."""
         by_kind, largest, is_unfused = self._by_kind, self._largest, self._is_unfused
-        last = next((each for each in reversed(self._forward.operations) if each.shape), None)
+        last = self._output_layer
 
         def live(operation: Operation) -> float:
             """The last matmul's result is the output, which is held. 8-bit sums have 32 bits."""
-            widening = 32 / self._bits if operation.precision in ("int8", "fp8") else 1
+            widening = 32 / self._bits if _is_8_bit(operation) else 1
             return _read(operation) + (operation is not last) * written_bytes(operation) * widening
 
         passes = [*by_kind[Kind.ELEMENTWISE], *by_kind[Kind.REDUCTION]]
         matmuls, attention = by_kind[Kind.MATMUL], by_kind[Kind.ATTENTION]
-        output = largest(written_bytes, filter(None, [last]))
+        output = written_bytes(last) / self._devices
         gathered = self._gathered_weights()
         widened = self._widened_weight(each for each in matmuls if each is not last)
         has_groups = bool(self._forward.having_role(Role.SCALES))
-        output_layer = _bytes(a for a in last.operands if a.is_weight) if last else 0
+        output_layer = _bytes(a for a in last.operands if a.is_weight)
         output_layer /= self._variant.tensor_devices
-        is_padded = last and last.shape and self._bits == 16 and last.shape[3] % ALIGNMENT > 0
+        is_padded = last.shape and self._bits == 16 and last.shape[3] % ALIGNMENT > 0
         is_blocked = self._attention == AttentionForm.BLOCKS and self._variant["mode"] != "decode"
         return {
             THROUGHOUT: {
@@ -193,9 +191,7 @@ class _Step:
             "matmul": {
                 "matmul": largest(live, matmuls),
                 "widened weight": widened * (not has_groups),
-                "8-bit matmul": largest(
-                    live, (m for m in matmuls if m.precision in ("int8", "fp8"))
-                ),
+                "8-bit matmul": largest(live, filter(_is_8_bit, matmuls)),
                 "workspace": MEGABYTE * (not is_unfused),
                 "cuBLAS workspace": MEGABYTE * is_unfused,
             },
@@ -210,7 +206,7 @@ class _Step:
             "output": {
                 "padded output": output * bool(is_padded),
                 "padded output layer": output_layer * bool(is_padded) * is_unfused,
-                "widened output layer": self._widened_weight(filter(None, [last])),
+                "widened output layer": self._widened_weight([last]),
                 "gathered output layer": output_layer * bool(gathered) * is_unfused,
             },
         }

@@ -122,9 +122,7 @@ def memory_of(variant: Variant, forward: ForwardPass | None) -> Memory:
         # A frozen matrix's result is added to that of its adapter.
         if not (has_adapters and each.is_dense and not each.operands[1].has_gradient)
     )
-    logits = written_bytes(
-        next((op for op in reversed(forward.operations) if op.shape), forward.operations[-1])
-    )
+    logits = written_bytes(forward.output_layer or forward.operations[-1])
     activations = max(kept - logits, 0) * kept_share(variant, forward)
     # The logits and their gradients.
     activations += layer_inputs(variant, forward) + 2 * logits / loss_chunks(variant)
