@@ -1,8 +1,10 @@
 """The kernels that one device runs in each of many variants' steps, as arrays."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,9 +72,11 @@ def gather_kernels(
     variants: Sequence[Variant], executions: Sequence[Execution], works: Sequence[list[Work]]
 ) -> list[Kernels]:
     """`works` has each variant's work, on all of its devices together."""
-    found: dict[Setup, tuple[dict[_Layout, dict[Work, int]], list[Any], list[int], list[int]]] = {}
-    for place, variant in enumerate(variants):
-        dtype, attention = variant["dtype"] or "float32", executions[place].attention
+    # For each setup: the place of each distinct kernel, and each (variant, kernel) pair of places.
+    places: dict[Setup, dict[tuple[Work, _Layout], int]] = defaultdict(dict)
+    runs: dict[Setup, list[tuple[int, int]]] = defaultdict(list)
+    for user, variant in enumerate(variants):
+        dtype, attention = variant["dtype"] or "float32", executions[user].attention
         setup = Setup(dtype, variant["quantization"], attention)
         layout = _Layout(
             variant.device_count,
@@ -80,19 +84,9 @@ def gather_kernels(
             variant["parallelism"],
             variant["microbatches"],
         )
-        places, kernels, users, uses = found.setdefault(setup, ({}, [], [], []))
-        known = places.setdefault(layout, {})
-        for work in works[place]:
-            if work not in known:
-                known[work] = len(kernels)
-                kernels.append(_on_one_device(work, layout))
-            users.append(place)
-            uses.append(known[work])
-    return [
-        _as_arrays(setup, kernels, users, uses)
-        for setup, (_, kernels, users, uses) in found.items()
-        if kernels
-    ]
+        known = places[setup]
+        runs[setup] += [(user, known.setdefault((w, layout), len(known))) for w in works[user]]
+    return [_as_arrays(setup, known, runs[setup]) for setup, known in places.items() if known]
 
 
 class _Kernel(NamedTuple):
@@ -123,8 +117,11 @@ def _on_one_device(work: Work, layout: _Layout) -> _Kernel:
     return _Kernel(work, shape, share, launches)
 
 
-def _as_arrays(setup: Setup, kernels: list[_Kernel], users: list[int], uses: list[int]) -> Kernels:
-    work, shapes, shares, launches = zip(*kernels, strict=True)
+def _as_arrays(
+    setup: Setup, distinct: Iterable[tuple[Work, _Layout]], runs: list[tuple[int, int]]
+) -> Kernels:
+    work, shapes, shares, launches = zip(*starmap(_on_one_device, distinct), strict=True)
+    users, uses = np.array(runs).T
     flops, moved = np.array([(each.flops, each.bytes) for each in work], float).T * shares
     return Kernels(
         setup,
@@ -137,6 +134,6 @@ def _as_arrays(setup: Setup, kernels: list[_Kernel], users: list[int], uses: lis
         is_expert=np.array([each.experts > 0 for each in work]),
         names=np.array([each.collective.name if each.collective else "" for each in work]),
         can_overlap=np.array([bool(w.collective and w.collective.can_overlap) for w in work]),
-        users=np.array(users),
-        uses=np.array(uses),
+        users=users,
+        uses=uses,
     )
