@@ -13,6 +13,7 @@ import numpy as np
 from paradnn.arrays import Floats
 from paradnn.estimation.datasheet.constants import Constants, Software
 from paradnn.estimation.datasheet.step_parts import by_bound
+from paradnn.spec.llm_sizes import LlmSizes
 from paradnn.spec.variant import Variant
 from paradnn.units import SECONDS_PER_HOUR
 
@@ -62,7 +63,7 @@ class Serving:
         """Each array has the columns of `Memory`. Every request has room for its whole answer."""
         (weights, optimizer, cache, activations), prefill = steps[0].T, steps[2].T
         longest = self.prompt + self.answer
-        growth = [_cached(plan, longest) / _cached(plan, plan["length"]) for plan in plans]
+        growth = [_cache_size(plan, longest) / _cache_size(plan, plan["length"]) for plan in plans]
         largest = np.maximum(activations, prefill[-1])
         return np.column_stack([weights, optimizer, cache * growth, largest])
 
@@ -117,13 +118,14 @@ def one_server(plan: Variant) -> Variant:
     )
 
 
-def _cached(plan: Variant, length: int) -> float:
+def _cache_size(plan: Variant, length: int) -> int:
     """The positions in all layers' caches, in proportion. A state has the same size at any."""
-    window, layers = plan.axes.get("window", 0), plan.axes.get("layers", 1)
-    if plan.built_in and "window" not in plan.axes:
+    if not plan.built_in:
+        return length
+    if plan.family != "llm":
         return 1
-    full = min(plan.axes.get("full_layers", 0), layers) if plan.built_in and window else layers
-    return float(full * length + (layers - full) * min(window, length)) if full < layers else length
+    kinds = LlmSizes.of(plan.having(length=length)).layer_kinds()
+    return sum(kind.window or length for kind in kinds)
 
 
 @dataclass(frozen=True)
