@@ -169,6 +169,12 @@ def test_a_run_of_years_is_not_ranked_however_cheap():
     assert (ranked["batch_size"] * 8192 <= 2**24).all()
 
 
+def test_a_chip_without_a_peak_does_not_end_the_search():
+    chips = ["AMD MI250 or MI250X", "L4"]
+    ranked = paradnn.recommend(model=LLAMA, axes={"length": 1024}, on=chips, tokens="1B")
+    assert ranked.loc[ranked["rank"].notna(), "platform"].tolist() == ["NVIDIA L4"]
+
+
 @pytest.mark.parametrize("axes", [{"batch_size": 2048}, {"tensor_devices": 2}], ids=str)
 def test_copies_of_a_server_are_tried_where_its_size_is_stated(axes):
     best = paradnn.recommend(model="llama-3.1-8b", axes=axes, on="h100", **CHAT).iloc[0]

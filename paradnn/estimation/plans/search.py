@@ -109,7 +109,7 @@ def _least_devices(
 
     def least(chip: Chip) -> float:
         rate = max(chip.tflops.get(name, 0) for name in DTYPES) * TERA / chip.devices_per_chip
-        in_time = flops / rate / (LONGEST_HOURS * SECONDS_PER_HOUR)
+        in_time = flops / (rate or math.inf) / (LONGEST_HOURS * SECONDS_PER_HOUR)
         return max(size / (chip.step_bytes or math.inf), in_time, chip.devices_per_chip)
 
     return {site.name: least(site.chip) for site in sites}
