@@ -74,10 +74,11 @@ def step_parts(work: Sequence[WorkGroup], speeds: Speeds) -> Parts:
 
 def largest_kind(work: Sequence[WorkGroup], bound: str) -> tuple[str, float] | None:
     """The kind of operation with the most of the FLOPs, bytes or launches, and its share."""
-    place = {"compute": 0, "memory": 1, "overhead": 2}.get(bound)
+    if bound == UNEXPLAINED:
+        return None
     amounts: Counter[str] = Counter()
-    for kind, *own in work if place is not None else ():
-        amounts[str(kind)] += own[place or 0]
+    for kind, flops, moved, launches in work:
+        amounts[str(kind)] += {"compute": flops, "memory": moved, "overhead": launches}[bound]
     if not amounts.total():
         return None
     ((kind_name, amount),) = amounts.most_common(1)

@@ -1,8 +1,6 @@
 """Variants as rows with their costs, and as numbers for a regression."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -94,26 +92,16 @@ def log_costs(table: pd.DataFrame) -> Floats:
     )
 
 
-@dataclass(frozen=True)
 class Encoding:
-    """The measured values of each axis that is a feature, and of each that could show a novelty."""
+    """The measured values of each axis. Those that vary are features. Any can show a novelty."""
 
-    varying: dict[str, list[Any]]
-    seen: dict[str, list[Any]]
-    numeric: frozenset[str]
-    cost_range: tuple[Floats, Floats]
-
-    @classmethod
-    def of(cls, table: pd.DataFrame) -> "Encoding":
+    def __init__(self, table: pd.DataFrame) -> None:
         named = [axis for axis in axes_of(table) if axis not in PLATFORM_AXES]
-        seen = {axis: levels(table[axis]) for axis in named}
+        self.seen = {axis: levels(table[axis]) for axis in named}
+        self.varying = {axis: self.seen[axis] for axis in varying_axes(table)}
+        self.numeric = {axis for axis in named if is_numeric(table[axis])}
         costs = log_costs(table)[:, :2]
-        return cls(
-            varying={axis: seen[axis] for axis in varying_axes(table)},
-            seen=seen,
-            numeric=frozenset(axis for axis in named if is_numeric(table[axis])),
-            cost_range=(costs.min(axis=0), costs.max(axis=0)),
-        )
+        self.smallest, self.largest = costs.min(axis=0), costs.max(axis=0)
 
     def features(self, table: pd.DataFrame) -> list[Floats]:
         """The axes as columns of numbers, on a log scale where they are sizes."""
@@ -132,9 +120,7 @@ class Encoding:
     def beyond(self, table: pd.DataFrame) -> Flags:
         """Which rows lie outside what was measured, on any axis or in size."""
         costs = log_costs(table)[:, :2]
-        outside = ((costs < self.cost_range[0] - 1e-9) | (costs > self.cost_range[1] + 1e-9)).any(
-            axis=1
-        )
+        outside = ((costs < self.smallest - 1e-9) | (costs > self.largest + 1e-9)).any(axis=1)
         for axis, values in self.seen.items():
             if axis in self.numeric and axis in table:
                 outside |= (numbers(table[axis]) < values[0]) | (numbers(table[axis]) > values[-1])

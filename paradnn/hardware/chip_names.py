@@ -42,11 +42,11 @@ def find_chip(name: str, flag: str) -> Chip:
     return matches[0]
 
 
-def find_chips(names: Iterable[str], flag: str = "--on") -> list[Chip]:
-    """Each name is one chip, or `all`."""
+def find_chips(names: Iterable[str]) -> list[Chip]:
+    """Each name of `--on` is one chip, or `all`."""
     found: dict[str, Chip] = {}
     for name in names:
-        chips = rated_chips() if _words(name) == ["all"] else [find_chip(name, flag)]
+        chips = rated_chips() if _words(name) == ["all"] else [find_chip(name, "--on")]
         found |= {chip.name: chip for chip in chips}
     return list(found.values())
 

@@ -95,8 +95,10 @@ def _strangest(features: pd.DataFrame, windows: pd.DataFrame) -> list[str]:
 
 def _readings(names: list[str], known: pd.DataFrame, windows: pd.DataFrame) -> list[dict[str, Any]]:
     return [
-        {"name": name, "meaning": DESCRIPTIONS[name], "value": float(windows[name].mean())}
-        | {
+        {
+            "name": name,
+            "meaning": DESCRIPTIONS[name],
+            "value": float(windows[name].mean()),
             "records_low": float(known[name].quantile(0.1)),
             "records_high": float(known[name].quantile(0.9)),
         }
@@ -128,12 +130,10 @@ def _nearest(
 
 def as_sweep(nearest: list[dict[str, Any]]) -> str:
     """JSON writes these names and values as TOML does."""
-    grids = ({"family": each["family"], **each["axes"]} for each in nearest)
-    lines = (
-        [
-            f"{json.dumps(name)} = {json.dumps(value, ensure_ascii=False)}\n"
-            for name, value in grid.items()
-        ]
-        for grid in grids
-    )
-    return "\n".join("".join(["[[grid]]\n", *each]) for each in lines)
+    grids = []
+    for each in nearest:
+        grid = "[[grid]]\n"
+        for name, value in {"family": each["family"], **each["axes"]}.items():
+            grid += f"{json.dumps(name)} = {json.dumps(value, ensure_ascii=False)}\n"
+        grids.append(grid)
+    return "\n".join(grids)

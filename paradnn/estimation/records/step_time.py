@@ -37,14 +37,12 @@ class StepTimeModel:
         """`kernel` is that of an earlier fit, to be kept."""
         order = np.random.RandomState(0).permutation(len(table))
         self.table = table = table.iloc[order[:MOST_RECORDS]]
-        self.encoding, self._costs = Encoding.of(table), CostModel(table)
+        self.encoding, self._costs = Encoding(table), CostModel(table)
         # A share that hardly moves would only slow the tuning down.
         self._telling = np.ptp(self._costs.shares(table), axis=0) >= LEAST_SHARE_RANGE
         raw = self._raw_features(table)
-        self._centre, self._scale = (
-            raw.mean(axis=0),
-            np.where(np.ptp(raw, axis=0) > 1e-9, raw.std(axis=0), 1),
-        )
+        self._centre = raw.mean(axis=0)
+        self._scale = np.where(np.ptp(raw, axis=0) > 1e-9, raw.std(axis=0), 1)
         inputs = (raw - self._centre) / self._scale
         rest = np.log(numbers(table["step_seconds"])) - self._costs.log_seconds(table)
         if kernel is None or len(kernel.theta) != inputs.shape[1] + 2:
