@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from paradnn.estimation.plans.search import LONGEST_HOURS
 from paradnn.estimation.records.conformal import FEWEST_RECORDS, conformal_bound
 from paradnn.estimation.workloads import IS_ASKED, setup_labels
 from paradnn.table.axes import finished, numbers, usable_predictions
@@ -36,7 +37,7 @@ class Unranked(StrEnum):
     NO_ESTIMATE = "cannot be estimated"
     TOO_LARGE = "does not fit"
     BREAKS_LIMIT = "breaks a limit"
-    TOO_LONG = "takes over 90 days"
+    TOO_LONG = f"takes over {LONGEST_HOURS // 24} days"
     INVALID = "invalid on its devices"
     NO_PRICE = "no price was given"
     NO_POWER = "its power was not measured"
