@@ -173,6 +173,7 @@ def test_a_chip_without_a_peak_does_not_end_the_search():
     chips = ["AMD MI250 or MI250X", "L4"]
     ranked = paradnn.recommend(model=LLAMA, axes={"length": 1024}, on=chips, tokens="1B")
     assert ranked.loc[ranked["rank"].notna(), "platform"].tolist() == ["NVIDIA L4"]
+    assert any("MI250X: its float32 rate is unknown" in note for note in ranked.attrs["notes"])
 
 
 @pytest.mark.parametrize("axes", [{"batch_size": 2048}, {"tensor_devices": 2}], ids=str)

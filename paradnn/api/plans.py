@@ -1,5 +1,6 @@
 """The tables of `predict` and `recommend` with `--prompt` or `--tokens`."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ from paradnn.estimation.notes import (
     Limits,
     Note,
     NothingFits,
+    NoUnits,
     Replaced,
     TunedStack,
 )
@@ -29,7 +31,8 @@ from paradnn.estimation.plans.search import estimate_plans, on_all_devices, sear
 from paradnn.estimation.plans.steps import Memory, passes_by
 from paradnn.estimation.predict import cached
 from paradnn.estimation.recorded import CostsOf, passes_of
-from paradnn.hardware.arithmetic import auto_dtype_on
+from paradnn.hardware.arithmetic import arithmetic_on, auto_dtype_on
+from paradnn.number_formats import matmul_format
 from paradnn.spec.sweep import Grid, Sweep
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Key, Variant
@@ -122,6 +125,7 @@ class _Planner:
 
     def estimated(self, asked: Sequence[Variant]) -> pd.DataFrame:
         """Each valid plan on each site."""
+        self.notes += self._unknown_rates(asked)
         tables = []
         for plans, sites in on_all_devices(asked, self._sites):
             reasons = [why_invalid(plan, plan.device_count) for plan in plans]
@@ -133,6 +137,7 @@ class _Planner:
 
     def ranked(self, asked: list[tuple[Grid, Variant]], by_cost: bool) -> pd.DataFrame:
         """Of one model, the best plan of each site."""
+        self.notes += self._unknown_rates([plan for _, plan in asked])
         goal, table = self._goal, self._joined(list(self._searched(asked)))
         is_per_chip = any(
             "devices" in open_axes_of(goal, plan, grid.stated) for grid, plan in asked
@@ -149,6 +154,15 @@ class _Planner:
         axes = {axis: [plan.axes.get(axis) for plan in plans] for axis in ("dtype", *goal.searched)}
         parts = best[["rank", "platform"]].assign(**axes), _figures(best, goal), best[_ABOUT_A_RANK]
         return pd.concat(parts, axis="columns")
+
+    def _unknown_rates(self, plans: Sequence[Variant]) -> Iterator[NoUnits]:
+        """No chip is left out in silence."""
+        formats = dict.fromkeys((plan["dtype"], plan["quantization"]) for plan in plans)
+        for site, (dtype, quantization) in itertools.product(self._sites, formats):
+            dtype = site.auto_dtype if dtype == "auto" else dtype
+            used = arithmetic_on(site.chip, dtype, matmul_format(quantization))
+            if used.name not in site.chip.tflops:
+                yield NoUnits(site.name, used.name, None)
 
     def _searched(self, asked: list[tuple[Grid, Variant]]) -> Iterator[pd.DataFrame]:
         for grid, plan in asked:
