@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from paradnn.costs.seconds import Speeds
 from paradnn.costs.step import Work
 from paradnn.costs.totals import Costs
-from paradnn.costs.tuning import XLA, Tuned, Winners
+from paradnn.costs.tuning import XLA, ProbedKind, Winners
 from paradnn.hardware.catalogue import Chip
 from paradnn.spec.plugin import Plugin, Source
 from paradnn.spec.variant import Variant
@@ -72,7 +72,7 @@ class StepInfo:
     note: str | None = None
     model_digest: str | None = None
     formulations: tuple[str, ...] = ()
-    tuned_for: Tuned | None = None
+    tuned_for: ProbedKind | None = None
     steps_per_call: int = 1
     call_seconds: float | None = None
     trace_seconds: float | None = None
@@ -217,7 +217,7 @@ class MeasureBandwidth(Task[float]):
 
 @dataclass(frozen=True)
 class TimeCandidates(Task[Trial]):
-    kind: Tuned
+    kind: ProbedKind
     training: bool
     entrants: tuple[Entrant, ...]
     formulations: bool = True

@@ -10,7 +10,7 @@ import pytest
 from flax import linen as nn
 from helpers import target_for
 
-from paradnn.costs.tuning import Tuned
+from paradnn.costs.tuning import ProbedKind
 from paradnn.engine.compat import supported
 from paradnn.engine.formulations import compiler_options, options, reformulate
 from paradnn.engine.step.compiling import compile_program, trace
@@ -160,7 +160,7 @@ def test_in_16_bits_they_stay_close_to_float32(name, layer, shape, dtype, tolera
     ],
 )
 def test_a_matvec_is_split_where_that_won_but_not_behind_a_transpose(layer, shape, is_split):
-    winners = {Tuned.MATVEC: "split-matvec"}
+    winners = {ProbedKind.MATVEC: "split-matvec"}
     found, expected, used = outputs_and_gradients(layer, shape, winners=winners)
     assert used == ({"split-matvec"} if is_split else set())
     assert_close(found, expected, 1e-4)
@@ -214,7 +214,7 @@ def test_only_dense_convolutions_change_library_and_give_the_same_result(groups)
     layer, x = nn.Conv(32, (3, 3), feature_group_count=groups), np.ones((1, 5, 5, 32), "f")
     params = layer.init(jax.random.key(0), x)
     lowered = jax.jit(layer.apply).lower(params, x)
-    chosen = compiler_options(lowered, target_for(mode="infer"), Tuned.CONVOLUTION, set())
+    chosen = compiler_options(lowered, target_for(mode="infer"), ProbedKind.CONVOLUTION, set())
     assert bool(chosen) == (groups == 1 and bool(supported(options.LIBRARIES["eigen-convolution"])))
     found = lowered.compile(compiler_options=chosen)(params, x)
     np.testing.assert_allclose(found, layer.apply(params, x), atol=1e-5)

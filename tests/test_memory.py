@@ -18,7 +18,7 @@ from paradnn.engine.step.compiling import compile_program, trace
 from paradnn.engine.tracing.counting import Count
 from paradnn.estimation.datasheet.estimate import estimate_parts
 from paradnn.estimation.memory import estimate_memory
-from paradnn.estimation.recorded import passes_of, recorded_costs, variants_of
+from paradnn.estimation.recorded import recorded_costs, recorded_passes, variants_of
 from paradnn.hardware.chip_names import chip_called
 from paradnn.protocol import Job, Measurement, StepInfo
 from paradnn.runner.calibration import Calibration
@@ -119,7 +119,7 @@ def test_a_record_is_estimated_again_without_its_family(fake):
     stored = make_record(Calibration.measure(fake), of, Measurement(StepInfo(counted), [0.01] * 8))
     (platform,) = read_runs([write_run("a", [stored])]).platforms
     table = to_table([platform])
-    again = recorded_costs(table, variants_of(table), passes_of([platform]))
+    again = recorded_costs(table, variants_of(table), recorded_passes([platform]))
     assert (again[0].flops, again[0].bytes) == (counted.flops, counted.bytes)
     h100 = chip_called("h100")
     np.testing.assert_allclose(

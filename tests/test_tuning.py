@@ -10,7 +10,7 @@ from helpers import FC, cli, target_for, variant, write_sweep
 import paradnn
 from paradnn.costs.closed_forms import forward_pass
 from paradnn.costs.totals import Costs
-from paradnn.costs.tuning import CANDIDATES, Tuned, main_kind
+from paradnn.costs.tuning import CANDIDATES, ProbedKind, main_kind
 from paradnn.engine import formulations
 from paradnn.engine.compat import supported
 from paradnn.engine.formulations.attention import attention
@@ -52,14 +52,16 @@ def raced(seconds, noise, seed):
 def test_a_candidate_wins_only_beyond_the_noise(other, least, most):
     seconds = {"xla": 1e-3, "onednn": other}
     trials = (raced(seconds, 0.1, seed) for seed in range(100))
-    winners = [choose(each, Tuned.MATMUL, True, "float32", list(seconds)).winner for each in trials]
+    winners = [
+        choose(each, ProbedKind.MATMUL, True, "float32", list(seconds)).winner for each in trials
+    ]
     assert least <= winners.count("onednn") <= most
 
 
 def test_a_hopeless_candidate_costs_three_rounds_even_if_it_is_the_default():
     found = raced({"xla": 0.03, "eigen-matmul": 0.01, "onednn": 0.008}, 0.01, 0)
     assert [len(times) for times in found.samples.values()] == [3, 10, 10]
-    choice = choose(found, Tuned.MATMUL, True, "float32", CANDIDATES["cpu"][Tuned.MATMUL])
+    choice = choose(found, ProbedKind.MATMUL, True, "float32", CANDIDATES["cpu"][ProbedKind.MATMUL])
     assert choice.winner == "onednn"
     assert choice.speedups["onednn"] == pytest.approx(3.75, rel=0.1)
 
@@ -70,12 +72,12 @@ def xeon(fake):
     fake.device, fake.cpu_formats = fake.device.having(backend="cpu", kind="Xeon"), ["bfloat16"]
     rates = {"float32": 1e11, "bfloat16": 4e11, "float16": 1e11}
     fake.ceilings = fake.ceilings.having(matmul_flops_per_second=rates)
-    fake.in_bfloat16 = {Tuned.MATMUL: 0.5, Tuned.SMALL_MATMUL: 1.3}
+    fake.in_bfloat16 = {ProbedKind.MATMUL: 0.5, ProbedKind.SMALL_MATMUL: 1.3}
 
     def seconds(kind, dtype, candidate):
         if dtype == "float32":
             return 1.6 if candidate == "onednn" else 1.0
-        if kind == Tuned.CONVOLUTION:
+        if kind == ProbedKind.CONVOLUTION:
             return 0.5 if candidate == "onednn" else 1.4
         return fake.in_bfloat16.get(kind, 1.0)
 
@@ -85,7 +87,7 @@ def xeon(fake):
 
 def test_each_dtype_gets_its_own_winner(xeon):
     run(CNN | {"dtype": ["auto", "float32"]})
-    winners = {job.variant["dtype"]: job.winners[Tuned.CONVOLUTION] for job in xeon.jobs}
+    winners = {job.variant["dtype"]: job.winners[ProbedKind.CONVOLUTION] for job in xeon.jobs}
     assert winners == {"bfloat16": "onednn", "float32": "eigen-convolution"}
     page = paradnn.report("out").read_text()
     assert "convolution, inference in bfloat16: onednn is 2.80× as fast as the default" in page
@@ -99,7 +101,7 @@ def test_the_cache_serves_other_runs_and_a_resumed_run_needs_no_cache(xeon, monk
     monkeypatch.setenv("XDG_CACHE_HOME", "a-new-runtime")
     run(sweep)
     assert "TimeCandidates" not in xeon.log
-    assert {job.winners[Tuned.CONVOLUTION] for job in xeon.jobs} == {"onednn"}
+    assert {job.winners[ProbedKind.CONVOLUTION] for job in xeon.jobs} == {"onednn"}
 
 
 def test_another_software_stack_is_tuned_anew(xeon):
@@ -110,7 +112,7 @@ def test_another_software_stack_is_tuned_anew(xeon):
 
 
 def test_auto_is_float32_unless_the_probes_gain(xeon):
-    xeon.in_bfloat16[Tuned.MATMUL] = 1.5
+    xeon.in_bfloat16[ProbedKind.MATMUL] = 1.5
     assert list(run(FC)["dtype"]) == ["float32"]
     assert not run(FC | {"dtype": "bfloat16"})["emulated"][0]
 
@@ -130,7 +132,10 @@ def test_a_probe_that_ends_the_worker_leaves_the_default_and_is_not_cached(xeon)
     assert list(run(CNN | {"dtype": "bfloat16"})["status"]) == ["ok"]
     xeon.trial = working
     run(CNN | {"dtype": "bfloat16"}, out="other")
-    assert [job.winners[Tuned.CONVOLUTION] for job in xeon.jobs] == ["eigen-convolution", "onednn"]
+    assert [job.winners[ProbedKind.CONVOLUTION] for job in xeon.jobs] == [
+        "eigen-convolution",
+        "onednn",
+    ]
 
 
 def test_a_winner_that_fails_on_a_real_step_costs_no_variant(xeon):
@@ -147,7 +152,7 @@ def test_a_winner_that_fails_on_a_real_step_costs_no_variant(xeon):
 
 def test_a_gpus_attention_kernel_is_a_candidate_like_any_other(fake):
     def timed(task):
-        kernel = 2.0 if task.kind == Tuned.SHORT_ATTENTION else 0.5
+        kernel = 2.0 if task.kind == ProbedKind.SHORT_ATTENTION else 0.5
         return Trial({e: [1.0 if e.candidate == "xla" else kernel] * 10 for e in task.entrants}, {})
 
     fake.trial = timed
@@ -184,14 +189,14 @@ LLM = "llm", 2, 1024, 8, 4, 128, 4096, 8192, 512, False, 1, 1
 @pytest.mark.parametrize(
     ("of", "kind"),
     [
-        (variant("fc", 4, 1024, 2000, 1000, 512), Tuned.MATMUL),
-        (variant("fc", 4, 8192, 2000, 1000, 64), Tuned.THIN_MATMUL),
-        (variant("rnn", "gru", 2, 64, 256, 32, 64), Tuned.SMALL_MATMUL),
-        (variant("rnn", "lstm", 1, 900, 10, 128, 16), Tuned.THIN_MATMUL),
-        (variant("cnn", "residual", 1, 16, 200, 500, 16), Tuned.CONVOLUTION),
-        (variant(*LLM, 1, mode="decode"), Tuned.MATVEC),
-        (variant(*LLM, 32, mode="decode"), Tuned.THIN_MATMUL),
-        (variant(*LLM, 4), Tuned.MATMUL),
+        (variant("fc", 4, 1024, 2000, 1000, 512), ProbedKind.MATMUL),
+        (variant("fc", 4, 8192, 2000, 1000, 64), ProbedKind.THIN_MATMUL),
+        (variant("rnn", "gru", 2, 64, 256, 32, 64), ProbedKind.SMALL_MATMUL),
+        (variant("rnn", "lstm", 1, 900, 10, 128, 16), ProbedKind.THIN_MATMUL),
+        (variant("cnn", "residual", 1, 16, 200, 500, 16), ProbedKind.CONVOLUTION),
+        (variant(*LLM, 1, mode="decode"), ProbedKind.MATVEC),
+        (variant(*LLM, 32, mode="decode"), ProbedKind.THIN_MATMUL),
+        (variant(*LLM, 4), ProbedKind.MATMUL),
     ],
 )
 def test_a_steps_main_kind(of, kind):
@@ -199,13 +204,13 @@ def test_a_steps_main_kind(of, kind):
 
 
 def test_a_step_is_compiled_with_the_winner_for_its_own_kind_alone():
-    job = Job(variant("fc", 1, 8, 8, 8, 8, mode="infer"), winners={Tuned.MATMUL: "onednn"})
+    job = Job(variant("fc", 1, 8, 8, 8, 8, mode="infer"), winners={ProbedKind.MATMUL: "onednn"})
     assert trace(job).options == {}
-    traced = trace(replace(job, winners={Tuned.SMALL_MATMUL: "onednn"}))
+    traced = trace(replace(job, winners={ProbedKind.SMALL_MATMUL: "onednn"}))
     # The oldest XLA lacks the option.
     assert traced.options == supported({"xla_cpu_experimental_onednn_custom_call": True})
     assert traced.info.formulations == (("onednn",) if traced.options else ())
-    assert traced.info.tuned_for == Tuned.SMALL_MATMUL
+    assert traced.info.tuned_for == ProbedKind.SMALL_MATMUL
 
 
 @pytest.mark.parametrize(
@@ -221,17 +226,17 @@ def test_a_candidate_with_other_results_is_rejected(apply, reason, monkeypatch):
     import jax
 
     tiny = probes.Probe(Variant.of("probe", sizes=(8, 8), batch_size=1), probes.Matmuls)
-    monkeypatch.setitem(probes.PROBES, Tuned.MATVEC, tiny)
+    monkeypatch.setitem(probes.PROBES, ProbedKind.MATVEC, tiny)
     rewrite = Formulation("split-matvec", jax.jit(apply))
     monkeypatch.setattr(formulations, "split_matvec", lambda *_: rewrite)
     plain, split, absent = (Entrant("float32", n) for n in ("xla", "split-matvec", "cudnn"))
-    found = trial.time_candidates(TimeCandidates(Tuned.MATVEC, False, (plain, split, absent)))
+    found = trial.time_candidates(TimeCandidates(ProbedKind.MATVEC, False, (plain, split, absent)))
     assert list(found.samples) == ([plain] if reason else [plain, split])
     assert [reason in why for why in found.rejected.values()] == ([True] if reason else [])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", Tuned)
+@pytest.mark.parametrize("kind", ProbedKind)
 @pytest.mark.parametrize("training", [False, True])
 def test_every_probe_is_of_its_own_kind_and_runs(kind, training, monkeypatch):
     monkeypatch.setattr(trial, "ROUNDS", 1)

@@ -12,7 +12,7 @@ from paradnn.errors import InputError, RunError, one_each
 from paradnn.estimation.notes import Note
 from paradnn.estimation.predict import predict_variants
 from paradnn.estimation.question import Question
-from paradnn.estimation.recorded import passes_of
+from paradnn.estimation.recorded import recorded_passes
 from paradnn.hardware.catalogue import Chip
 from paradnn.hardware.chip_names import chip_called, chips_called, find_chip, find_chips
 from paradnn.store.results import Results
@@ -55,7 +55,7 @@ class Candidates:
             raise RunError(
                 "The runs hold no records to learn from. To measure some, run: paradnn run core"
             )
-        passes = passes_of(self.results.platforms)
+        passes = recorded_passes(self.results.platforms)
         with counting(announce, question.extra_ids) as costs_of:
             predicted, notes = predict_variants(self.table, passes, question, costs_of, self.chips)
         sentences = announce_notes(notes)

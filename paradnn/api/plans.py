@@ -30,7 +30,7 @@ from paradnn.estimation.plans.remedy import smallest_changes
 from paradnn.estimation.plans.search import estimate_plans, on_all_devices, search
 from paradnn.estimation.plans.steps import Memory, passes_by
 from paradnn.estimation.predict import cached
-from paradnn.estimation.recorded import CostsOf, passes_of
+from paradnn.estimation.recorded import CostsOf, recorded_passes
 from paradnn.hardware.arithmetic import arithmetic_on, auto_dtype_on
 from paradnn.number_formats import matmul_format
 from paradnn.spec.sweep import Grid, Sweep
@@ -107,7 +107,7 @@ class _Planner:
 
     def _find_sites(self, costs_of: CostsOf) -> list[Site]:
         """A chip that a platform has takes that one's place, unless the platform has a price."""
-        candidates, passes = self._candidates, passes_of(self._candidates.results.platforms)
+        candidates, passes = self._candidates, recorded_passes(self._candidates.results.platforms)
         by_platform = candidates.table.groupby("platform", sort=False)
         sites = [site_of(records, passes, costs_of, self.notes) for _, records in by_platform]
         for chip in candidates.chips:

@@ -11,7 +11,7 @@ from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.totals import Costs
 from paradnn.estimation.predict import predict_variants
 from paradnn.estimation.question import Question
-from paradnn.estimation.recorded import CostsOf, costs_from, passes_of, variants_of
+from paradnn.estimation.recorded import CostsOf, costs_from, recorded_passes, variants_of
 from paradnn.hardware.catalogue import Chip
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
@@ -56,7 +56,7 @@ def estimate_speeds(
         rates = pd.Series(numbers(done["flops"] / done["step_seconds"]), done["variant_id"])
         basis, work = Basis.VARIANTS, {each: each for each in rates.index}
         variants = [each.having(dtype="auto", devices="all") for each in variants_of(done)]
-        costs = costs_from(done, passes_of([platform]))
+        costs = costs_from(done, recorded_passes([platform]))
     guesses, _ = predict_variants(done.iloc[:0], {}, Question(variants), costs, chips)
     guesses = usable_predictions(guesses)
     guesses = guesses.assign(

@@ -11,7 +11,7 @@ from paradnn.comparison.verdict import margin_of
 from paradnn.estimation.notes import Note
 from paradnn.estimation.predict import predict_variants
 from paradnn.estimation.question import Question
-from paradnn.estimation.recorded import Passes, costs_from, passes_of, variants_of
+from paradnn.estimation.recorded import Passes, costs_from, recorded_passes, variants_of
 from paradnn.estimation.workloads import setup_labels
 from paradnn.table.axes import (
     commonest,
@@ -37,7 +37,7 @@ class FilledSpeedup:
 
 
 def filled_speedup(baseline: Side, other: Side) -> FilledSpeedup:
-    passes = passes_of(filter(None, (baseline.platform, other.platform)))
+    passes = recorded_passes(filter(None, (baseline.platform, other.platform)))
     tables, notes = [_commonest_setup(side.table) for side in (baseline, other)], list[Note]()
     parts = [
         _fill(tables[n], tables[1 - n], passes, notes).assign(predicted=SIDES[n]) for n in (0, 1)

@@ -12,7 +12,7 @@ from paradnn.costs.attention import CUDNN, KERNELS, PALLAS
 from paradnn.costs.operations import Kind, Operation
 
 
-class Tuned(StrEnum):
+class ProbedKind(StrEnum):
     """A kind of operation that has a probe."""
 
     MATMUL = "matmul"
@@ -34,46 +34,46 @@ EIGEN_MATMUL, EIGEN_CONVOLUTION = "eigen-matmul", "eigen-convolution"
 FALLIBLE = KERNELS | {ONEDNN}
 
 # By backend. The first candidate is the default, which another has to beat beyond the noise.
-CANDIDATES: dict[str, dict[Tuned, tuple[str, ...]]] = {
+CANDIDATES: dict[str, dict[ProbedKind, tuple[str, ...]]] = {
     "cpu": {
-        Tuned.MATMUL: (XLA, EIGEN_MATMUL, ONEDNN),
-        Tuned.THIN_MATMUL: (XLA, EIGEN_MATMUL, ONEDNN),
-        Tuned.SMALL_MATMUL: (XLA, EIGEN_MATMUL),
-        Tuned.MATVEC: (XLA, SPLIT_MATVEC, ONEDNN),
-        Tuned.CONVOLUTION: (EIGEN_CONVOLUTION, XLA, ONEDNN),
+        ProbedKind.MATMUL: (XLA, EIGEN_MATMUL, ONEDNN),
+        ProbedKind.THIN_MATMUL: (XLA, EIGEN_MATMUL, ONEDNN),
+        ProbedKind.SMALL_MATMUL: (XLA, EIGEN_MATMUL),
+        ProbedKind.MATVEC: (XLA, SPLIT_MATVEC, ONEDNN),
+        ProbedKind.CONVOLUTION: (EIGEN_CONVOLUTION, XLA, ONEDNN),
     },
-    "gpu": {Tuned.SHORT_ATTENTION: (CUDNN, XLA), Tuned.LONG_ATTENTION: (CUDNN, XLA)},
-    "tpu": {Tuned.SHORT_ATTENTION: (PALLAS, XLA), Tuned.LONG_ATTENTION: (PALLAS, XLA)},
+    "gpu": {ProbedKind.SHORT_ATTENTION: (CUDNN, XLA), ProbedKind.LONG_ATTENTION: (CUDNN, XLA)},
+    "tpu": {ProbedKind.SHORT_ATTENTION: (PALLAS, XLA), ProbedKind.LONG_ATTENTION: (PALLAS, XLA)},
 }
 
 # The winners for a step's dtype and mode. A kind that is missing has its default.
-Winners = Mapping[Tuned, str]
+Winners = Mapping[ProbedKind, str]
 
 MOST_THIN_ROWS = 128
 MOST_SMALL_MULTIPLY_ADDS = 2**23
 
 
-def winner(backend: str, kind: Tuned, winners: Winners) -> str:
+def winner(backend: str, kind: ProbedKind, winners: Winners) -> str:
     return winners.get(kind) or CANDIDATES.get(backend, {}).get(kind, (XLA,))[0]
 
 
-def main_kind(operations: Iterable[Operation]) -> Tuned:
+def main_kind(operations: Iterable[Operation]) -> ProbedKind:
     """The kind that should take most of a step. A compiler option holds for all of a step."""
-    amounts: Counter[Tuned] = Counter()
+    amounts: Counter[ProbedKind] = Counter()
     for operation in operations:
         if operation.shape:
             batch, rows, inner, columns = operation.shape
             # Reading a weight takes about as long as multiplying it by a few dozen rows.
             amount = batch * (rows + MOST_THIN_ROWS // 4) * inner * columns * operation.repeats
             amounts[_kind_of(operation, rows)] += amount
-    return max(amounts, key=amounts.__getitem__, default=Tuned.MATMUL)
+    return max(amounts, key=amounts.__getitem__, default=ProbedKind.MATMUL)
 
 
-def _kind_of(operation: Operation, rows: int) -> Tuned:
+def _kind_of(operation: Operation, rows: int) -> ProbedKind:
     if operation.kind == Kind.CONVOLUTION:
-        return Tuned.CONVOLUTION
+        return ProbedKind.CONVOLUTION
     if rows == 1:
-        return Tuned.MATVEC
+        return ProbedKind.MATVEC
     if operation.multiply_adds <= MOST_SMALL_MULTIPLY_ADDS:
-        return Tuned.SMALL_MATMUL
-    return Tuned.THIN_MATMUL if rows <= MOST_THIN_ROWS else Tuned.MATMUL
+        return ProbedKind.SMALL_MATMUL
+    return ProbedKind.THIN_MATMUL if rows <= MOST_THIN_ROWS else ProbedKind.MATMUL

@@ -23,7 +23,7 @@ NO_PASSES: Passes = {}
 COSTS = ["params", "flops", "bytes", "products", "activations"]
 
 
-def passes_of(platforms: Iterable[Platform]) -> Passes:
+def recorded_passes(platforms: Iterable[Platform]) -> Passes:
     passes: dict[str, dict[str, ForwardPass]] = {}
     for platform in platforms:
         for (variant_id, dtype, _), record in platform.records.items():

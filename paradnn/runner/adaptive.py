@@ -6,7 +6,7 @@ from itertools import chain, zip_longest
 from statistics import median
 
 from paradnn.estimation.datasheet.estimate import chip_of_platform
-from paradnn.estimation.recorded import like_records, passes_of
+from paradnn.estimation.recorded import like_records, recorded_passes
 from paradnn.estimation.records.choice import CANDIDATES, Chooser
 from paradnn.estimation.records.conformal import FEWEST_RECORDS
 from paradnn.estimation.workloads import with_costs, workload_table
@@ -61,7 +61,7 @@ class AdaptiveQueue(Queue):
         records = self._platform.records.copy()
         own = self._platform.only(key for key in records if _group(records[key].variant) == group)
         done = [record for record in own.records.values() if record.status == "ok"]
-        known, passes = to_table([own]), passes_of([own])
+        known, passes = to_table([own]), recorded_passes([own])
         if waiting and done:
             chooser.learn(with_costs(known, passes))
         model, target = chooser.model, self._request.target_error

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from typing import Any, Self
 
 from paradnn.costs.seconds import Speeds
-from paradnn.costs.tuning import Tuned
+from paradnn.costs.tuning import ProbedKind
 from paradnn.errors import RunError
 from paradnn.hardware.arithmetic import Arithmetic, arithmetic_of
 from paradnn.hardware.catalogue import Peak, UserPeaks, bandwidth_peak, chip_of_kind, compute_peak
@@ -25,7 +25,9 @@ from paradnn.workers.base import Worker
 NATIVE_GAIN = 1.2
 # Its casts can cost more than the unit saves, so `auto` needs this mean gain on these probes.
 STEP_GAIN = 1.1
-DECIDE_AUTO = {(kind, True) for kind in (Tuned.MATMUL, Tuned.SMALL_MATMUL, Tuned.CONVOLUTION)}
+DECIDE_AUTO = {
+    (kind, True) for kind in (ProbedKind.MATMUL, ProbedKind.SMALL_MATMUL, ProbedKind.CONVOLUTION)
+}
 CEILING_SECONDS = 0.5
 CEILINGS_TIMEOUT = 600
 

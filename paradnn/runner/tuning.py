@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from paradnn.comparison.verdict import Verdict, direction, margin_of
 from paradnn.costs.closed_forms import closed_form
 from paradnn.costs.operations import Kind
-from paradnn.costs.tuning import CANDIDATES, XLA, Tuned
+from paradnn.costs.tuning import CANDIDATES, XLA, ProbedKind
 from paradnn.errors import ParadnnError
 from paradnn.protocol import REFERENCE, Entrant, Failure, TimeCandidates, Trial
 from paradnn.resources import cache_folder
@@ -26,13 +26,13 @@ TRIAL_SECONDS = 120
 _CHOICES = TypeAdapter(list[Choice])
 # The probes that only a model with such an operation needs.
 _ONLY_WITH = {
-    Tuned.CONVOLUTION: Kind.CONVOLUTION,
-    Tuned.SHORT_ATTENTION: Kind.ATTENTION,
-    Tuned.LONG_ATTENTION: Kind.ATTENTION,
+    ProbedKind.CONVOLUTION: Kind.CONVOLUTION,
+    ProbedKind.SHORT_ATTENTION: Kind.ATTENTION,
+    ProbedKind.LONG_ATTENTION: Kind.ATTENTION,
 }
 
 # A kind of operation, and whether it is trained.
-Case = tuple[Tuned, bool]
+Case = tuple[ProbedKind, bool]
 
 
 def cases_of(variants: Iterable[Variant], backend: str) -> set[Case]:
@@ -45,7 +45,7 @@ def cases_of(variants: Iterable[Variant], backend: str) -> set[Case]:
             present = {kind for kind, *_ in closed_form(Variant.example(family)).work}
         for kind in CANDIDATES.get(backend, ()):
             is_possible = kind not in _ONLY_WITH or _ONLY_WITH[kind] in present
-            if is_possible and not (training and kind == Tuned.MATVEC):
+            if is_possible and not (training and kind == ProbedKind.MATVEC):
                 cases.add((kind, training))
     return cases
 
@@ -73,7 +73,7 @@ def tune(
 
 
 def _time_case(
-    worker: Worker, header: Header, kind: Tuned, training: bool, dtypes: Sequence[str]
+    worker: Worker, header: Header, kind: ProbedKind, training: bool, dtypes: Sequence[str]
 ) -> list[Choice]:
     backend, formulations = str(header.device.backend), "formulations" not in header.settings
     candidates = CANDIDATES[backend][kind] if formulations else (XLA,)
@@ -89,7 +89,7 @@ def _time_case(
 
 
 def choose(
-    trial: Trial, kind: Tuned, training: bool, dtype: str, candidates: Sequence[str]
+    trial: Trial, kind: ProbedKind, training: bool, dtype: str, candidates: Sequence[str]
 ) -> Choice:
     samples = _samples(trial, dtype, candidates)
     rejected = {each.candidate: why for each, why in trial.rejected.items() if each.dtype == dtype}

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from paradnn.costs.operations import ForwardPass
 from paradnn.costs.totals import WorkGroup
-from paradnn.costs.tuning import Tuned
+from paradnn.costs.tuning import ProbedKind
 from paradnn.hardware.catalogue import PeakSource
 from paradnn.spec.columns import internal_names, public_names
 from paradnn.spec.plugin import Framework
@@ -135,7 +135,7 @@ class Ceilings(_Line):
 class Choice(_Line):
     """The candidate that a platform uses for one kind of operation, and what its probe showed."""
 
-    kind: Tuned
+    kind: ProbedKind
     training: bool
     dtype: str
     winner: str
@@ -148,7 +148,7 @@ class Choice(_Line):
     loses_to_float32: bool = False
 
     @property
-    def key(self) -> tuple[Tuned, bool, str]:
+    def key(self) -> tuple[ProbedKind, bool, str]:
         return self.kind, self.training, self.dtype
 
 
@@ -284,7 +284,7 @@ class Record(_Line):
     call_seconds: float | None = None
     formulations: list[str] = Field(default_factory=list)
     # The kind of operation whose winning candidate it was compiled with.
-    tuned_for: Tuned | None = None
+    tuned_for: ProbedKind | None = None
     # The libraries' kernels that it went without, since they had failed, each with its error.
     failed_kernels: dict[str, str] = Field(default_factory=dict)
     # With `feed = "host"`: the same step on a batch that stays on the device.

@@ -10,7 +10,7 @@ from typing import Any
 
 from flax import linen as nn
 
-from paradnn.costs.tuning import SPLIT_MATVEC, Tuned
+from paradnn.costs.tuning import SPLIT_MATVEC, ProbedKind
 from paradnn.engine.compat import Options, supported
 from paradnn.engine.formulations.attention import attention
 from paradnn.engine.formulations.cpu_convolution import convolution
@@ -37,7 +37,9 @@ CPU_RULES: dict[str, PrimitiveRule] = {
 }
 
 
-def compiler_options(lowered: Any, target: Target, main_kind: Tuned, used: set[str]) -> Options:
+def compiler_options(
+    lowered: Any, target: Target, main_kind: ProbedKind, used: set[str]
+) -> Options:
     """Their names are added to `used`."""
     options: dict[str, Any] = {}
     for name, wanted in options_for(lowered, target, main_kind, used):
@@ -54,7 +56,7 @@ def reformulate(model: Model, target: Target, used: set[str]) -> Model:
     rules = dict(CPU_RULES) if on_cpu else {}
     if on_cpu and not model.training:
         rules |= {"reduce_sum": average_pool, "reduce_window_sum": average_pool}
-        if target.winner(Tuned.MATVEC) == SPLIT_MATVEC:
+        if target.winner(ProbedKind.MATVEC) == SPLIT_MATVEC:
             rules["dot_general"] = split_matvec
 
     def chosen(found: Formulation | None) -> Callable[..., Any] | None:

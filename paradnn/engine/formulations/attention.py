@@ -21,7 +21,7 @@ from paradnn.costs.attention import (
     block_for,
     choose_attention,
 )
-from paradnn.costs.tuning import Tuned
+from paradnn.costs.tuning import ProbedKind
 from paradnn.engine.compat import compute_capability
 from paradnn.engine.formulations.blocked_attention import attend_in_blocks
 from paradnn.engine.formulations.rule import Formulation, Target
@@ -38,7 +38,9 @@ def attention(
         return None
     (query, key, value), device, causal = args, target.device, module.causal
     lengths = query.shape[1], key.shape[1]
-    kind = Tuned.LONG_ATTENTION if min(lengths) >= LONG_SEQUENCE else Tuned.SHORT_ATTENTION
+    kind = (
+        ProbedKind.LONG_ATTENTION if min(lengths) >= LONG_SEQUENCE else ProbedKind.SHORT_ATTENTION
+    )
     name = choose_attention(
         device.platform,
         compute_capability(device),

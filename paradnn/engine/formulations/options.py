@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from paradnn.costs.tuning import EIGEN_CONVOLUTION, EIGEN_MATMUL, ONEDNN, Tuned
+from paradnn.costs.tuning import EIGEN_CONVOLUTION, EIGEN_MATMUL, ONEDNN, ProbedKind
 from paradnn.engine.formulations.rule import Target
 
 # Otherwise XLA copies every weight matrix in each step, lest the optimizer overwrite it before
@@ -33,7 +33,7 @@ LIBRARIES = {
 
 
 def options_for(
-    lowered: Any, target: Target, main_kind: Tuned, used: Collection[str]
+    lowered: Any, target: Target, main_kind: ProbedKind, used: Collection[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """`used` are the formulations that the step has so far."""
     platform, mode = target.device.platform, target.placement.variant["mode"]
@@ -47,6 +47,6 @@ def options_for(
         yield "fused-batch-norm", _KEEP_BARRIERS
     library = target.winner(main_kind)
     # Only YNNPACK has a quick grouped convolution, and the probe has none to show that.
-    is_grouped = main_kind == Tuned.CONVOLUTION and _GROUPED.search(lowered.as_text())
+    is_grouped = main_kind == ProbedKind.CONVOLUTION and _GROUPED.search(lowered.as_text())
     if library in LIBRARIES and not is_grouped:
         yield library, LIBRARIES[library]

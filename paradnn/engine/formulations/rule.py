@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from flax import linen as nn
 
-from paradnn.costs.tuning import Tuned, Winners, winner
+from paradnn.costs.tuning import ProbedKind, Winners, winner
 from paradnn.engine.step.placement import Placement
 
 
@@ -31,7 +31,7 @@ class Target(NamedTuple):
     def device(self) -> Any:
         return self.placement.devices[0]
 
-    def winner(self, kind: Tuned) -> str:
+    def winner(self, kind: ProbedKind) -> str:
         return winner(self.device.platform, kind, self.winners)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from paradnn.costs.attention import LONG_SEQUENCE
-from paradnn.costs.tuning import Tuned
+from paradnn.costs.tuning import ProbedKind
 from paradnn.families.initialisers import LECUN, Conv, Dense, Normal
 from paradnn.families.layers import ConvNorm, GroupedAttention
 from paradnn.spec.variant import Variant
@@ -71,16 +71,16 @@ def _probe(module: type[nn.Module], **axes: Any) -> Probe:
 
 
 PROBES = {
-    Tuned.MATMUL: _probe(Matmuls, sizes=(2048, 512, 256), batch_size=384),
-    Tuned.THIN_MATMUL: _probe(Matmuls, sizes=(1024, 2048, 512), batch_size=32),
-    Tuned.SMALL_MATMUL: Probe(
+    ProbedKind.MATMUL: _probe(Matmuls, sizes=(2048, 512, 256), batch_size=384),
+    ProbedKind.THIN_MATMUL: _probe(Matmuls, sizes=(1024, 2048, 512), batch_size=32),
+    ProbedKind.SMALL_MATMUL: Probe(
         Variant.of(
             "rnn", cell="gru", layers=1, embedding_size=96, length=16, vocab_size=32, batch_size=64
         )
     ),
     # The candidates take turns, so their weights do not stay in the cache.
-    Tuned.MATVEC: _probe(Matmuls, sizes=(1024, 1024, 4096, 1024, 4096), batch_size=1),
-    Tuned.CONVOLUTION: _probe(Convolutions, batch_size=2),
-    Tuned.SHORT_ATTENTION: _probe(Attend, length=256, batch_size=64),
-    Tuned.LONG_ATTENTION: _probe(Attend, length=LONG_SEQUENCE, batch_size=4),
+    ProbedKind.MATVEC: _probe(Matmuls, sizes=(1024, 1024, 4096, 1024, 4096), batch_size=1),
+    ProbedKind.CONVOLUTION: _probe(Convolutions, batch_size=2),
+    ProbedKind.SHORT_ATTENTION: _probe(Attend, length=256, batch_size=64),
+    ProbedKind.LONG_ATTENTION: _probe(Attend, length=LONG_SEQUENCE, batch_size=4),
 }
