@@ -89,7 +89,7 @@ def standing_table(platform: Platform, placement: Placement) -> BarTable | None:
         return None
     top = max(1, *speeds)
     rows = [Row(platform.name, "this run", 1 / top, series=platform.name)]
-    rows += [_reference_row(each, top) for each in placement.standings]
+    rows += [_reference_row(each, top, platform.name) for each in placement.standings]
     estimates = placement.estimates
     rows += [_estimate_row(each, top, _estimate_mark(estimates)) for each in estimates]
     rows.sort(key=lambda row: -(row.bar or 0))
@@ -101,8 +101,10 @@ def _reference_name(reference: Platform) -> str:
     return short_names([reference.name])[reference.name]
 
 
-def _reference_row(standing: Standing, top: float) -> Row:
+def _reference_row(standing: Standing, top: float, own_name: str) -> Row:
     speedup, name = standing.speedup.reversed(), _reference_name(standing.reference)
+    if name == own_name:
+        name += f" ({standing.reference.newest_run.folder})"
     reference = standing.reference.named(name)
     rows = to_table([reference])
     # It is compared only on the variants that kept it busy.
