@@ -168,10 +168,10 @@ def test_a_run_that_lacks_a_workload_is_compared_on_the_rest():
 
 def test_a_run_ends_in_ten_lines_beside_a_reference_and_an_estimate(fake):
     assert paradnn.run(FC, report=False).attrs["placement"]["NVIDIA T4"][-1].endswith("run core")
-    reference = paradnn.load("cpu-quick").set_index("variant_id")["step_seconds"]
+    reference = paradnn.load("epyc-quick").set_index("variant_id")["step_seconds"]
     fake.outcome = lambda v: reference[v.id] / 4
     summary = cli("run", "--no-report").stdout
-    assert "2 cores (the reference run cpu-quick) is 4.00× slower, on 17 shared variants" in summary
+    assert "cores (the reference run epyc-quick) is 4.00× slower, on 17 shared variants" in summary
     assert "is estimated to be about" in summary
     assert summary.endswith(": paradnn run core\n")
     assert len(summary.splitlines()) <= 10
@@ -212,6 +212,13 @@ def test_a_ranking_marks_a_chip_that_is_slower_than_its_kind(factor, is_marked):
     (mine,) = (row for row in ranking.rows if row.name == "mine")
     assert ("slow chip" in dict(mine.marks)) == is_marked
     assert ("slow chip" in dict(first_screen("mine").marks)) == is_marked
+
+
+def test_a_reference_with_the_runs_own_name_is_told_apart():
+    (theirs,) = read_runs(["epyc-quick"]).platforms
+    write_run("mine", [record(r.variant, r.samples) for r in theirs.records.values()], theirs.name)
+    names = [row.name for row in first_screen("mine").tables[1].rows]
+    assert {"EPYC, 2 cores", "EPYC, 2 cores (epyc-quick)"} <= set(names)
 
 
 def test_an_outdated_reference_is_left_out_of_automatic_comparisons():

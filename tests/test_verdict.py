@@ -117,8 +117,10 @@ def test_score_agrees_with_them_in_either_order(rates, rungs):
 def test_a_run_has_the_ratio_to_a_reference_that_compare_gives():
     records = read_runs(["cpu-quick"]).platforms[0].records.values()
     write_run("mine", [record(each.variant, each.samples[0] / 3) for each in records])
-    (standing,) = Study(read_runs(["mine"]), {}).placement.standings
-    assert standing.speedup.ratio == pytest.approx(summary("cpu-quick", "mine")["speedup"])
+    standings = Study(read_runs(["mine"]), {}).placement.standings
+    ratios = {each.reference.newest_run.folder: each.speedup.ratio for each in standings}
+    expected = {run: summary(run, "mine")["speedup"] for run in ("cpu-quick", "epyc-quick")}
+    assert ratios == pytest.approx(expected)
 
 
 @pytest.mark.slow
