@@ -15,12 +15,7 @@ from paradnn.estimation.recorded import CostsOf, costs_from, recorded_passes, va
 from paradnn.hardware.catalogue import Chip
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
-from paradnn.table.axes import (
-    finished,
-    geometric_mean,
-    numbers,
-    usable_predictions,
-)
+from paradnn.table.axes import finished, geometric_mean, numbers, usable_predictions
 
 MOST_VARIANTS = 60
 

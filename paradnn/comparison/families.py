@@ -10,14 +10,7 @@ import pandas as pd
 from paradnn.comparison.pairing import WITHIN_NOISE, pair
 from paradnn.comparison.sides import SIDES, Side, paired_axes
 from paradnn.spec.axes import COMMON_AXES, Value
-from paradnn.table.axes import (
-    as_text,
-    axes_of,
-    commonest,
-    finished,
-    is_numeric,
-    numbers,
-)
+from paradnn.table.axes import as_text, axes_of, commonest, finished, is_numeric, numbers
 from paradnn.table.encoding import plain_rows
 
 # The columns that `with_ratios` adds, each with the column that it is the ratio of.

@@ -13,13 +13,7 @@ from paradnn.estimation.predict import predict_variants
 from paradnn.estimation.question import Question
 from paradnn.estimation.recorded import Passes, costs_from, recorded_passes, variants_of
 from paradnn.estimation.workloads import setup_labels
-from paradnn.table.axes import (
-    commonest,
-    finished,
-    geometric_mean,
-    numbers,
-    usable_predictions,
-)
+from paradnn.table.axes import commonest, finished, geometric_mean, numbers, usable_predictions
 
 
 @dataclass(frozen=True)

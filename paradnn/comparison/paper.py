@@ -23,12 +23,7 @@ from paradnn.comparison.verdict import FEWEST_SHARED, Verdict
 from paradnn.hardware.chip_names import chip_called
 from paradnn.number_formats import HALF_DTYPES
 from paradnn.store.platforms import Platform
-from paradnn.table.axes import (
-    commonest,
-    finished,
-    geometric_mean,
-    numbers,
-)
+from paradnn.table.axes import commonest, finished, geometric_mean, numbers
 from paradnn.table.warnings import is_virtual, was_waiting
 
 WIDTHS = {"fc": "nodes", "cnn": "filters", "rnn": "embedding_size"}

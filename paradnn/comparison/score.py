@@ -14,11 +14,7 @@ from paradnn.spec.sweep import read_sweep
 from paradnn.spec.validity import why_invalid
 from paradnn.spec.variant import Variant
 from paradnn.store.platforms import Platform
-from paradnn.table.axes import (
-    geometric_mean,
-    numbers,
-    without_skipped,
-)
+from paradnn.table.axes import geometric_mean, numbers, without_skipped
 from paradnn.table.noise import log_noise
 
 SUITE = "core"

@@ -13,11 +13,7 @@ from paradnn.arrays import Flags
 from paradnn.comparison.cells import Cells, Slice
 from paradnn.estimation.recorded import COSTS
 from paradnn.figures import style
-from paradnn.table.axes import (
-    axes_of,
-    describe_values,
-    usable_predictions,
-)
+from paradnn.table.axes import axes_of, describe_values, usable_predictions
 from paradnn.table.names import internal_table
 from paradnn.text.wording import listing
 

@@ -117,9 +117,7 @@ class Platform:
 
     def ends_climb(self, record: Record) -> bool:
         """Whether it is a ladder's first batch size to be too large, which is no failure."""
-        is_too_large = record.status == "oom" or (
-            record.status == "timeout" and not record.inferred
-        )
+        is_too_large = record.status in ("oom", "timeout") and not record.was_skipped
         if not (is_too_large and self.stored(record).header.has_ladders):
             return False
         model = record.variant.having(batch_size=None)

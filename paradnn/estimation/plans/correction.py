@@ -13,7 +13,7 @@ from paradnn.estimation.question import Question
 from paradnn.estimation.recorded import CostsOf, Passes
 from paradnn.estimation.workloads import log_estimates
 from paradnn.spec.variant import Variant
-from paradnn.table.axes import finished
+from paradnn.table.axes import commonest, finished
 
 
 def site_of(records: pd.DataFrame, passes: Passes, costs_of: CostsOf, notes: list[Note]) -> Site:
@@ -33,6 +33,6 @@ def site_of(records: pd.DataFrame, passes: Passes, costs_of: CostsOf, notes: lis
         return Correction(own["factor"].to_numpy(), own["margin"].to_numpy(), is_extrapolated)
 
     ran = finished(records) if len(finished(records)) else records
-    dtype = next(iter(ran["dtype"].mode()), "float32")
+    dtype = commonest(ran["dtype"]) or "float32"
     counts = tuple(sorted({int(count) for count in ran["devices"].fillna(1)}))
     return Site(records["platform"].iloc[0], chip_of_platform(records), dtype, counts, correct)
